@@ -1,0 +1,109 @@
+"""What makes a Value behave as an ndarray: its operators, its methods, and NumPy's two dispatch protocols."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tinygrad_nn import ops
+from tinygrad_nn.engine.node import NO_PARAMS
+from tinygrad_nn.ops import NUMPY_FUNCTIONS, Op, Operand
+from tinygrad_nn.ops.numpy_api import dispatch
+from tinygrad_nn.ops.numpy_api.subscripts import get_item
+
+
+def _method(function: Any) -> Any:
+    return lambda self, *args, **kwargs: dispatch.call(function, (self, *args), kwargs)
+
+
+def _operator(ufunc: np.ufunc) -> Any:
+    op = NUMPY_FUNCTIONS.get(ufunc)
+    if isinstance(op, Op):
+        return lambda self, other: self._apply(op, (self, other), NO_PARAMS)
+    return _method(ufunc)
+
+
+def _operators(ufunc: np.ufunc) -> tuple[Any, Any, Any]:
+    """`v + x`, `x + v` and `v += x`."""
+    forward = _operator(ufunc)
+    return (
+        forward,
+        lambda self, other: NUMPY_FUNCTIONS[ufunc](other, self),
+        lambda self, other: self._in_place(forward(self, other)),
+    )
+
+
+def _equality(ufunc: np.ufunc) -> Any:
+    compare = _operator(ufunc)
+    return lambda self, other: NotImplemented if other is None or isinstance(other, str) else compare(self, other)
+
+
+class ArrayLike(Operand):
+    __slots__ = ()
+    __array_priority__ = __pandas_priority__ = 5000  # so that `other * value` comes to us
+    shape: Any
+
+    __add__, __radd__, __iadd__ = _operators(np.add)
+    __sub__, __rsub__, __isub__ = _operators(np.subtract)
+    __mul__, __rmul__, __imul__ = _operators(np.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _operators(np.divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(np.floor_divide)
+    __mod__, __rmod__, __imod__ = _operators(np.remainder)
+    __pow__, __rpow__, __ipow__ = _operators(np.power)
+    __matmul__, __rmatmul__, __imatmul__ = _operators(np.matmul)
+    __and__, __rand__, __iand__ = _operators(np.bitwise_and)
+    __or__, __ror__, __ior__ = _operators(np.bitwise_or)
+    __xor__, __rxor__, __ixor__ = _operators(np.bitwise_xor)
+    __lshift__, __rlshift__, __ilshift__ = _operators(np.left_shift)
+    __rshift__, __rrshift__, __irshift__ = _operators(np.right_shift)
+    __lt__, __le__, __gt__, __ge__ = map(_operator, (np.less, np.less_equal, np.greater, np.greater_equal))
+    __eq__, __ne__ = _equality(np.equal), _equality(np.not_equal)
+    __neg__, __pos__, __abs__, __invert__ = map(_method, (np.negative, np.positive, np.absolute, np.invert))
+    __hash__ = object.__hash__
+    __getitem__ = get_item
+
+    sum, mean, prod, var, std = map(_method, (np.sum, np.mean, np.prod, np.var, np.std))
+    max, min, argmax, argmin, any, all = map(_method, (np.max, np.min, np.argmax, np.argmin, np.any, np.all))
+    cumsum, cumprod, argsort, nonzero = map(_method, (np.cumsum, np.cumprod, np.argsort, np.nonzero))
+    ravel, squeeze, swapaxes, repeat, take = map(_method, (np.ravel, np.squeeze, np.swapaxes, np.repeat, np.take))
+    astype, copy, clip, round, conj = map(_method, (np.astype, np.copy, np.clip, np.round, np.conj))
+    dot, trace, diagonal, searchsorted = map(_method, (np.dot, np.trace, np.diagonal, np.searchsorted))
+    exp, log, sqrt, tanh = map(_method, (np.exp, np.log, np.sqrt, np.tanh))
+    __round__ = round
+    T = property(_method(np.transpose))
+    mT = property(lambda self: self.swapaxes(-1, -2))
+    real = property(lambda self: self)
+    ndim = property(lambda self: len(self.shape))
+    size = property(lambda self: math.prod(self.shape))
+
+    def relu(self) -> Any:
+        return self._apply(ops.relu, (self,), NO_PARAMS)
+
+    def sigmoid(self) -> Any:
+        return self._apply(ops.sigmoid, (self,), NO_PARAMS)
+
+    def reshape(self, *shape: Any, order: str = "C") -> Any:
+        return NUMPY_FUNCTIONS[np.reshape](self, shape[0] if len(shape) == 1 else shape, order)
+
+    def transpose(self, *axes: Any) -> Any:
+        return NUMPY_FUNCTIONS[np.transpose](self, axes[0] if len(axes) == 1 else axes or None)
+
+    def flatten(self, order: str = "C") -> Any:
+        return self.ravel(order).copy()
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("A scalar Value has no length and no elements. Use it as a number, or take its .item().")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (get_item(self, i) for i in range(len(self)))
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        return dispatch.call(ufunc if method == "__call__" else getattr(ufunc, method), args, kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return dispatch.call(function, args, kwargs)

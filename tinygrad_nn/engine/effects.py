@@ -1,0 +1,106 @@
+"""The four ways in which gradients and parameters change. An interpreter may put each off and do it later."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tinygrad_nn.engine.backward import array_gradients, needs_gradient
+from tinygrad_nn.engine.mode import thread
+from tinygrad_nn.engine.node import Node, history
+from tinygrad_nn.engine.value import Value, as_nodes
+from tinygrad_nn.ops import Array
+
+Function = Callable[..., Any]
+
+
+def _effect(function: Function) -> Function:
+    @functools.wraps(function)
+    def effect(*args: Any) -> Any:
+        interpreter = thread.mode.interpreter
+        return function(*args) if interpreter is None else interpreter.perform(effect, *args)
+
+    return effect
+
+
+def gradient_of(parameter: Value) -> Array | None:
+    """The gradient that a pass or the user gave a leaf, if any."""
+    leaf = parameter._peek().leaf
+    return leaf and leaf.gradient()
+
+
+@_effect
+def backward(root: Node, seed: Node | None) -> None:
+    """Run a backward pass. Leaves add its gradient to theirs, and intermediates keep it until the next pass."""
+    nodes = history([root], needs_gradient)
+    start = np.ones(root.value.shape, root.value.dtype)[()] if seed is None else seed.computed()
+    gradients = array_gradients(nodes, {root: start}, [node for node in nodes if node.leaf])
+    for node in nodes:
+        gradient = gradients[node]
+        if node.leaf is None:
+            node.adjoint = gradient
+        elif gradient is not None:
+            so_far = node.leaf.gradient()
+            node.leaf.set_gradient(gradient if so_far is None else so_far + gradient)
+
+
+@_effect
+def clear_gradients(values: Sequence[Value]) -> None:
+    for value in values:
+        node = value._node or value._peek()
+        if (leaf := node.leaf) is not None:
+            leaf.adjoint = leaf.lent = None
+        else:
+            node.adjoint = None
+
+
+@_effect
+def edit_gradients(edit: Function, parameters: Sequence[Value], settings: Sequence[Any]) -> Value:
+    """Replace the gradients that `parameters` have, by `gradients, result = edit(gradients, *settings)`.
+
+    `edit` is pure, hashable and made of ops. Its result is a float64 scalar.
+    """
+    leaves: list[Any] = [p._peek().leaf for p in parameters if gradient_of(p) is not None]
+    gradients, result = edit([leaf.adjoint for leaf in leaves], *[node.computed() for node in as_nodes(settings)])
+    for leaf, gradient in zip(leaves, gradients, strict=True):
+        leaf.set_gradient(gradient)
+    return Value.of(Node(np.float64(result)))
+
+
+@_effect
+def step(rule: Function, parameters: Sequence[Value], state: list[Array], settings: Sequence[Value]) -> None:
+    """Update each parameter that has a gradient, by `data, state = rule(data, gradient, state, *settings)`.
+
+    `rule` is pure, hashable and made of ops, and keeps every shape and dtype. `state` is a flat list of contiguous
+    arrays that nobody else holds, equally many for each parameter.
+    """
+    share = len(state) // len(parameters)
+    numbers = [setting.node.computed() for setting in settings]
+    nodes, new_state = [], []
+    for i, parameter in enumerate(parameters):
+        node, own, gradient = parameter.node, state[i * share : (i + 1) * share], gradient_of(parameter)
+        if gradient is not None:
+            data, own = rule(node.computed(), gradient, own, *numbers)
+            node = Node(data, node.requires_grad, leaf=node.leaf)
+            own = [np.require(array, requirements="COW") for array in own]
+        nodes.append(node)
+        new_state += own
+    all_or_nothing(_commit, parameters, nodes, state, new_state)
+
+
+def _commit(parameters: Sequence[Value], nodes: list[Node], state: list[Array], new_state: list[Array]) -> None:
+    state[:] = new_state
+    for parameter, node in zip(parameters, nodes, strict=True):
+        parameter._node, parameter._loan = node, None
+
+
+def all_or_nothing(commit: Function, *args: Any) -> None:
+    """Finish `commit`, which can safely be run twice, even if Ctrl-C arrives in the middle of it."""
+    try:
+        commit(*args)
+    except KeyboardInterrupt:
+        commit(*args)
+        raise

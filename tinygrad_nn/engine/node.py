@@ -1,0 +1,133 @@
+"""The recorded graph. A node is one op's result and points to the nodes that it was made from.
+
+What a node computed never changes, and nothing points forward, so a graph is freed as soon as it is dropped.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from itertools import count
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from tinygrad_nn.engine.mode import Scope, flush, interpreting
+from tinygrad_nn.ops import Array, Op, Params, Shape
+
+NO_PARAMS: Params = {}
+next_order = count().__next__
+
+
+class Pending:
+    """Stands where a node's array would be, until it has been computed."""
+
+    __slots__ = ("dtype", "shape")
+
+    def __init__(self, shape: Shape, dtype: np.dtype[Any]) -> None:
+        self.shape, self.dtype = shape, dtype
+
+
+class Leaf:
+    """What a user's own Value keeps when its data changes: its name and its gradient so far."""
+
+    __slots__ = ("adjoint", "lent", "name")
+
+    def __init__(self, name: str | None = None) -> None:
+        self.name = name
+        self.adjoint: Array | None = None  # None until a backward pass reaches the leaf
+        self.lent: Array | None = None  # the array that `.grad` handed out, which the user may write to
+
+    def gradient(self) -> Array | None:
+        """The gradient that a pass or the user gave it, if any."""
+        if self.adjoint is None and self.lent is not None and self.lent.any():
+            self.adjoint = self.lent
+        return self.adjoint
+
+    def set_gradient(self, gradient: Array | None) -> None:
+        self.adjoint, self.lent = gradient, None
+
+
+class Node:
+    """One step of a computation: `op` (None at a leaf or a constant), `inputs`, `data`, `grad` and `label`."""
+
+    __slots__ = ("adjoint", "inputs", "leaf", "name", "op", "order", "params", "requires_grad", "scope", "value")
+
+    def __init__(
+        self,
+        value: Any,
+        requires_grad: bool = False,
+        op: Op | None = None,
+        inputs: tuple[Node, ...] = (),
+        params: Params = NO_PARAMS,
+        scope: Scope = None,
+        leaf: Leaf | None = None,
+    ) -> None:
+        self.value = value  # an ndarray, a NumPy scalar if it has no axes, or Pending
+        self.requires_grad = requires_grad
+        self.op = op
+        self.inputs = inputs
+        self.params = params
+        self.scope = scope
+        self.leaf = leaf
+        self.order = next_order()  # a node is always younger than its inputs
+        self.adjoint: Array | None = None
+        self.name: str | None = None
+
+    @property
+    def data(self) -> Any:
+        """A copy of what was computed."""
+        return for_user(self.computed())
+
+    @property
+    def grad(self) -> Any:
+        """A copy of the gradient: a leaf's so far, or that of the last pass. Zero before any pass."""
+        flush()
+        gradient = self.leaf.gradient() if self.leaf else self.adjoint
+        return for_user(np.zeros(self.value.shape, self.value.dtype) if gradient is None else gradient)
+
+    @property
+    def label(self) -> str | None:
+        return (self.leaf or self).name
+
+    def computed(self) -> Array:
+        """The node's array. If it is still pending, or `jit` did not keep it, it is computed now."""
+        if isinstance(self.value, Pending):
+            flush(self)
+            with interpreting(None), np.errstate(all="ignore"):
+                for node in history([self], lambda node: isinstance(node.value, Pending)):
+                    node.value = run(node.op, [source.value for source in node.inputs], node.params)
+        return self.value
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        recipe = (self.computed(), self.requires_grad, self.op, self.inputs, self.params, None, self.leaf)
+        return Node, recipe, (None, {"adjoint": self.adjoint, "name": self.name})
+
+    def __repr__(self) -> str:
+        return f"Node(op={self.op}, shape={self.value.shape}, label={self.label!r})"
+
+
+def run(op: Any, arrays: list[Array], params: Params) -> Array:
+    """An op's result in the form that nodes hold."""
+    result = op.kernel(*arrays, **params)
+    if isinstance(result, np.generic) or (type(result) is np.ndarray and result.ndim):
+        return result
+    return np.asarray(result)[()]
+
+
+def for_user(array: Array) -> Any:
+    """A Python number for a scalar, and otherwise an array that shares nothing with the graph."""
+    return np.array(array, order="C") if array.ndim else array.item()
+
+
+def history(roots: Iterable[Node], follow: Callable[[Node], Any] = bool) -> list[Node]:
+    """The roots and all that they were made from, oldest first, going only through nodes that `follow` accepts."""
+    nodes = list(dict.fromkeys(filter(follow, roots)))
+    seen = set(nodes)
+    for node in nodes:  # the list grows as we go
+        for source in node.inputs:
+            if source not in seen and follow(source):
+                seen.add(source)
+                nodes.append(source)
+    nodes.sort(key=attrgetter("order"))
+    return nodes

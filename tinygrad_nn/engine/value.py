@@ -1,0 +1,296 @@
+"""`Value`, and `apply`, through which every op on a Value passes.
+
+A Value is a handle to a node. Nodes never change, so assignment points the handle at a new node, and every graph
+that was recorded earlier stays right.
+"""
+
+from __future__ import annotations
+
+import operator
+import sys
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from tinygrad_nn import engine, ops
+from tinygrad_nn.engine.array_like import ArrayLike
+from tinygrad_nn.engine.arrays import as_scalar, own_array
+from tinygrad_nn.engine.mode import call_in_scope, flush, thread
+from tinygrad_nn.engine.node import NO_PARAMS, Leaf, Node, Pending, for_user, history, run
+from tinygrad_nn.ops import Op, Params, Shape
+from tinygrad_nn.ops.numpy_api.arguments import as_operand, holds_operand
+
+_new = object.__new__
+_NUMBERS = (float, int, bool)
+
+
+def apply(op: Op, operands: Sequence[Any], params: Params) -> Value:
+    """Compute `op`, and record it if a gradient may have to flow back through it."""
+    nodes = []
+    for operand in operands:
+        if not isinstance(operand, Value):
+            nodes = as_nodes(operands)
+            break
+        nodes.append(operand._node or operand.node)
+    inputs = tuple(nodes)
+    mode = thread.mode
+    if mode.interpreter is not None:
+        node = mode.interpreter.apply(op, inputs, params, operands)
+    elif op.family == "composite":
+        node = expand(op, inputs, params)
+    else:
+        arrays, wanted = [], False
+        for source in inputs:
+            arrays.append(source.computed() if isinstance(source.value, Pending) else source.value)
+            wanted |= source.requires_grad
+        result = run(op, arrays, params)
+        if wanted and mode.recording and op.rule and result.dtype.kind == "f":
+            node = Node(result, True, op, inputs, params, mode.scope)
+        else:
+            node = Node(result, False, op)
+    if op.is_view and node.value.shape:
+        return engine.writing.View(node, operands[0], op, params)
+    value = _new(Value)
+    value._node = node
+    return value
+
+
+def as_nodes(operands: Sequence[Any]) -> list[Node]:
+    """A node for each operand. Arrays and numbers become constants."""
+    nodes: list[Any] = []
+    has_numbers = False
+    for operand in operands:
+        if isinstance(operand, Value):
+            nodes.append(operand._node or operand.node)
+        elif type(operand) in _NUMBERS:
+            has_numbers = True
+            nodes.append(None)
+        elif type(operand) is not np.ndarray and holds_operand(operand):
+            nodes.append(as_operand(operand).node)
+        else:
+            nodes.append(Node(own_array(operand)))
+    if has_numbers:
+        dtypes = [node.value.dtype for node in nodes if node]
+        return [node or Node(as_scalar(number, dtypes)) for node, number in zip(nodes, operands, strict=True)]
+    return nodes
+
+
+def expand(op: Op, inputs: Sequence[Node], params: Params) -> Node:
+    """Run a composite op as the ops that it is made of."""
+    result = call_in_scope(op, op.kernel, [Value.of(node) for node in inputs], params)
+    (node,) = as_nodes([result])
+    return apply(ops.copy, (result,), NO_PARAMS).node if node in inputs else node
+
+
+class Value(ArrayLike):
+    """A number or an array that remembers how it was computed, so that gradients can flow back.
+
+    >>> a, b = Value(2.0), Value(-3.0)
+    >>> (a * b + a).backward()
+    >>> a.grad, b.grad
+    (-2.0, 2.0)
+    """
+
+    # `_node` is None while `.data` has lent out a copy: `_loan` then holds the node and that copy.
+    __slots__ = ("__weakref__", "_loan", "_node")
+    _node: Node | None
+    _loan: tuple[Node, np.ndarray[Any, Any]] | None
+    _apply = staticmethod(apply)
+    is_parameter = False  # a parameter is only ever written to on purpose, under no_grad
+
+    def __init__(self, data: Any, *, label: str | None = None, requires_grad: bool = True, dtype: Any = None) -> None:
+        if type(data) is not float and holds_operand(data):
+            self._node = engine.writing.node_from_values(as_operand(data), requires_grad, dtype, self.is_parameter)
+            if label is not None:
+                self.label = label
+            return
+        array = np.float64(data) if type(data) is float else own_array(data)
+        if dtype is not None or (requires_grad and array.dtype.kind != "f"):
+            array = array.astype(np.dtype(dtype).newbyteorder("="))  # np.dtype(None) is float64
+            check_dtype(array.dtype, requires_grad)
+        self._node = Node(array, bool(requires_grad), None, (), NO_PARAMS, None, Leaf(label))
+
+    @classmethod
+    def of(cls, node: Node) -> Self:
+        """A new handle to a node."""
+        value = _new(cls)
+        value._node = node
+        return value
+
+    @property
+    def node(self) -> Node:
+        """The recorded graph that ends here, with whatever has been written into `.data` taken into account."""
+        if self._node is None and (loan := self._loan):
+            node, lent = loan
+            if lent.tobytes() != node.value.tobytes():
+                node = engine.writing.edited(node, lent)
+                loan = self._loan = (node, lent)
+            if sys.getrefcount(lent) > 3:  # more than the loan, our name for it and the argument: it may change again
+                return node
+            self._node, self._loan = node, None
+        return self._node or self.node
+
+    def _peek(self) -> Node:
+        """The node, for questions that no edit of the data can affect."""
+        return self._node or (loan[0] if (loan := self._loan) else self.node)
+
+    def _rebind(self, node: Node) -> None:
+        if (interpreter := thread.mode.interpreter) is not None:
+            interpreter.rebinding(self)
+        self._node, self._loan = node, None
+
+    @property
+    def data(self) -> Any:
+        """A float for a scalar, otherwise an ndarray. Writing to it changes this Value but no recorded graph."""
+        node = self._node
+        if node is None:
+            return loan[1] if (loan := self._loan) else self.data
+        flush(node)
+        data = for_user(node.computed())
+        if node.value.ndim:
+            self._loan, self._node = (node, data), None
+        return data
+
+    @data.setter
+    def data(self, data: Any) -> None:
+        if self._node is None and self._loan and data is self._loan[1]:
+            return  # `v.data -= step` has already written to the lent array
+        self._rebind(engine.writing.edited(self._peek(), data))
+
+    @property
+    def grad(self) -> Any:
+        """The gradient, shaped like `data`: a leaf's sum over all passes, or an intermediate's from the last one."""
+        flush()
+        node = self._peek()
+        if node.leaf is None or not node.value.shape:
+            return node.grad
+        if node.leaf.lent is None:
+            node.leaf.lent = node.grad
+            node.leaf.adjoint = None if node.leaf.adjoint is None else node.leaf.lent
+        return node.leaf.lent
+
+    @grad.setter
+    def grad(self, gradient: Any) -> None:
+        if gradient is None or (type(gradient) in _NUMBERS and gradient == 0):
+            self.zero_grad()
+        else:
+            engine.writing.set_gradient(self._peek(), gradient)
+
+    @property
+    def label(self) -> str | None:
+        """The name that drawings and messages use."""
+        return self._peek().label
+
+    @label.setter
+    def label(self, label: str | None) -> None:
+        node = self._peek()
+        (node.leaf or node).name = label
+
+    @property
+    def requires_grad(self) -> bool:
+        """Whether gradients flow to it. Set it to False to freeze a parameter."""
+        return self._peek().requires_grad
+
+    @requires_grad.setter
+    def requires_grad(self, is_required: bool) -> None:
+        node = self.node
+        if bool(is_required) != node.requires_grad:
+            check_dtype(self.dtype, is_required)
+            self._rebind(Node(node.computed(), bool(is_required), leaf=node.leaf or Leaf(node.name)))
+
+    @property
+    def shape(self) -> Shape:
+        return (self._node or self._peek()).value.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return (self._node or self._peek()).value.dtype
+
+    def backward(self, grad: Any = None) -> None:
+        """Add the gradient of this Value to `.grad` of every leaf that it depends on.
+
+        A Value with several elements needs `grad`, the weight of each.
+        """
+        node = self._node or self.node
+        engine.effects.backward(node, engine.backward.checked_seed(node, grad))
+
+    def zero_grad(self) -> None:
+        """Clear the gradient."""
+        engine.effects.clear_gradients([self])
+
+    def detach(self) -> Value:
+        """The same numbers, cut off from the graph."""
+        return apply(ops.detach, (self,), NO_PARAMS)
+
+    def item(self, *index: int) -> Any:
+        """The only element, as a Python number."""
+        return self._array().item(*index)
+
+    def tolist(self) -> Any:
+        """The elements as nested lists of Python numbers."""
+        return self._array().tolist()
+
+    def __setitem__(self, index: Any, new: Any) -> None:
+        engine.writing.write(self, index, new)
+
+    def _in_place(self, result: Value) -> Value:
+        return engine.writing.in_place(self, result)
+
+    def _array(self) -> Any:
+        node = self.node
+        flush(node)
+        return node.computed()
+
+    def _would_lose_gradient(self) -> bool:
+        return self.requires_grad and thread.mode.recording
+
+    def _array_outside_graph(self) -> Any:
+        if self._would_lose_gradient():
+            raise TypeError(
+                "Turning this Value into a plain number or array would cut its gradient off. To only read it, use "
+                ".item() or .data. To keep the gradient, use np.exp for math.exp, np.stack([a, b]) for "
+                "np.array([a, b]), and np.zeros_like(x, shape=...) for an np.zeros that you fill in."
+            )
+        return self._array()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        if copy is False:
+            raise ValueError("A Value never shares its memory. Allow a copy, or use .data.")
+        return np.array(self._array_outside_graph(), dtype)
+
+    def __float__(self) -> float:
+        return float(self._array_outside_graph().item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __index__(self) -> int:
+        return operator.index(self._array() if self.dtype.kind in "iu" else self.dtype.type())
+
+    def __bool__(self) -> bool:
+        return bool(self._array())
+
+    def __format__(self, spec: str) -> str:
+        return format(self._array(), spec) if spec else str(self)
+
+    def __repr__(self) -> str:
+        node = self.node
+        grad = f", grad={node.grad}" if node.requires_grad else ""
+        label = "" if node.label is None else f", label={node.label!r}"
+        return f"{'Parameter' if self.is_parameter else 'Value'}(data={self._array()}{grad}{label})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Oldest first, so that each node's inputs are already stored and nothing recurses.
+        flush()
+        return _restore, (type(self) if self.is_parameter else Value, history([self.node]))
+
+
+def _restore(kind: type[Value], nodes: list[Node]) -> Value:
+    return kind.of(nodes[-1])
+
+
+def check_dtype(dtype: np.dtype[Any], requires_grad: bool) -> None:
+    if dtype.kind not in ("f" if requires_grad else "fiub"):
+        remedy = ", or pass requires_grad=False" if dtype.kind in "iub" else ""
+        raise TypeError(f"A Value of dtype {dtype} can't have a gradient. Use a float dtype{remedy}.")

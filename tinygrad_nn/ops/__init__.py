@@ -1,0 +1,27 @@
+"""Every op, one file per family, and the NumPy functions that are composed of them.
+
+`TABLE` holds the built-in ops by name, and each is also an attribute: `ops.tanh`, `ops.gather`.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+
+from tinygrad_nn.ops.families import Composite, composite
+from tinygrad_nn.ops.op import NUMPY_FUNCTIONS, Array, Op, Operand, Params, Shape, implements
+
+__all__ = ["NUMPY_FUNCTIONS", "TABLE", "Array", "Composite", "Op", "Operand", "Params", "Shape"]
+__all__ += ["composite", "implements"]
+
+_FILES = ["elementwise", "discrete", "reductions", "reshaping", "indexing", "sliding", "contractions"]
+
+TABLE: dict[str, Op] = {}
+for _file in _FILES:
+    _names = vars(import_module(f"{__name__}.{_file}"))
+    TABLE.update({op.name: op for op in [*_names.values(), *_names.get("OPS", [])] if isinstance(op, Op)})
+globals().update(TABLE)
+import_module(f"{__name__}.numpy_api")
+
+
+def __getattr__(name: str) -> Op:
+    raise AttributeError(f"There is no op named {name!r}.")

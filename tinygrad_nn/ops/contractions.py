@@ -1,0 +1,69 @@
+"""Sums of products: the matrix product, and its general form for any two arrays."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tinygrad_nn.ops.families import align_batches, contraction
+from tinygrad_nn.ops.op import Array, Shape
+
+Labels = tuple[Shape, Shape, Shape]
+
+
+def _matmul_shape(a: Shape, b: Shape) -> Shape:
+    return (*np.broadcast_shapes(a[:-2], b[:-2]), a[-2], b[-1])
+
+
+@contraction(
+    lambda a, b: a @ b, shape=_matmul_shape, batch=lambda *operands: matmul(*align_batches(operands)), symbol="@"
+)
+def matmul(g: Array, y: Array, a: Array, b: Array) -> Any:
+    """Both operands have two axes or more."""
+    return lambda: matmul(g, b.mT), lambda: matmul(a.mT, g)
+
+
+def _contract(a: Array, b: Array, labels: Labels) -> Array:
+    in_a, in_b, in_result = labels
+    sizes = dict(zip(in_a + in_b, a.shape + b.shape, strict=True))
+    shared = [label for label in in_a if label in in_b and label in in_result]
+    summed = [label for label in in_a if label not in in_result]
+    rows, columns = [label for label in in_a if label not in in_b], [label for label in in_b if label not in in_a]
+
+    def as_matrices(x: Array, own: Shape, *groups: list[int]) -> Array:
+        ordered = x.transpose([own.index(label) for group in groups for label in group])
+        return ordered.reshape([math.prod([sizes[label] for label in group]) for group in groups])
+
+    product = as_matrices(a, in_a, shared, rows, summed) @ as_matrices(b, in_b, shared, summed, columns)
+    order = shared + rows + columns
+    return product.reshape([sizes[label] for label in order]).transpose([order.index(label) for label in in_result])
+
+
+def _contract_shape(a: Shape, b: Shape, labels: Labels) -> Shape:
+    sizes = dict(zip(labels[0] + labels[1], a + b, strict=True))
+    return tuple(sizes[label] for label in labels[2])
+
+
+def _contract_batch(a: Array, b: Array, labels: Labels) -> Array:
+    in_a, in_b, in_result = labels
+    batch = (max(in_a + in_b, default=0) + 1,)
+    if len(a) == len(b):
+        return contract(a, b, labels=(batch + in_a, batch + in_b, batch + in_result))
+    if len(a) == 1:
+        return contract(a[0], b, labels=(in_a, batch + in_b, batch + in_result))
+    return contract(a, b[0], labels=(batch + in_a, in_b, batch + in_result))
+
+
+@contraction(_contract, shape=_contract_shape, batch=_contract_batch, symbol="Σ×")
+def contract(g: Array, y: Array, a: Array, b: Array, labels: Labels) -> Any:
+    """`einsum` of two operands. `labels` numbers the axes of `a`, `b` and the result.
+
+    No label repeats within one array, each is in at least two of the three, and equal labels have equal sizes.
+    """
+    in_a, in_b, in_result = labels
+    return (
+        lambda: contract(g, b, labels=(in_result, in_b, in_a)),
+        lambda: contract(a, g, labels=(in_a, in_result, in_b)),
+    )

@@ -1,0 +1,148 @@
+"""Ops that act on each element alone. A rule takes the result `y` and the operands, and gives dy/d(operand)."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from tinygrad_nn.ops.families import Elementwise, elementwise
+from tinygrad_nn.ops.op import Array
+
+
+@elementwise(operator.add, numpy=np.add, symbol="+")
+def add(y: Array, a: Array, b: Array) -> Any:
+    return 1, 1
+
+
+@elementwise(operator.sub, numpy=np.subtract, symbol="−")
+def subtract(y: Array, a: Array, b: Array) -> Any:
+    return 1, -1
+
+
+@elementwise(operator.mul, numpy=np.multiply, symbol="×")
+def multiply(y: Array, a: Array, b: Array) -> Any:
+    return b, a
+
+
+@elementwise(operator.truediv, numpy=np.divide, symbol="÷")
+def divide(y: Array, a: Array, b: Array) -> Any:
+    return lambda: 1 / b.astype(y.dtype), lambda: -y / b
+
+
+@elementwise(operator.neg, numpy=np.negative, symbol="−")
+def negative(y: Array, x: Array) -> Any:
+    return -1
+
+
+@elementwise(np.exp)
+def exp(y: Array, x: Array) -> Any:
+    return y
+
+
+@elementwise(np.log)
+def log(y: Array, x: Array) -> Any:
+    return 1 / x
+
+
+@elementwise(np.sqrt, symbol="√")
+def sqrt(y: Array, x: Array) -> Any:
+    return 0.5 / y
+
+
+@elementwise(np.tanh)
+def tanh(y: Array, x: Array) -> Any:
+    return 1 - y * y
+
+
+@elementwise(np.sin)
+def sin(y: Array, x: Array) -> Any:
+    return np.cos(x)
+
+
+@elementwise(np.cos)
+def cos(y: Array, x: Array) -> Any:
+    return -np.sin(x)
+
+
+@elementwise(lambda x: np.maximum(x, 0), selects=True)
+def relu(y: Array, x: Array) -> Any:
+    return y > 0
+
+
+@np.errstate(over="ignore")  # exp overflows to infinity, and the quotient is then the right 0
+def _sigmoid(x: Array) -> Array:
+    return 1 / (1 + np.exp(x * -1.0))
+
+
+@elementwise(_sigmoid, symbol="σ")
+def sigmoid(y: Array, x: Array) -> Any:
+    return y * (1 - y)
+
+
+@elementwise(np.expm1)
+def expm1(y: Array, x: Array) -> Any:
+    return np.exp(x)
+
+
+@elementwise(np.log1p)
+def log1p(y: Array, x: Array) -> Any:
+    return 1 / (1 + x)
+
+
+@elementwise(np.absolute, symbol="abs")
+def absolute(y: Array, x: Array) -> Any:
+    return np.sign(x)
+
+
+@elementwise(lambda x, exponent: x**exponent, symbol="^")
+def integer_power(y: Array, x: Array, exponent: int) -> Any:
+    if exponent in (0, 1):
+        return exponent
+    return exponent * (x if exponent == 2 else x ** (exponent - 1))
+
+
+@elementwise(lambda a, b: np.power(a, b), symbol="^")
+def power(y: Array, a: Array, b: Array) -> Any:
+    # Where the base is 0, the formulas would multiply 0 by infinity for a slope that is plainly 0.
+    return lambda: b * a ** np.where((a == 0) & (b == 0), 1, b - 1.0), lambda: y * np.log(np.where(a == 0, 1, a))
+
+
+@elementwise(np.where, selects=True)
+def where(y: Array, condition: Array, a: Array, b: Array) -> Any:
+    return None, condition, lambda: ~condition
+
+
+def _share(loses: Array, ties: Array, like: Array) -> Array:
+    """An operand's share of a maximum or minimum: none if it loses, half in a tie."""
+    return (~loses).astype(like.dtype) - 0.5 * ties.astype(like.dtype)
+
+
+@elementwise(np.maximum, symbol="max", selects=True)
+def maximum(y: Array, a: Array, b: Array) -> Any:
+    return lambda: _share(a < b, a == b, y), lambda: _share(b < a, a == b, y)
+
+
+@elementwise(np.minimum, symbol="min", selects=True)
+def minimum(y: Array, a: Array, b: Array) -> Any:
+    return lambda: _share(a > b, a == b, y), lambda: _share(b > a, a == b, y)
+
+
+@elementwise(lambda x, dtype: x.astype(dtype))
+def astype(y: Array, x: Array, dtype: np.dtype[Any]) -> Any:
+    return 1
+
+
+@elementwise(lambda x: x)  # nothing ever writes to a node's array, so a copy can share it
+def copy(y: Array, x: Array) -> Any:
+    return 1
+
+
+@elementwise(lambda new, old: new, symbol="edit")
+def assign(y: Array, new: Array, old: Array) -> Any:
+    """New numbers in the place of old ones, as `.data = ...` puts them. The gradient still goes to the old ones."""
+    return None, 1
+
+
+detach = Elementwise("detach", lambda x: x)

@@ -1,0 +1,144 @@
+"""Ops that pick or place elements, in pairs that are each other's gradient.
+
+`ranges` holds a `range` for each axis, or an int for an axis that is dropped. `indices` are integer arrays that
+broadcast together and index the leading axes.
+"""
+
+from __future__ import annotations
+
+import builtins
+import math
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from tinygrad_nn.ops.families import Elementwise, align_batches, fill_batches, reshaping, viewing
+from tinygrad_nn.ops.op import Array, Shape
+
+Ranges = tuple[range | int, ...]
+
+
+@lru_cache(maxsize=4096)
+def as_index(ranges: Ranges) -> tuple[builtins.slice | int, ...]:
+    """The NumPy index that picks these ranges."""
+
+    def as_slice(r: range) -> builtins.slice:
+        return builtins.slice(r.start, r.stop if r.stop >= 0 else None, r.step) if r else builtins.slice(0)
+
+    return tuple(r if isinstance(r, int) else as_slice(r) for r in ranges)
+
+
+def _embed(x: Array, ranges: Ranges, shape: Shape) -> Array:
+    result = np.zeros(shape, x.dtype)
+    result[as_index(ranges)] = x
+    return result
+
+
+def _put(x: Array, new: Array, *index: Any) -> Array:
+    result = np.array(x)
+    result[index] = new
+    return result
+
+
+@viewing(
+    lambda x, ranges: x[as_index(ranges)],
+    batch=lambda x, ranges: slice(x, ranges=(range(len(x)), *ranges)),
+    selects=True,
+    symbol="index",
+)
+def slice(g: Array, y: Array, x: Array, ranges: Ranges) -> Any:
+    return embed(g, ranges=ranges, shape=x.shape)
+
+
+@reshaping(_embed, batch=lambda x, ranges, shape: embed(x, ranges=(range(len(x)), *ranges), shape=(len(x), *shape)))
+def embed(g: Array, y: Array, x: Array, ranges: Ranges, shape: Shape) -> Any:
+    return slice(g, ranges=ranges)
+
+
+def _put_slice_batch(x: Array, new: Array, ranges: Ranges) -> Array:
+    x, new = fill_batches([x, new])
+    return put_slice(x, new, ranges=(range(len(x)), *ranges))
+
+
+@reshaping(lambda x, new, ranges: _put(x, new, *as_index(ranges)), batch=_put_slice_batch, selects=True, symbol="set")
+def put_slice(g: Array, y: Array, x: Array, new: Array, ranges: Ranges) -> Any:
+    """`new` has the shape of the slice."""
+    return lambda: put_slice(g, np.zeros(new.shape, g.dtype), ranges=ranges), lambda: slice(g, ranges=ranges)
+
+
+def _scatter_add(x: Array, *indices: Array, shape: Shape) -> Array:
+    result = np.zeros(shape, x.dtype)
+    np.add.at(result, indices, x)
+    return result
+
+
+def _check_indices(x: Any, *indices: Any) -> None:
+    for axis, (index, length) in enumerate(zip(indices, x.shape, strict=False)):
+        if isinstance(index, np.ndarray | np.generic) and index.size:
+            for extreme in (int(index.flat[index.argmin()]), int(index.flat[index.argmax()])):
+                if not -length <= extreme < length:
+                    raise IndexError(f"index {extreme} is out of bounds for axis {axis} with size {length}")
+
+
+def _with_batch_index(length: int, indices: tuple[Array, ...]) -> list[Array]:
+    return align_batches([np.arange(length), *indices])
+
+
+def _scatter_add_batch(x: Array, *indices: Array, shape: Shape) -> Array:
+    x, *_ = fill_batches([x, *indices])
+    return scatter_add(x, *_with_batch_index(len(x), indices), shape=(len(x), *shape))
+
+
+def _put_batch(x: Array, new: Array, *indices: Array) -> Array:
+    x, new, *_ = fill_batches([x, new, *indices])
+    return put(x, new, *_with_batch_index(len(x), indices))
+
+
+@reshaping(
+    lambda x, *indices: x[indices],
+    batch=lambda x, *indices: gather(x, *_with_batch_index(len(x), indices)),
+    check=_check_indices,
+    selects=True,
+    symbol="index",
+)
+def gather(g: Array, y: Array, x: Array, *indices: Array) -> Any:
+    return scatter_add(g, *indices, shape=x.shape), *[None] * len(indices)
+
+
+@reshaping(_scatter_add, batch=_scatter_add_batch)
+def scatter_add(g: Array, y: Array, x: Array, *indices: Array, shape: Shape) -> Any:
+    return gather(g, *indices), *[None] * len(indices)
+
+
+@reshaping(_put, batch=_put_batch, check=lambda x, new, *at: _check_indices(x, *at), selects=True, symbol="set")
+def put(g: Array, y: Array, x: Array, new: Array, *indices: Array) -> Any:
+    """`new` has the shape of what the indices pick. Of several writes to one place, the last one wins."""
+
+    def for_new() -> Array:
+        picks = np.broadcast_shapes(*[index.shape for index in indices])
+        turn = np.arange(math.prod(picks)).reshape(picks)
+        last_turn = put(np.zeros(x.shape[: len(indices)], turn.dtype), turn, *indices)
+        wins = gather(last_turn, *indices) == turn
+        return np.where(wins.reshape(picks + (1,) * (x.ndim - len(indices))), gather(g, *indices), 0)
+
+    return lambda: put(g, np.zeros(new.shape, g.dtype), *indices), for_new, *[None] * len(indices)
+
+
+def _check_labels(labels: Any, classes: int) -> Any:
+    if isinstance(labels, np.ndarray | np.generic) and labels.size:
+        lowest, highest = labels.item(labels.argmin()), labels.item(labels.argmax())
+        if lowest < 0 or highest >= classes:
+            raise IndexError(
+                f"The class label {lowest if lowest < 0 else highest} is out of range: there are {classes} classes, "
+                f"so labels run from 0 to {classes - 1}. Renumber the labels from 0, or give the model more outputs."
+            )
+    return labels
+
+
+class _LabelCheck(Elementwise):
+    def infer(self, operands: Any, params: Any) -> Any:
+        return operands[0].shape, operands[0].dtype
+
+
+check_labels = _LabelCheck("check_labels", _check_labels, check=_check_labels)

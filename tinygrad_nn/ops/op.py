@@ -1,0 +1,140 @@
+"""What an op is: a name, a NumPy kernel and a derivative rule. Its family supplies the rest.
+
+A rule is written with NumPy functions and other ops, which dispatch on their operands. So the same line runs on
+arrays, for a plain backward pass, and on Values, for higher derivatives and compiled code.
+
+A rule returns one entry for each operand (a bare entry if there is only one). An entry may be None, for an operand
+with no gradient, or a function of no arguments, which is called only if that operand needs its gradient.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+Array = Any  # an ndarray, a NumPy scalar, or a Value that stands for one
+Shape = tuple[int, ...]
+Params = dict[str, Any]
+Function = Callable[..., Any]
+
+NUMPY_FUNCTIONS: dict[Any, Function] = {}  # what a NumPy function or ufunc does when it is handed a Value
+
+
+class Operand:
+    """An operand that takes over the ops that it is given to, as a Value does in order to record them."""
+
+    __slots__ = ()
+
+    @staticmethod
+    def _apply(op: Op, operands: Sequence[Any], params: Params) -> Any:
+        raise NotImplementedError
+
+    def _would_lose_gradient(self) -> bool:
+        """Whether using its bare numbers now would cut a graph that is being recorded."""
+        raise NotImplementedError
+
+
+class Op:
+    """An operation on arrays, with its derivative. Call it with arrays by position and settings by keyword.
+
+    `Op.elementwise(kernel)` declares one by its local derivative, given the result and the operands:
+
+    >>> @tn.Op.elementwise(lambda x: x / (1 + abs(x)))
+    ... def softsign(y, x):
+    ...     return 1 / (1 + abs(x)) ** 2
+    >>> x = Value(1.0)
+    >>> softsign(x).backward()
+    >>> x.grad
+    0.25
+
+    `Op.general(kernel)` declares any other by the gradient that it passes back, given the gradient `g` of its result:
+
+    >>> @tn.Op.general(lambda x: x[::-1])
+    ... def reverse(g, y, x):
+    ...     return g[::-1]
+    """
+
+    family = "general"
+    is_view = False  # whether NumPy's result shares memory with the operand
+
+    def __init__(
+        self,
+        name: str,
+        kernel: Function,
+        rule: Function | None = None,
+        *,
+        symbol: str | None = None,
+        shape: Function | None = None,
+        batch: Function | None = None,
+        check: Function | None = None,
+        selects: bool = False,
+        numpy: Any = None,
+    ) -> None:
+        """`shape(*shapes, **params)` gives the result's shape, so that `jit` can record the op without running it.
+
+        `batch(*operands, **params)` does the op for `vmap`: every operand has one more axis in front, of the batch's
+        length or of length 1. `check(*operands, **params)` lets `jit` refuse bad indices while it records.
+        `selects` says that the op drops some elements, and `numpy` names the NumPy function that it stands for.
+        """
+        self.name, self.kernel, self.rule = name, kernel, rule
+        self.symbol = symbol or name
+        self.shape, self.batch_rule, self.check, self.selects = shape, batch, check, selects
+        self.__module__ = getattr(rule, "__module__", "tinygrad_nn.ops")
+        if numpy or isinstance(kernel, np.ufunc):
+            NUMPY_FUNCTIONS.setdefault(numpy or kernel, self)
+
+    @classmethod
+    def declare(cls, kernel: Function, *, name: str | None = None, **options: Any) -> Callable[[Function], Self]:
+        """A decorator that makes an op of this family from its rule."""
+        return lambda rule: cls(name or rule.__name__, kernel, rule, **options)
+
+    @staticmethod
+    def elementwise(kernel: Function, **options: Any) -> Callable[[Function], Op]:
+        """Declare an op that acts on each element alone, by `rule(y, *operands)`, its local derivative."""
+        from tinygrad_nn.ops.families import Elementwise
+
+        return Elementwise.declare(kernel, **options)
+
+    @staticmethod
+    def general(kernel: Function, **options: Any) -> Callable[[Function], Op]:
+        """Declare any op by `rule(g, y, *operands)`, the gradient that it passes back to each operand."""
+        return Op.declare(kernel, **options)
+
+    def __call__(self, *operands: Any, **params: Any) -> Any:
+        for operand in operands:
+            if isinstance(operand, Operand):
+                return operand._apply(self, operands, params)
+        return self.kernel(*operands, **params)
+
+    def pull(self, g: Array, y: Array, operands: Sequence[Array], params: Params) -> tuple[Array | None, Any]:
+        """`(upstream, entries)`. Each contribution is upstream x entry, or the entry itself if upstream is None."""
+        return None, self.rule(g, y, *operands, **params)  # type: ignore[misc]
+
+    def infer(self, operands: Sequence[Any], params: Params) -> tuple[Shape, np.dtype[Any]] | None:
+        """The result's shape and dtype from those of the operands, or None if only running the op can tell."""
+        if self.shape is None:
+            return None
+        shape = self.shape(*[x.shape for x in operands], **params)
+        return tuple(shape), np.result_type(*[x.dtype for x in operands])
+
+    def batch(self, operands: Sequence[Array], params: Params) -> Array | None:
+        """The op over a leading batch axis, or None if it has to be looped."""
+        return None if self.batch_rule is None else self.batch_rule(*operands, **params)
+
+    def __reduce__(self) -> str:
+        return self.name  # pickled and copied by reference, like a function
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+def implements(*numpy_functions: Any) -> Callable[[Function], Function]:
+    """A decorator that makes a function of ops stand in for NumPy's when an argument is a Value."""
+
+    def register(function: Function) -> Function:
+        NUMPY_FUNCTIONS.update(dict.fromkeys(numpy_functions, function))
+        return function
+
+    return register
