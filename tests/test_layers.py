@@ -1,0 +1,87 @@
+"""Imports point one way, down the layers, and importing the package loads nothing heavy."""
+
+import ast
+import importlib.util
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+
+LAYERS = [  # from the bottom up; a module may import from its own layer and from those below
+    ["ops"],
+    ["engine"],
+    ["nn", "optim", "transforms", "compiler"],
+    ["viz", "checks"],
+    ["training", "datasets", "estimators", "plots", "testing"],
+    ["__init__", "playground"],
+]
+HEIGHT = {part: height for height, layer in enumerate(LAYERS) for part in layer}
+OTHER_AUTODIFF = {"jax", "torch", "tensorflow", "autograd", "micrograd", "mygrad", "casadi", "tinygrad"}
+HEAVY = {"llvmlite", "scipy", "graphviz", "pygraphviz", "sklearn", "matplotlib", "pandas", "hypothesis", "pooch"}
+
+
+def imports(source, package):
+    """The full name of everything that the source imports, inside functions too."""
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
+def height(name):
+    """The layer of a name in the package. What `tinygrad_nn` itself exports comes from the top."""
+    return HEIGHT.get(f"{name}.".split(".")[1], HEIGHT["__init__"])
+
+
+@pytest.fixture(scope="module")
+def modules():
+    """What each module of the package imports."""
+    dotted = lambda path: ".".join(path.relative_to(ROOT).parts)
+    return {
+        dotted(path.with_suffix("")): set(imports(path.read_text(encoding="utf-8"), dotted(path.parent)))
+        for path in (ROOT / "tinygrad_nn").rglob("*.py")
+    }
+
+
+def outside(names):
+    return {name.split(".")[0] for name in names} - sys.stdlib_module_names - {"tinygrad_nn"}
+
+
+def test_relative_and_deferred_imports_are_seen():
+    source = "from .. import nn\ndef f():\n    from .table import Op\n    import scipy.special"
+    assert set(imports(source, "tinygrad_nn.ops")) == {"tinygrad_nn.nn", "tinygrad_nn.ops.table.Op", "scipy.special"}
+
+
+def test_every_module_has_a_layer(modules):
+    assert [module for module in modules if module.split(".")[1] not in HEIGHT] == []
+
+
+def test_no_module_imports_from_a_higher_layer(modules):
+    upward = [
+        f"{module} imports {name}"
+        for module, names in modules.items()
+        for name in names
+        if name.split(".")[0] == "tinygrad_nn" and height(name) > height(module)
+    ]
+    assert upward == []
+
+
+def test_ops_stand_on_numpy_alone(modules):
+    names = {name for module, names in modules.items() if module.startswith("tinygrad_nn.ops.") for name in names}
+    special_functions = {name for name in names if name.startswith("scipy.special")}  # kernels that NumPy lacks
+    assert outside(names - special_functions) == {"numpy"}
+
+
+def test_no_other_autodiff_library_is_imported(modules):
+    assert [module for module, names in modules.items() if outside(names) & OTHER_AUTODIFF] == []
+
+
+def test_importing_the_package_loads_nothing_heavy():
+    script = "import sys; from tinygrad_nn import Value, nn, optim; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True).split()
+    assert outside(loaded) & HEAVY == set()
