@@ -1,0 +1,55 @@
+"""Where users' data enters and leaves a transform: arrays in give arrays out, and Values in give Values out."""
+
+from __future__ import annotations
+
+import reprlib
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tinygrad_nn.engine import Node, Value
+from tinygrad_nn.engine.mode import thread
+from tinygrad_nn.engine.node import for_user
+from tinygrad_nn.engine.value import as_nodes
+from tinygrad_nn.ops import Array
+from tinygrad_nn.transforms.trees import flatten
+
+
+def as_value(data: Any) -> Value:
+    """`data` if it is a Value, and otherwise a constant that holds a copy of it."""
+    return data if isinstance(data, Value) else Value.of(as_nodes([data])[0])
+
+
+def result_node(result: Any) -> Node:
+    """The node of something that the user's function returned."""
+    if not isinstance(result, Value | float | int) and not hasattr(result, "__array__"):
+        raise TypeError(
+            f"The function must return numbers, arrays or Values, or lists, tuples and dicts of them, but it returned "
+            f"{reprlib.repr(result)}. A derivative passes anything else through as `result, aux` with has_aux=True."
+        )
+    return as_value(result).node
+
+
+def holds_value(tree: Any) -> bool:
+    """Whether the user put a Value in `tree`. One that `jit` or `vmap` put in an array's place does not count."""
+    interpreter = thread.mode.interpreter
+    values = (leaf for leaf in flatten(tree)[0] if isinstance(leaf, Value))
+    return any(interpreter is None or not interpreter.stands_for_array(value) for value in values)
+
+
+class Results:
+    """Results that are ready to hand over, as Values or as arrays."""
+
+    def __init__(self, items: Iterable[Array], are_values: bool) -> None:
+        self.items: Sequence[Array] = list(items)
+        self.are_values = are_values
+
+    def release(self) -> list[Any]:
+        """What the user gets. Under `jit` this runs the record, so make all of a call's results first."""
+        interpreter = thread.mode.interpreter
+        if self.are_values:
+            return [Value.of(as_value(item).node) for item in self.items]
+        if interpreter is not None:
+            return [interpreter.release(Value.of(as_value(item).node)) for item in self.items]
+        return [for_user(item.node.computed() if isinstance(item, Value) else np.asarray(item)) for item in self.items]

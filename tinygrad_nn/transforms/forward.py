@@ -1,0 +1,145 @@
+"""Forward mode: visit the nodes from oldest to youngest, and work out how fast each moves when the inputs do.
+
+It has no rules of its own. An elementwise op or a reduction already gives its local derivative, a reshaping or a
+contraction is linear in each operand, and the rule of any other op is linear in `g`, so it can be transposed.
+
+Marks work as in `engine.marks`, but travel forward: an element that no input moves has the tangent 0, even where
+its slope is infinite.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from tinygrad_nn import ops
+from tinygrad_nn.engine import Node, history
+from tinygrad_nn.engine.mode import recording
+from tinygrad_nn.engine.node import next_order
+from tinygrad_nn.engine.value import expand
+from tinygrad_nn.ops import Array
+from tinygrad_nn.ops.families import kept_shape
+from tinygrad_nn.transforms.boundary import as_value
+from tinygrad_nn.transforms.tape import Kept, Read, Seeds, Tape, zeros_like
+
+Tangent = tuple[Array, Array | None]  # and the elements that move, in a shape that broadcasts. None means all
+
+
+def push(tape: Tape, read: Read, seeds: Seeds, kept: Kept | None) -> list[Array]:
+    """The forward sweep: the tangent at each output, given one at each input."""
+    start = zip(seeds, kept or [None] * len(seeds), strict=True)
+    sweep = _Sweep(read, dict(zip(tape.inputs, start, strict=True)), has_marks=kept is not None)
+    sweep.visit(tape.nodes)
+    return [sweep.tangents[node][0] if node in sweep.tangents else zeros_like(node) for node in tape.outputs]
+
+
+class _Sweep:
+    def __init__(self, read: Read, tangents: dict[Node, Tangent], has_marks: bool) -> None:
+        self.read, self.tangents, self.has_marks = read, tangents, has_marks
+
+    def visit(self, nodes: list[Any]) -> None:
+        for node in nodes:
+            moving = {i: self.tangents[source] for i, source in enumerate(node.inputs) if source in self.tangents}
+            if moving and (terms := getattr(self, node.op.family, self.general)(node, moving)):
+                tangent, masks = _total(term for term, _ in terms), [mask for _, mask in terms]
+                shape, dtype = node.value.shape, node.value.dtype
+                tangent = tangent if tangent.dtype == dtype else tangent.astype(dtype)
+                self.tangents[node] = (
+                    tangent if tangent.shape == shape else np.broadcast_to(tangent, shape),
+                    None if any(mask is None for mask in masks) else functools.reduce(operator.or_, masks),
+                )
+
+    # One method for each family. It gives the terms whose sum is the node's tangent.
+
+    def elementwise(self, node: Any, moving: dict[int, Tangent]) -> list[Tangent]:
+        slopes = _as_tuple(node.op.rule(self.read(node), *map(self.read, node.inputs), **node.params))
+        return [self._chain_rule(node, *moving[i], _forced(slopes[i])) for i in moving if slopes[i] is not None]
+
+    def reduction(self, node: Any, moving: dict[int, Tangent]) -> list[Tangent]:
+        x, axis = self.read(node.inputs[0]), node.params["axis"]
+        slope = node.op.rule(self.read(node).reshape(kept_shape(x.shape, axis)), x, axis)
+        tangent, mask = self._chain_rule(node, *moving[0], _forced(slope))
+        folding = {"axis": axis, "keepdims": node.params["keepdims"]}
+        return [(ops.sum(tangent, **folding), None if mask is None else ops.any(_filled(mask, x.shape), **folding))]
+
+    def reshaping(self, node: Any, moving: dict[int, Tangent]) -> list[Tangent]:
+        def moved(parts: dict[int, Array], dtype: Any) -> Array:
+            operands = [
+                parts[i] if i in parts else self.read(x) if _is_index(node, x) else np.zeros(x.value.shape, dtype)
+                for i, x in enumerate(node.inputs)
+            ]
+            return node.op(*operands, **node.params)
+
+        tangent = moved({i: tangent for i, (tangent, _) in moving.items()}, node.value.dtype)
+        if not self.has_marks or (node.op.is_view and moving[0][1] is None):
+            return [(tangent, None)]
+        masks = {i: _filled(mask, tangent.shape).astype(np.float32) for i, (tangent, mask) in moving.items()}
+        return [(tangent, moved(masks, np.float32) != 0)]
+
+    def contraction(self, node: Any, moving: dict[int, Tangent]) -> list[Tangent]:
+        operands = list(map(self.read, node.inputs))
+        return [
+            (node.op(*operands[:i], tangent, *operands[i + 1 :], **node.params), _anywhere(mask))
+            for i, (tangent, mask) in moving.items()
+        ]
+
+    def composite(self, node: Any, moving: dict[int, Tangent]) -> list[Tangent]:
+        start = next_order()
+        with recording(True):
+            result = expand(node.op, node.inputs, node.params)
+        self.visit(history([result], lambda inner: inner.requires_grad and inner.order > start))
+        return [self.tangents[result]] if result in self.tangents else []
+
+    def general(self, node: Any, moving: dict[int, Tangent]) -> list[Tangent]:
+        y, *operands = [as_value(self.read(each)) for each in (node, *node.inputs)]
+
+        def gradients(g: Array) -> list[Array]:
+            entries = _as_tuple(node.op.rule(g, y, *operands, **node.params))
+            forced = [_forced(entries[i]) for i in moving]
+            return [
+                zeros_like(node.inputs[i]) if entry is None else ops.reductions.unbroadcast(entry, operands[i].shape)
+                for i, entry in zip(moving, forced, strict=True)
+            ]
+
+        # The rule is linear in g, so its derivative is the same at any g, and reads nothing that g touched.
+        rule = Tape(gradients, [zeros_like(node)], {}, 0)
+        (tangent,) = rule.run(rule.pull, [tangent for tangent, _ in moving.values()])
+        masks = [_anywhere(mask) for _, mask in moving.values()]
+        return [(tangent, None if any(mask is None for mask in masks) else functools.reduce(operator.or_, masks))]
+
+    def _chain_rule(self, node: Any, tangent: Array, mask: Array | None, slope: Any) -> Tangent:
+        if type(slope) in (int, float):
+            return tangent if slope == 1 else tangent * slope, mask
+        if self.has_marks and node.op.selects:
+            chosen = slope if slope.dtype == bool else slope != 0
+            mask = chosen if mask is None else mask & chosen
+        return tangent * slope if mask is None else ops.where(mask, tangent * slope, 0), mask
+
+
+def _total(terms: Iterable[Array]) -> Array:
+    return functools.reduce(operator.add, terms)
+
+
+def _as_tuple(entries: Any) -> tuple[Any, ...]:
+    return entries if type(entries) is tuple else (entries,)
+
+
+def _forced(entry: Any) -> Any:
+    return entry() if callable(entry) else entry
+
+
+def _is_index(node: Node, operand: Node) -> bool:
+    """Whether a reshaping's operand says where elements go. Only `concatenate` takes whole numbers as elements."""
+    return operand.value.dtype.kind != "f" and node.op is not ops.concatenate
+
+
+def _filled(mask: Array | None, shape: ops.Shape) -> Array:
+    return np.broadcast_to(np.True_ if mask is None else mask, shape)
+
+
+def _anywhere(mask: Array | None) -> Array | None:
+    return None if mask is None else np.any(mask)

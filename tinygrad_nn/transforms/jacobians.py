@@ -1,0 +1,118 @@
+"""Whole Jacobians and Hessians: one sweep for each row or for each column, whichever are fewer, done as a batch."""
+
+from __future__ import annotations
+
+import functools
+import math
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+
+from tinygrad_nn.engine import Node, Value
+from tinygrad_nn.ops import Array
+from tinygrad_nn.transforms.batching import Batcher
+from tinygrad_nn.transforms.boundary import as_value
+from tinygrad_nn.transforms.forward import push
+from tinygrad_nn.transforms.products import named_after
+from tinygrad_nn.transforms.tape import ArgNums, Function, Kept, Read, Seeds, Sweep, Tape, zeros_like
+from tinygrad_nn.transforms.trees import unflatten
+
+ELEMENTS_AT_ONCE = 2**24  # how many numbers a batch of sweeps may hold
+
+
+def jacobian(fun: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Function:
+    """The derivative of every element of the result by every element of the argument `argnums`.
+
+    Its shape is the result's followed by the argument's. With `has_aux`, the new function returns `jacobian, aux`.
+
+    >>> tn.jacobian(lambda p: p[0] * np.array([1.0, 2.0, 3.0]) + p[1])(np.zeros(2))
+    array([[1., 1.],
+           [2., 1.],
+           [3., 1.]])
+    """
+
+    @named_after(fun, "jacobian")
+    def jacobian_of(*args: Any, **kwargs: Any) -> Any:
+        tape = Tape(fun, args, kwargs, argnums, has_aux)
+        columns, rows = _size(tape.inputs), _size(tape.outputs)
+        blocks = _by_columns(tape) if columns <= rows > 1 else _by_rows(tape)
+        leaves, *aux = tape.finish(tape.results(blocks))
+        remaining = iter(leaves)
+        result = unflatten(tape.output_structure, [unflatten(tape.input_structure, remaining) for _ in tape.outputs])
+        return (result, *aux) if has_aux else result
+
+    return jacobian_of
+
+
+def hessian(fun: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Function:
+    """The second derivatives: the Jacobian of the Jacobian.
+
+    >>> tn.hessian(lambda x: x[0] ** 2 * x[1])(np.array([3.0, 2.0]))
+    array([[4., 6.],
+           [6., 0.]])
+    """
+    return named_after(fun, "hessian")(jacobian(jacobian(fun, argnums, has_aux), argnums, has_aux))
+
+
+def _by_rows(tape: Tape) -> list[Array]:
+    stacks = _sweep_each_element(tape, tape.pull, tape.outputs, tape.inputs)
+    return [
+        _as_block(stack[rows], output, node)
+        for output, rows in zip(tape.outputs, _spans(tape.outputs), strict=True)
+        for node, stack in zip(tape.inputs, stacks, strict=True)
+    ]
+
+
+def _by_columns(tape: Tape) -> list[Array]:
+    stacks = _sweep_each_element(tape, functools.partial(push, tape), tape.inputs, tape.outputs)
+    return [
+        _as_block(stack[columns].transpose((*range(1, stack.ndim), 0)), output, node)
+        for output, stack in zip(tape.outputs, stacks, strict=True)
+        for node, columns in zip(tape.inputs, _spans(tape.inputs), strict=True)
+    ]
+
+
+def _as_block(block: Array, output: Node, node: Node) -> Array:
+    dtype = node.value.dtype
+    dtype = np.promote_types(dtype, output.value.dtype) if output.value.dtype.kind == "f" else dtype
+    return (block if block.dtype == dtype else block.astype(dtype)).reshape(output.value.shape + node.value.shape)
+
+
+def _sweep_each_element(tape: Tape, sweep: Sweep, starts: list[Node], ends: list[Node]) -> list[Array]:
+    """For each of `ends`, a stack of what the sweep brings to it from each single element of `starts`."""
+    count = _size(starts)
+    if count == 0:
+        return [np.zeros((0, *node.value.shape)) for node in ends]
+    if count == 1:
+        return [end[None] for end in tape.run(sweep, [zeros_like(node) + 1 for node in starts])]
+    step = max(1, ELEMENTS_AT_ONCE // (_size(tape.nodes) + count))
+    chunks = [
+        tape.run(functools.partial(_sweep_batch, sweep, starts, range(count)[first : first + step]), ())
+        for first in range(0, count, step)
+    ]
+    return chunks[0] if len(chunks) == 1 else [np.concatenate(parts) for parts in zip(*chunks, strict=True)]
+
+
+def _sweep_batch(
+    sweep: Sweep, starts: list[Node], elements: range, read: Read, _: Seeds, kept: Kept | None
+) -> list[Array]:
+    """One sweep from each of `elements`. All other elements count as dropped, so their slopes may be infinite."""
+    batcher = Batcher(len(elements))
+    one_hot = np.eye(len(elements), _size(starts), elements.start, bool)
+    masks = [
+        one_hot[:, span].reshape(len(elements), *x.value.shape) for x, span in zip(starts, _spans(starts), strict=True)
+    ]
+    seeds = [batcher.example(mask.astype(zeros_like(x).dtype)) for x, mask in zip(starts, masks, strict=True)]
+    ends = batcher.call(sweep, read, seeds, None if kept is None else list(map(batcher.example, masks)))
+    stacks = [batcher.whole(as_value(end).node) for end in ends]
+    return stacks if read == Value.of else [stack.node.computed() for stack in stacks]
+
+
+def _size(nodes: list[Node]) -> int:
+    return sum([math.prod(node.value.shape) for node in nodes])
+
+
+def _spans(nodes: list[Node]) -> list[slice]:
+    """Where the elements of each node lie when all are laid end to end."""
+    return [slice(*span) for span in pairwise(accumulate([math.prod(x.value.shape) for x in nodes], initial=0))]
