@@ -1,8 +1,6 @@
 """The work other than training steps, written once. `xp` is a library's NumPy-like namespace."""
 
-import os
 import warnings
-from pathlib import Path
 
 import numpy as np
 
@@ -88,18 +86,12 @@ def transformed(library, xp, name, size):
     return functions[name](), normal(64, size) if name == "vmap" else normal(size)
 
 
-def usps(part):
-    path = Path(os.environ.get("TINYGRAD_NN_DATA", "../shared/data")) / "usps" / f"zip.{part}.gz"
-    if not path.is_file():
-        raise FileNotFoundError(f"{path} is missing: set TINYGRAD_NN_DATA to the directory that holds usps/")
-    table = np.loadtxt(path)
-    return table[:, 1:], table[:, 0].astype(int)
-
-
 def estimator_accuracy(classifier_class, task):
     """A call that trains a scikit-learn classifier on USPS and gives its held-out accuracy."""
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.model_selection import cross_val_score
+
+    from tinygrad_nn.datasets import usps
 
     warnings.simplefilter("ignore", ConvergenceWarning)
     train, test = usps("train"), usps("test")

@@ -20,7 +20,11 @@ def usable_cores():
 
 def start(environment, directory):
     os.environ.update(environment, TQDM_DISABLE="1")
-    os.environ["TINYGRAD_NN_DATA"] = os.path.abspath(os.environ.get("TINYGRAD_NN_DATA", "../shared/data"))
+    if (data := Path(os.environ.get("TINYGRAD_NN_DATA", "../shared/data"))).is_dir():
+        os.environ["TINYGRAD_NN_DATA"] = str(data.resolve())
+    # Installed packages come with bytecode, and a checkout must not pay for compiling its source on every import.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    sys.dont_write_bytecode = False
     os.chdir(directory)
 
 

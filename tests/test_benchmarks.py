@@ -104,12 +104,13 @@ def test_a_contender_that_is_wrong_or_raises_fails_alone_and_is_not_timed():
     assert [len(result[name].samples["time"]) for name in contenders] == [0, 0, 2, 2]
 
 
-def test_a_failure_shows_in_the_table_and_in_the_exit_code(monkeypatch, tmp_path, capsys):
-    monkeypatch.setenv("TINYGRAD_NN_DATA", str(tmp_path))
-    assert main(["estimator/defaults", "--only", "ours"]) == 1
+def test_a_failure_shows_in_the_table_and_in_the_exit_code(monkeypatch, capsys):
+    broken = Workload({"jit": Contender("others.no_such_builder")})
+    monkeypatch.setattr(rows, "all_rows", lambda *_: [Row("broken", broken, "jit")])
+    assert main([]) == 1
     output = capsys.readouterr()
     assert "FAILED" in output.out
-    assert "TINYGRAD_NN_DATA" in output.err
+    assert "no_such_builder" in output.err
 
 
 def test_our_side_keeps_up_with_the_public_api(tmp_path, monkeypatch):
