@@ -1,10 +1,11 @@
 site_name: tinygrad_nn
 site_description: A readable autograd engine that draws its graphs, checks its gradients and compiles training steps
 
+exclude_docs: "*.py"
+
 theme:
-  name: material
-  font: false  # the site loads nothing from the network
-  features: [content.code.copy, navigation.sections]
+  name: readthedocs
+  highlightjs: true
 
 plugins:
   - search
@@ -19,10 +20,12 @@ plugins:
             members_order: source
             heading_level: 3
             filters: ["!^_"]
+            extensions: [docs/fence_examples.py]
 
 markdown_extensions:
   - admonition
-  - pymdownx.highlight
+  - pymdownx.highlight:
+      use_pygments: false  # the theme colours the code itself
   - pymdownx.superfences
   - toc:
       permalink: true
