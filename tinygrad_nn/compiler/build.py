@@ -1,46 +1,62 @@
-"""Turn a program into something that runs."""
+"""Turn a program into something that runs: plan it, then compile the plan for this machine."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Protocol
 
-import numpy as np
+from tinygrad_nn.compiler.interpret import interpret
+from tinygrad_nn.compiler.native import target
+from tinygrad_nn.compiler.native.executable import NativeExecutable, write_kernel
+from tinygrad_nn.compiler.plan import make_plan
+from tinygrad_nn.compiler.plan.steps import Kernel, flatten
+from tinygrad_nn.compiler.program import Program, in_order
 
-from tinygrad_nn.compiler.program import Program, Term, in_order
+MOST_DISTINCT_KERNELS = 1000  # several seconds of compiling
 
 
-class Executable:
-    """A program that runs each op's NumPy kernel in turn."""
+class Executable(Protocol):
+    """A program that is ready to run."""
+
+    native_kernels: int
+    numpy_steps: int
+
+    def run(self, buffers: list[Any]) -> None:
+        """Fill the outputs: `buffers` holds the inputs, then one array for each output that overwrites no input.
+
+        If this raises, no input has been overwritten.
+        """
+
+    def describe(self) -> str:
+        """The plan, one step a line."""
+
+
+class Interpreted:
+    """A program with too many different loops to be worth compiling."""
 
     native_kernels = 0
 
     def __init__(self, program: Program) -> None:
-        self.program = program
-        self.terms = in_order([*program.checks, *program.outputs])
-        self.numpy_steps = sum(term.op is not None for term in self.terms)
+        self._program = program
+        self.numpy_steps = sum(term.op is not None for term in in_order([*program.checks, *program.outputs]))
 
     def run(self, buffers: list[Any]) -> None:
-        """Fill the outputs: `buffers` holds the inputs, then one array per output that overwrites no input."""
-        program = self.program
-        values: dict[Term, Any] = dict(zip(program.inputs, buffers, strict=False))
-        with np.errstate(all="ignore"):
-            for term in self.terms:
-                if term.op is None:
-                    values.setdefault(term, term.value)
-                elif term.op.name == "result":
-                    values[term] = values[term.args[0]][term.params["index"]]
-                else:
-                    values[term] = term.op.kernel(*(values[arg] for arg in term.args), **term.params)
-        fresh = iter(buffers[len(program.inputs) :])
-        for position, result in enumerate([np.array(values[term]) for term in program.outputs]):
-            target = buffers[program.overwrites[position]] if position in program.overwrites else next(fresh)
-            target[...] = result
+        interpret(self._program, buffers)
 
     def describe(self) -> str:
-        """The plan, one step a line."""
-        return "\n".join(f"numpy {term.op.name}" for term in self.terms if term.op)
+        return (
+            f"numpy for all {self.numpy_steps} ops: they would need more than {MOST_DISTINCT_KERNELS} different kernels"
+        )
 
 
 def build(program: Program) -> Executable:
     """Compile a program."""
-    return Executable(program)
+    processor = target.current()
+    plan = make_plan(program, processor.machine)
+    kernels, distinct = {}, {}
+    for step in flatten(plan.steps):
+        if isinstance(step, Kernel):
+            kernel = write_kernel(step, processor)
+            kernels[id(step)] = distinct.setdefault(kernel.text(""), kernel)
+            if len(distinct) > MOST_DISTINCT_KERNELS:
+                return Interpreted(program)
+    return NativeExecutable(program, plan, kernels, processor)

@@ -1,0 +1,172 @@
+"""The promises of `Executable.run`: odd buffers, failures, threads, forks and memory."""
+
+import gc
+import multiprocessing
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from tests.compiler.sketches import RandomSketch, Sketch, Traced, whole_numbers
+from tinygrad_nn import ops
+from tinygrad_nn.compiler import build as building
+from tinygrad_nn.compiler.build import build
+from tinygrad_nn.compiler.native import driver, executable, linker, threads
+
+
+def test_strided_unaligned_and_scalar_inputs():
+    x = np.arange(12.0).reshape(3, 4)
+    sketch = Sketch.of(lambda a, b, c, d: a * b + c * d, x, x, np.float32(2), np.int8(-3))
+    unaligned = np.ndarray(x.shape, x.dtype, bytearray(x.nbytes + 1), 1)
+    unaligned[...] = x
+    for a, b in [(x, x), (np.asfortranarray(x), x), (x, unaligned), (np.repeat(x, 2, axis=1)[:, ::2], x)]:
+        sketch.check(buffers=[a, b, np.float32(2), np.int8(-3), np.empty((3, 4))])
+    sketch.check(buffers=[x, x, 2.0, -3, np.empty((4, 3)).T])
+
+
+def test_inputs_can_be_swapped_and_shifted():
+    arrays = np.arange(60.0).reshape(3, 20)
+    Sketch.of(lambda a, b, c: (b, a, c[::-1] + c), *arrays, overwrites={0: 0, 1: 1, 2: 2}).check()
+
+
+@pytest.mark.parametrize("bad", [5, -6, 2**40, -(2**63)])
+def test_a_bad_index_raises_before_anything_is_overwritten(bad):
+    sketch = Sketch.of(lambda w, x, i: (w + 1, ops.gather(x, i)), np.ones(9), np.ones(5), [0, -5, 4], overwrites={0: 0})
+    buffers = sketch.buffers()
+    buffers[2][1] = bad
+    with pytest.raises(IndexError, match=f"index {bad} is out of bounds"):
+        build(sketch.program).run(buffers)
+    assert (buffers[0] == 1).all()
+
+
+@pytest.mark.parametrize("bad", [3, -1])
+def test_a_check_runs_even_if_no_output_needs_it(bad):
+    w, labels = Traced(np.ones(9)), Traced(np.array([0, 2], np.int8))
+    compiled = Sketch([w, labels], [w + 1], {0: 0}, [ops.check_labels(labels, classes=3)]).check()
+    with pytest.raises(IndexError, match=f"class label {bad} is out of range"):
+        compiled.run([weights := np.ones(9), np.array([0, bad], np.int8)])
+    assert (weights == 1).all()
+
+
+def test_an_interrupted_numpy_step_leaves_the_inputs_alone():
+    def kernel(x):
+        if x[0] > 100:
+            raise KeyboardInterrupt
+        return x
+
+    fragile = ops.Op.elementwise(kernel, name="fragile")(lambda y, x: 1)
+    sketch = Sketch.of(lambda a, b: (a + 1, fragile(a + 1) + b), np.ones(9), np.ones(9), overwrites={0: 0, 1: 1})
+    compiled, buffers = build(sketch.program), [np.full(9, 500.0), np.ones(9)]
+    with pytest.raises(KeyboardInterrupt):
+        compiled.run(buffers)
+    assert (buffers[0] == 500).all() and (buffers[1] == 1).all()
+    sketch.check(compiled)
+
+
+def test_a_kernel_that_breaks_its_shape_rule_is_named():
+    shrinks = ops.Op.elementwise(lambda x: x[x > 0], name="shrinks")(lambda y, x: 1)
+    with pytest.raises(ValueError, match=r"'shrinks' returned shape \(1,\), but its shape rule promised \(2,\)"):
+        build(Sketch.of(shrinks, np.ones(2)).program).run([np.array([1.0, -1]), np.empty(2)])
+
+
+def test_a_numpy_step_may_keep_its_operand_and_run_other_programs():
+    kept, inner = [], Sketch.of(lambda x: (x * x).sum(0) + x, np.ones((4, 9)))
+    nested = ops.Op.elementwise(lambda x: (kept.append(x), inner.check(), x)[-1], name="nested")(lambda y, x: 1)
+    Sketch.of(lambda x: nested(x + 1) * (x + 1), np.arange(9.0)).check()
+    inner.check()
+    np.testing.assert_array_equal(kept[-1], np.arange(9.0) + 1)
+
+
+def large_sketch(seed=0):
+    rng = np.random.default_rng(seed)
+    x, w = whole_numbers(rng, (300, 200)), whole_numbers(rng, (90, 200))
+    return Sketch.of(lambda x, w: [y := ops.relu(x @ w.T), y.T @ x, (x * x).sum(), x.T * 1], x, w)
+
+
+@pytest.fixture
+def workers(monkeypatch):
+    """Plans are cut into chunks for three threads however small they are, and at least one worker runs."""
+    monkeypatch.setattr(threads, "allowed_threads", lambda: 3)
+    monkeypatch.setattr(executable, "THREADED_PLAN", 0)
+    monkeypatch.setattr(executable, "SMALLEST_CHUNK", 10)
+    pool = driver.runtime().pool
+    pool.started = pool.words[threads.THREADS] > 1
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_random_programs_in_chunks_equal_numpy(workers):
+    for seed in range(6000, 6050):
+        RandomSketch(seed, largest=40_000).sketch().check()
+
+
+def test_results_repeat_bit_for_bit_with_any_number_of_threads(monkeypatch, request):
+    rng = np.random.default_rng(0)
+    x, w = rng.normal(size=(2, 301, 403)).astype(np.float32)
+    sketch = Sketch.of(lambda x, w: [y := ops.tanh(x @ w.T), y.sum(0), (x * w).sum(), y.T @ x], x, w)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    alone = sketch.run()
+    request.getfixturevalue("workers")
+    compiled = build(sketch.program)
+    for _ in range(10):
+        assert all(np.array_equal(a, b) for a, b in zip(alone, sketch.run(compiled), strict=True))
+
+
+def test_python_threads_share_an_executable(workers):
+    sketches = [large_sketch(seed) for seed in range(4)]
+    compiled = build(sketches[0].program)
+    with ThreadPoolExecutor(4) as pool:
+        assert len(list(pool.map(lambda sketch: sketch.check(compiled), sketches * 10))) == 40
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork here")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_runs_and_compiles(workers):
+    sketch = large_sketch()
+    compiled = sketch.check()
+    run = lambda: (sketch.check(compiled), Sketch.of(lambda x: x * x + 5, np.ones((7, 11))).check())
+    child = multiprocessing.get_context("fork").Process(target=run)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
+
+
+def test_the_thread_count_follows_omp_num_threads_and_affinity(monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {0, 2, 5}, raising=False)
+    for setting, count in [("", 3), ("1", 1), ("2,1", 2), ("16", 3), ("0", 3), ("many", 3)]:
+        monkeypatch.setenv("OMP_NUM_THREADS", setting)
+        assert threads.allowed_threads() == count
+
+
+def test_idle_workers_sleep_and_the_interpreter_exits_cleanly(pytestconfig):
+    script = """if True:
+        import time, numpy as np
+        from tests.compiler.sketches import Sketch
+        from tinygrad_nn.compiler.native import driver, threads
+        threads.allowed_threads = lambda: 2
+        sketch = Sketch.of(lambda x: x * x, np.ones(1_000_000))
+        compiled, seat = sketch.check(), threads.SEATS + threads.LINE
+        while not driver.runtime().pool.words[seat + threads.ASLEEP]:
+            time.sleep(0.01)
+        sketch.check(compiled)
+    """
+    subprocess.run([sys.executable, "-c", script], cwd=pytestconfig.rootpath, check=True, timeout=60)
+
+
+def test_equal_kernels_are_compiled_once_and_freed_with_their_last_user():
+    compile_one = lambda: Sketch.of(lambda x: x * 12345 + 678, np.ones(13)).check()
+    driver.runtime()
+    gc.collect()
+    before = len(linker._compiled)
+    executables = [compile_one(), compile_one()]
+    assert len(linker._compiled) == before + 1
+    executables.clear()
+    assert len(linker._compiled) == before
+
+
+def test_a_program_of_too_many_different_loops_runs_in_numpy(monkeypatch):
+    monkeypatch.setattr(building, "MOST_DISTINCT_KERNELS", 3)
+    compiled = Sketch.of(lambda x: [x[:n] * n for n in range(2, 8)], np.arange(9.0)).check()
+    assert compiled.native_kernels == 0 and "different kernels" in compiled.describe()

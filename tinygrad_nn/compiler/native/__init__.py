@@ -1,0 +1,9 @@
+"""The CPU back end: each step of a plan becomes a function of LLVM IR, and one driver runs them from a table.
+
+target                        which processor to write for
+ir                            the few helpers that all IR is written with
+arithmetic, polynomials       elementwise operations
+loops, products, transposes   a kernel for each kind of step
+linker                        IR becomes machine code, shared between plans
+threads, driver               the runtime
+"""

@@ -1,0 +1,87 @@
+"""The running result of a reduction."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tinygrad_nn.compiler.native.arithmetic import apply
+from tinygrad_nn.compiler.native.ir import Function, Register, element_of
+
+PLAIN_SUM_TERMS = 16  # NumPy adds this many in a row before it goes pairwise
+
+
+def neutral(name: str, dtype: np.dtype[Any]) -> Any:
+    """The value that changes nothing under a binary operation."""
+    if name in ("add", "multiply"):
+        return int(name == "multiply")
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min if name == "maximum" else np.iinfo(dtype).max
+    if dtype.kind == "b":
+        return name == "minimum"
+    return -math.inf if name == "maximum" else math.inf
+
+
+class Accumulator:
+    """Combines vectors, lane by lane."""
+
+    def __init__(self, function: Function, name: str, dtype: np.dtype[Any], lanes: int) -> None:
+        self.name, self.kind = name, dtype.kind
+        self.total = function.variable(function.constant(neutral(name, dtype), element_of(dtype), lanes))
+
+    def include(self, value: Register) -> None:
+        self.total.set(apply(self.name, [self.total.get(), value], self.kind))
+
+    def each_lane(self) -> Register:
+        """The result of each lane."""
+        return self.total.get()
+
+    def all_lanes(self) -> Register:
+        """The result of the lanes together."""
+        return self._fold(self.each_lane())
+
+    def _fold(self, total: Register) -> Register:
+        while (half := total.lanes // 2) > 0:
+            total = apply(self.name, [total.shuffle(range(half)), total.shuffle(range(half, 2 * half))], self.kind)
+        return total
+
+
+class WideSum(Accumulator):
+    """Sums float32 in float64."""
+
+    def include(self, value: Register) -> None:
+        super().include(value.convert("fpext", "double"))
+
+    def each_lane(self) -> Register:
+        return self.total.get().convert("fptrunc", "float")
+
+    def all_lanes(self) -> Register:
+        return self._fold(self.total.get()).convert("fptrunc", "float")
+
+
+class CompensatedSum(Accumulator):
+    """Sums float64, and apart from it the exact rounding error of each addition."""
+
+    def __init__(self, function: Function, name: str, dtype: np.dtype[Any], lanes: int) -> None:
+        super().__init__(function, name, dtype, lanes)
+        self.error = function.variable(self.total.initial)
+
+    def include(self, value: Register) -> None:
+        before = self.total.get()
+        after = before + value
+        taken = after - before
+        self.error.set(self.error.get() + ((before - (after - taken)) + (value - taken)))
+        self.total.set(after)
+
+    def each_lane(self) -> Register:
+        total, error = self.total.get(), self.error.get()
+        return total.function.select(error.equals(error), total + error, total)  # after infinity, the error is NaN
+
+
+def accumulator(function: Function, name: str, dtype: np.dtype[Any], lanes: int, terms: int) -> Accumulator:
+    """One that is as accurate as NumPy over this many `terms` in each lane."""
+    if name != "add" or dtype.kind != "f" or terms <= PLAIN_SUM_TERMS:
+        return Accumulator(function, name, dtype, lanes)
+    return (WideSum if dtype.itemsize == 4 else CompensatedSum)(function, name, np.dtype(np.float64), lanes)

@@ -1,0 +1,148 @@
+"""The driver: one native function, compiled once, that runs the kernels of any plan from a table of words.
+
+It is handed the Python list of the caller's buffers, and reads their addresses out of the objects itself, which is
+many times quicker than asking NumPy for each.
+
+    table    = pool, arena bytes, number of buffers, (the type that each has if it is a scalar), number of blocks, blocks
+    block    = repeats, words in its steps, steps
+    step     = kernel (0 for a check), extent, chunk, chunks, shared?, number of arguments, arguments
+    argument = base (0 for none, 1 for the arena, then the buffers), bytes from it, more bytes on each repeat
+
+An arena holds the caller's scratch memory, the plan's buffers, the bases, and the arguments of the current step.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from tinygrad_nn.compiler.native import linker, threads
+from tinygrad_nn.compiler.native.ir import Function, Pointer, Register
+from tinygrad_nn.compiler.native.kernel import SCRATCH_BYTES
+from tinygrad_nn.compiler.native.target import Target, host
+from tinygrad_nn.compiler.plan.steps import Access
+
+DONE, CHECK_FAILED, NOT_CONTIGUOUS = range(3)
+
+# Words into an object. These layouts are part of the binary interfaces of CPython and NumPy.
+_HEADER = object.__basicsize__ // 8
+_TYPE, _LIST_ITEMS, _PAYLOAD, _ARRAY_FLAGS = _HEADER - 1, _HEADER + 1, _HEADER, _HEADER + 6
+_CONTIGUOUS_AND_ALIGNED = 0x101
+
+
+def _check_object_layouts() -> None:
+    def word(address: int, at: int) -> int:
+        return ctypes.c_uint64.from_address(address + 8 * at).value
+
+    items = [array := np.zeros(3), scalar := np.int64(12345)]
+    found = [word(id(array), _TYPE), word(id(array), _PAYLOAD), word(id(array), _ARRAY_FLAGS) & 0xFFFF]
+    found += [word(id(scalar), _PAYLOAD), word(word(id(items), _LIST_ITEMS), 1)]
+    if found != [id(np.ndarray), array.ctypes.data, array.flags.num & 0xFFFF, 12345, id(scalar)]:
+        raise RuntimeError("tn.jit needs a 64-bit CPython: this interpreter lays its objects out in another way.")
+
+
+def argument(access: Access) -> list[int]:
+    """The words that say where an access starts."""
+    window = access.buffer
+    buffer, itemsize = window.parent or window, window.dtype.itemsize
+    offset, advance = (window.start + access.offset) * itemsize, window.advance * itemsize
+    if buffer.value is not None:
+        return [0, buffer.value.ctypes.data + offset, advance]
+    if buffer.position is None:
+        return [1, buffer.address + offset, advance]
+    return [2 + buffer.position, offset, advance]
+
+
+def _find_buffers(buffers: Register, types: Pointer, count: Register, bases: Pointer) -> None:
+    function = buffers.function
+    items = (Pointer(buffers, "i64") + _LIST_ITEMS).follow("i64")
+    for at in function.range(0, count):
+        item = (items + at).follow("i64")
+        kind = (item + _TYPE).load()
+        is_array, address = kind.equals(id(np.ndarray)), function.variable((item + _PAYLOAD).address)
+        usable = function.variable(kind.equals((types + at).load()))
+        with function.when(is_array):
+            flags = Pointer((item + _ARRAY_FLAGS).address, "i32").load()
+            usable.set((flags & _CONTIGUOUS_AND_ALIGNED).equals(_CONTIGUOUS_AND_ALIGNED))
+            address.set((item + _PAYLOAD).follow("i8").address)
+        with function.when(~usable.get()):
+            function.leave(function.constant(NOT_CONTIGUOUS, "i32"))
+        (bases + at).store(address.get())
+
+
+def driver(target: Target) -> Function:
+    """`driver(buffers, table, arena) -> status`."""
+    function = Function(["ptr", "ptr", "ptr"], "i32")
+    buffers, address, arena = function.parameters
+    table, share = Pointer(address, "i64"), function.include("share", threads.share(target))
+    pool, count = table.follow("i64").address, (table + 2).load()
+    data = Pointer(arena, "i8") + SCRATCH_BYTES
+    bases = Pointer((data + (table + 1).load()).address, "i64")
+    arguments = bases + (count + 2)
+    bases.store(0)
+    (bases + 1).store(data.address)
+    _find_buffers(buffers, table + 3, count, bases + 2)
+    cursor = function.variable(count + 4)
+    for _ in function.range(0, (table + (count + 3)).load()):
+        block = table + cursor.get()
+        first = cursor.get() + 2
+        end = first + (block + 1).load()
+        for turn in function.range(0, block.load()):
+            cursor.set(first)
+            with function.forever() as block_done:
+                function.jump(cursor.get() >= end, block_done)
+                step = table + cursor.get()
+                kernel, extent, chunk, chunks, shared, arity = ((step + at).load() for at in range(6))
+                cursor.set(cursor.get() + 6 + 3 * arity)
+                for at in function.range(0, arity):
+                    base, offset, advance = ((step + (3 * at + 6 + field)).load() for field in range(3))
+                    (arguments + at).store((bases + base).load() + offset + turn * advance)
+                with function.when(kernel.equals(0)), function.when(arguments.follow("i8").load().differs(0)):
+                    function.leave(function.constant(CHECK_FAILED, "i32"))
+                job = [kernel.convert("inttoptr", "ptr"), arguments.address, extent, chunk]
+                left = function.variable(chunks)
+                with (
+                    function.when(shared.equals(1)),
+                    function.when(function.call(share, [pool, arena, *job, chunks], "i1")),
+                ):
+                    left.set(0)
+                for number in function.range(0, left.get()):
+                    threads.run_chunk(job, number, arena)
+    function.leave(function.constant(DONE, "i32"))
+    return function
+
+
+class Runtime:
+    """The driver and the pool of threads, of which a process has one."""
+
+    def __init__(self) -> None:
+        _check_object_layouts()
+        code, self._worker = linker.link([driver(host()), threads.worker(host())], host())
+        code.engine.detach()  # a worker may still be spinning in this code when the interpreter exits
+        self.run = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_void_p, ctypes.c_void_p)(code.address)
+        self.pool = threads.Pool()
+
+    def start_workers(self) -> None:
+        with linker.LOCK:
+            if not self.pool.started:
+                self.pool.start(self._worker.address)
+
+    def table(self, arena_bytes: int, dtypes: Sequence[Any], blocks: Sequence[tuple[int, list[int]]]) -> np.ndarray:
+        """The table for blocks of (repeats, the words of their steps)."""
+        words = [self.pool.address, arena_bytes, len(dtypes), *(id(dtype.type) for dtype in dtypes), len(blocks)]
+        for repeats, steps in blocks:
+            words += [repeats, len(steps), *steps]
+        return np.array(words, np.int64)
+
+
+_runtime = cache(Runtime)
+
+
+def runtime() -> Runtime:
+    """The process's runtime."""
+    with linker.LOCK:
+        return _runtime()

@@ -1,0 +1,179 @@
+"""A plan with its kernels compiled, ready to run on the caller's buffers."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+from tinygrad_nn.compiler.interpret import interpret, run_kernel
+from tinygrad_nn.compiler.native import driver, linker, threads
+from tinygrad_nn.compiler.native.kernel import SCRATCH_BYTES
+from tinygrad_nn.compiler.native.kernel import Kernel as KernelFunction
+from tinygrad_nn.compiler.native.loops import LoopKernel
+from tinygrad_nn.compiler.native.products import ProductKernel
+from tinygrad_nn.compiler.native.target import Target
+from tinygrad_nn.compiler.native.transposes import TransposeKernel
+from tinygrad_nn.compiler.plan.indexing import Shape
+from tinygrad_nn.compiler.plan.rules import is_builtin
+from tinygrad_nn.compiler.plan.steps import (
+    Access,
+    Call,
+    Check,
+    Kernel,
+    Loop,
+    Plan,
+    Product,
+    Repeat,
+    Step,
+    Work,
+    flatten,
+)
+from tinygrad_nn.compiler.plan.tiling import ceil_div
+from tinygrad_nn.compiler.program import Program
+
+# In estimated cycles: a plan that is worth waking the workers for, and a chunk that is worth handing to one.
+THREADED_PLAN, SMALLEST_CHUNK = 150_000, 3_000
+CHUNKS_PER_THREAD = 4
+LARGEST_IDLE_ARENA = 1 << 29
+
+
+class Arena:
+    """Memory for one run. Arenas belong to no plan: a run borrows one, and replaces it if it is too small."""
+
+    def __init__(self, size: int) -> None:
+        memory = np.empty(size + 64, np.uint8)
+        self.memory, self.size = memory[-memory.ctypes.data % 64 :], size
+        self.address = self.memory.ctypes.data
+
+
+_idle_arenas: list[Arena] = []
+
+
+def write_kernel(step: Kernel, target: Target) -> KernelFunction:
+    """The IR of one step."""
+    if isinstance(step, Loop):
+        return LoopKernel(step, target)
+    return ProductKernel(step, target) if isinstance(step, Product) else TransposeKernel(step, target)
+
+
+def _cycles(step: Step) -> float:
+    if isinstance(step, Repeat):
+        return step.length * sum(map(_cycles, step.steps))
+    return step.work.cycles if isinstance(step, Kernel) else 0
+
+
+def _chunk(work: Work, thread_count: int) -> int:
+    if work.fixed:
+        return work.grain
+    most = int(work.cycles // SMALLEST_CHUNK) if thread_count > 1 else 1
+    count = min(most - most % thread_count if most > thread_count else most, CHUNKS_PER_THREAD * thread_count)
+    return ceil_div(ceil_div(work.extent, max(count, 1)), work.grain) * work.grain
+
+
+class NativeExecutable:
+    """Runs a plan: each stretch of kernels in one native call, and NumPy steps between those."""
+
+    def __init__(self, program: Program, plan: Plan, kernels: dict[int, KernelFunction], target: Target) -> None:
+        """`kernels` are those of the plan's steps, by the step's id."""
+        self._program, self._plan, self._runtime = program, plan, driver.runtime()
+        self._code = dict(zip(kernels, linker.link(list(kernels.values()), target), strict=True))
+        steps = list(flatten(plan.steps))
+        self.native_kernels, self.numpy_steps = len(kernels), sum(isinstance(step, Call) for step in steps)
+        self._threads = threads.allowed_threads() if sum(map(_cycles, plan.steps)) >= THREADED_PLAN else 1
+        fresh = [term for at, term in enumerate(program.outputs) if at not in program.overwrites]
+        self._dtypes = [term.dtype for term in program.inputs + fresh]
+        arity = max((len(step.reads + step.writes) for step in steps), default=0)
+        self._arena_bytes = SCRATCH_BYTES + plan.arena_bytes + 8 * (2 + len(self._dtypes) + arity)
+        self._tables: list[np.ndarray] = []
+        self._stages: list[int | Call] = []
+        if not plan.steps or isinstance(plan.steps[0], Call):
+            self._add_table([])  # the driver vets the buffers before any step sees them
+        for in_numpy, stretch in itertools.groupby(plan.steps, lambda step: isinstance(step, Call)):
+            if in_numpy:
+                self._stages += [step for step in stretch if isinstance(step, Call)]
+            else:
+                self._add_table(list(stretch))
+
+    def _add_table(self, steps: list[Step]) -> None:
+        blocks = []
+        for step in steps:
+            repeats, inner = (step.length, step.steps) if isinstance(step, Repeat) else (1, [step])
+            blocks.append((repeats, [word for part in inner for word in self._words(part)]))
+        self._tables.append(self._runtime.table(self._plan.arena_bytes, self._dtypes, blocks))
+        self._stages.append(self._tables[-1].ctypes.data)
+
+    def _words(self, step: Step) -> list[int]:
+        head = [0] * 5
+        if not isinstance(step, Check | Call | Repeat):
+            chunk = _chunk(step.work, self._threads)
+            chunks = ceil_div(step.work.extent, chunk)
+            head = [self._code[id(step)].address, step.work.extent, chunk, chunks, chunks > 1 and self._threads > 1]
+        accesses = step.reads + step.writes
+        return [*head, len(accesses), *(word for access in accesses for word in driver.argument(access))]
+
+    def describe(self) -> str:
+        """The plan, one step a line."""
+        return str(self._plan)
+
+    def run(self, buffers: list[Any]) -> None:
+        """Fill the outputs: `buffers` holds the inputs, then one array for each output that overwrites no input."""
+        runtime = self._runtime
+        if len(buffers) != len(self._dtypes):
+            raise ValueError(f"This program takes {len(self._dtypes)} buffers, not {len(buffers)}.")
+        if self._threads > 1 and not runtime.pool.started:
+            runtime.start_workers()
+        try:
+            arena = _idle_arenas.pop()
+        except IndexError:
+            arena = Arena(self._arena_bytes)
+        if arena.size < self._arena_bytes:
+            arena = Arena(self._arena_bytes)
+        status = driver.DONE
+        for stage in self._stages:
+            if not isinstance(stage, int):
+                self._call(stage, buffers, arena)
+            elif status := runtime.run(buffers, stage, arena.address):
+                break
+        if arena.size <= LARGEST_IDLE_ARENA:
+            _idle_arenas.append(arena)
+        if status == driver.NOT_CONTIGUOUS:
+            self._run_on_copies(buffers)
+        elif status == driver.CHECK_FAILED:
+            interpret(self._program, buffers)  # meets the same index, and raises NumPy's own error
+
+    def _run_on_copies(self, buffers: list[Any]) -> None:
+        copies = [np.require(x, dtype, "CAE") for x, dtype in zip(buffers, self._dtypes, strict=True)]
+        self.run(copies)
+        for at in [*self._program.overwrites.values(), *range(len(self._program.inputs), len(buffers))]:
+            if copies[at] is not buffers[at]:
+                buffers[at][...] = copies[at]
+
+    def _call(self, step: Call, buffers: list[Any], arena: Arena) -> None:
+        arrays = [
+            _array(access, shape, buffers, arena)
+            for access, shape in zip(step.reads + step.writes, step.shapes, strict=True)
+        ]
+        operands, targets = arrays[: len(step.reads)], arrays[len(step.reads) :]
+        if step.term is None:
+            targets[0][...] = operands[0]
+            return
+        if not is_builtin(step.term):  # it might keep its operands, or write to them
+            operands = [operand.copy() for operand in operands]
+        shapes = {pick: target.shape for pick, target in zip(step.picks or [None], targets, strict=True)}
+        for target, result in zip(targets, run_kernel(step.term, operands, shapes), strict=True):
+            target[...] = result
+
+
+def _array(access: Access, shape: Shape, buffers: list[Any], arena: Arena) -> np.ndarray:
+    """An access as an array."""
+    buffer, itemsize = access.buffer, access.buffer.dtype.itemsize
+    if 0 in shape:
+        return np.empty(shape, buffer.dtype)
+    if buffer.in_arena:
+        memory, start = arena.memory, SCRATCH_BYTES + buffer.address
+    else:
+        memory, start = np.asarray(buffer.value if buffer.position is None else buffers[buffer.position]), 0
+    strides = [stride * itemsize for stride in access.strides]
+    return np.ndarray(shape, buffer.dtype, memory, start + access.offset * itemsize, strides)

@@ -1,0 +1,198 @@
+"""Worker threads, which live wholly in native code: they spin for a moment after each job, then sleep on a lock.
+
+A job is a kernel and a number of chunks. Each thread is dealt a run of them, takes its own from the front, and then
+takes others' from the back. So the caller never waits for a thread that has not started, and as chunks are the same
+whoever runs them, so are the results.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tinygrad_nn.compiler.native.ir import Function, Operand, Pointer, Register
+from tinygrad_nn.compiler.native.kernel import SCRATCH_BYTES
+from tinygrad_nn.compiler.native.target import Target
+
+MOST_THREADS = 64
+SPINS, SPINS_PER_YIELD = 8192, 256
+
+# The pool is an array of words. Those that different threads write are a cache line or two apart.
+LINE = 16
+BUSY, THREADS = 0, 1
+KERNEL, ARGUMENTS, EXTENT, CHUNK, DEALT = range(LINE, LINE + 5)
+FINISHED = 2 * LINE
+SEATS = 3 * LINE  # then a line for each thread:
+RUN, ASLEEP, LOCK, SCRATCH, NUMBER = range(5)  # RUN is (next chunk) + (end << 32)
+
+
+def allowed_threads() -> int:
+    """The processors that this process may use, or OMP_NUM_THREADS if that is fewer."""
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    asked = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    return min(count, int(asked) if asked.isdecimal() and int(asked) else count, MOST_THREADS)
+
+
+def _python(name: str, result: Any, *arguments: Any) -> Any:
+    """A function of Python's own thread library, which is the same on every system and needs no GIL."""
+    return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
+
+
+def _address(function: Function, callable_: Any) -> Register:
+    return function.word(ctypes.cast(callable_, ctypes.c_void_p).value).convert("inttoptr", "ptr")
+
+
+_allocate = _python("PyMem_RawCalloc", ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)
+_new_lock = _python("PyThread_allocate_lock", ctypes.c_void_p)
+_acquire = _python("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)
+_release = _python("PyThread_release_lock", None, ctypes.c_void_p)
+_start_thread = _python("PyThread_start_new_thread", ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p)
+_yield = ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
+
+
+def _never_freed(size: int) -> int:
+    """Aligned zeros that outlive the interpreter, as the workers do."""
+    return (_allocate(size + 128, 1) + 127) // 128 * 128
+
+
+class Pool:
+    """The memory that the threads share. It has no workers until `start`, nor in the child after a fork."""
+
+    def __init__(self) -> None:
+        size = SEATS + LINE * MOST_THREADS
+        self.address = _never_freed(8 * size)
+        self.words = np.ctypeslib.as_array((ctypes.c_int64 * size).from_address(self.address))
+        self.started = False
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._forget_workers)
+
+    def _forget_workers(self) -> None:
+        self.words[:], self.started = 0, False
+
+    def start(self, worker: int) -> None:
+        """Start a thread, at the address `worker`, for each processor but the caller's."""
+        self.started, count = True, allowed_threads()
+        for number in range(1, count):
+            seat, lock = SEATS + LINE * number, _new_lock()
+            _acquire(lock, 1)
+            self.words[seat + LOCK : seat + NUMBER + 1] = lock, _never_freed(SCRATCH_BYTES), number
+            _start_thread(worker, self.address + 8 * seat)  # should it fail, the others take its chunks
+        self.words[THREADS] = count
+
+
+def _atomic_load(word: Pointer) -> Register:
+    return word.address.function.emit("i64", 1, f"load atomic i64, {word.address} acquire, align 8")
+
+
+def _atomic_store(word: Pointer, value: Operand) -> None:
+    function = word.address.function
+    function.line(f"store atomic {function.word(value)}, {word.address} release, align 8")
+
+
+def _atomic(operation: str, word: Pointer, value: Operand) -> Register:
+    function = word.address.function
+    return function.emit("i64", 1, f"atomicrmw {operation} {word.address}, {function.word(value)} seq_cst")
+
+
+def _replace(word: Pointer, old: Register, new: Register) -> Register:
+    """Whether the word still held `old`, in which case it now holds `new`."""
+    function = old.function
+    pair = function.emit("{i64, i1}", 1, f"cmpxchg {word.address}, {old}, {new} seq_cst seq_cst")
+    return function.emit("i1", 1, f"extractvalue {pair}, 1")
+
+
+def _is_empty(run: Register) -> Register:
+    return (run & 0xFFFFFFFF) >= (run >> 32)
+
+
+def _spin(function: Function, turn: Register, target: Target) -> None:
+    """Wait a moment, and now and then let any thread that wants this processor have it."""
+    if target.triple.startswith("x86"):
+        function.call("llvm.x86.sse2.pause", [])
+    elif target.triple.startswith(("aarch64", "arm64")):
+        function.call("llvm.aarch64.isb", [function.constant(15, "i32")])
+    with function.when((turn % SPINS_PER_YIELD).equals(SPINS_PER_YIELD - 1)):
+        function.call(_address(function, _yield), [], "i32")
+
+
+def run_chunk(job: Sequence[Register], number: Operand, scratch: Register) -> None:
+    """Call the kernel of a job, which is (kernel, arguments, extent, chunk), on one chunk."""
+    kernel, arguments, extent, chunk = job
+    function = kernel.function
+    start = number * chunk
+    function.call(kernel, [arguments, start, function.smaller(start + chunk, extent), function.word(number), scratch])
+
+
+def _take_chunks() -> Function:
+    """Runs chunks until none is left. The job cannot change between the taking of a chunk and its being counted."""
+    function = Function(["ptr", "i64", "ptr"])
+    address, number, scratch = function.parameters
+    pool, finished = Pointer(address, "i64"), function.variable(function.word(0))
+    dealt = _atomic_load(pool + DEALT)
+    for turn in function.range(0, dealt):
+        word = pool + (SEATS + RUN + (number + turn) % dealt * LINE)
+        with function.forever() as none_left:
+            run, own = _atomic_load(word), turn.equals(0)
+            function.jump(_is_empty(run), none_left)
+            with function.when(_replace(word, run, run + function.select(own, function.word(1), -1 << 32))):
+                pointers = [(pool + at).follow("i8").address for at in (KERNEL, ARGUMENTS)]
+                job = [*pointers, (pool + EXTENT).load(), (pool + CHUNK).load()]
+                run_chunk(job, function.select(own, run & 0xFFFFFFFF, (run >> 32) - 1), scratch)
+                finished.set(finished.get() + 1)
+    _atomic("add", pool + FINISHED, finished.get())
+    return function
+
+
+def worker(target: Target) -> Function:
+    """What a worker runs, given its seat."""
+    function = Function(["ptr"])
+    seat = Pointer(function.parameters[0], "i64")
+    number = (seat + NUMBER).load()
+    pool, take_chunks = seat + (-SEATS - number * LINE), function.include("take_chunks", _take_chunks())
+    idle = function.variable(function.word(0))
+    with function.forever():
+        with function.when(~_is_empty(_atomic_load(seat + RUN))):
+            function.call(take_chunks, [pool.address, number, (seat + SCRATCH).follow("i8").address])
+            idle.set(0)
+        _spin(function, idle.get(), target)
+        idle.set(idle.get() + 1)
+        with function.when(idle.get() > SPINS):
+            _atomic("xchg", seat + ASLEEP, 1)
+            lock = (seat + LOCK).follow("i8").address
+            function.call(_address(function, _acquire), [lock, function.constant(1, "i32")], "i32")
+            idle.set(0)
+    return function
+
+
+def share(target: Target) -> Function:
+    """Runs a job on the pool and returns true; or false at once, if there are no workers or another caller has them."""
+    function = Function(["ptr", "ptr", "ptr", "ptr", "i64", "i64", "i64"], "i1")
+    address, scratch, *job, chunks = function.parameters
+    pool = Pointer(address, "i64")
+    dealt = function.smaller((pool + THREADS).load(), chunks)
+    with function.when(dealt > 1), function.when(_atomic("xchg", pool + BUSY, 1).equals(0)):
+        for at, value in zip((KERNEL, ARGUMENTS, EXTENT, CHUNK), job, strict=True):
+            (pool + at).store(value)
+        _atomic_store(pool + DEALT, dealt)
+        _atomic_store(pool + FINISHED, 0)
+        for number in function.range(0, dealt):
+            seat = pool + (SEATS + number * LINE)
+            _atomic_store(seat + RUN, number * chunks // dealt + ((number + 1) * chunks // dealt << 32))
+            with function.when(_atomic_load(seat + ASLEEP).equals(1)):
+                _atomic("xchg", seat + ASLEEP, 0)
+                function.call(_address(function, _release), [(seat + LOCK).follow("i8").address])
+        function.call(function.include("take_chunks", _take_chunks()), [address, function.word(0), scratch])
+        turn = function.variable(function.word(0))
+        with function.forever() as all_finished:
+            function.jump(_atomic_load(pool + FINISHED).equals(chunks), all_finished)
+            _spin(function, turn.get(), target)
+            turn.set(turn.get() + 1)
+        _atomic_store(pool + BUSY, 0)
+        function.leave(function.constant(True, "i1"))
+    function.leave(function.constant(False, "i1"))
+    return function

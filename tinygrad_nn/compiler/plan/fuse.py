@@ -1,0 +1,162 @@
+"""Fusion: which nodes are stored in memory, which of those share a loop, and in what order the loops run.
+
+A node that is not stored is computed inside each loop that reads it.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tinygrad_nn.compiler.plan.graph import Flow, Node
+from tinygrad_nn.compiler.plan.operations import cost
+
+CHEAP_COST, CHEAP_ARRAYS = 16, 2  # up to here, computing a node again beats storing it
+MOST_OPS, MOST_ARRAYS = 64, 12  # bound one expression, and with it the time to compile a loop
+GIVEN = ("input", "number", "constant")
+
+
+@dataclass
+class Expression:
+    """What it takes to compute a node from stored ones."""
+
+    ops: int
+    cost: int
+    reads: dict[Node, bool]  # stored node -> whether only the element at the loop's own position is read
+
+
+@dataclass
+class Fusion:
+    """`groups` are in running order. Each is one loop, or a lone node of another kind.
+
+    `shared` are the stored nodes that something outside their own group reads.
+    """
+
+    stored: set[Node]
+    groups: list[list[Node]]
+    shared: set[Node]
+
+
+def fuse(flow: Flow) -> Fusion:
+    """Group the nodes of `flow`."""
+    expressions = _choose_stored(flow)
+    groups = _group(expressions)
+    group_of = {node: group[0] for group in groups for node in group}
+    needs = {
+        group[0]: list({group_of[read]: None for node in group for read in expressions[node].reads if read in group_of})
+        for group in groups
+    }
+    shared = {node.base for node, _ in flow.outputs}
+    for node, expression in expressions.items():
+        shared.update(read for read in expression.reads if group_of.get(read) is not group_of.get(node))
+    members = {group[0]: group for group in groups}
+    return Fusion(set(expressions), [members[first] for first in _schedule(flow, group_of, needs)], shared)
+
+
+def _inlinable_args(node: Node) -> tuple[Node, ...]:
+    if node.kind == "gather":
+        return node.args[1:]
+    return node.args if node.kind in ("map", "reduce", "assemble") else ()
+
+
+def _repeats(view: Node) -> bool:
+    return view.size > view.base.size or any(size > 1 and not view.varies(a) for a, size in enumerate(view.shape))
+
+
+def _choose_stored(flow: Flow) -> dict[Node, Expression]:
+    """The stored nodes, each after those that it reads."""
+    required = {node.base for node, _ in flow.outputs}
+    elements_read: Counter[Node] = Counter()
+    for node in flow.nodes:
+        if node.kind != "view":
+            inlinable = set(_inlinable_args(node))
+            required.update(arg.base for arg in node.args[: len(node.args) - len(_inlinable_args(node))])
+            for arg in inlinable:
+                elements_read[arg.base] += arg.size
+                if arg.scope is not node.scope or (arg.kind == "view" and _repeats(arg)):
+                    required.add(arg.base)
+
+    stored: dict[Node, Expression] = {}
+    inlined: dict[Node, Expression] = {}
+    for node in flow.nodes:
+        if node.kind == "view":
+            continue
+        whole = Expression(1, cost(node.detail if node.kind == "map" else "divide"), {})
+        for arg in dict.fromkeys(node.args):
+            part = inlined.get(arg.base) or Expression(0, 0, {} if arg.base.kind == "number" else {arg.base: True})
+            whole.ops += part.ops
+            whole.cost += part.cost
+            for read, aligned in part.reads.items():
+                aligned = aligned and arg.kind != "view" and node.kind in ("map", "reduce")
+                whole.reads[read] = aligned and whole.reads.get(read, True)
+        arrays = sum(read.size >= node.size for read in whole.reads)
+        cheap = whole.cost <= CHEAP_COST and arrays <= CHEAP_ARRAYS
+        small = whole.ops <= MOST_OPS and arrays <= MOST_ARRAYS
+        wanted_once = elements_read[node] <= node.size + node.size // 8
+        if node.kind in ("map", "gather") and node not in required and small and (cheap or wanted_once):
+            inlined[node] = whole
+        else:
+            stored[node] = whole
+    return stored
+
+
+def _group(expressions: dict[Node, Expression]) -> list[list[Node]]:
+    """Loops, each holding nodes that read one another element for element.
+
+    A node's depth counts the loops that must end before its own starts. Nodes of one depth can merge without a cycle.
+    """
+    depth: dict[Node, int] = {}
+    leader: dict[Node, Node] = {}
+
+    def find(node: Node) -> Node:
+        while leader[node] is not node:
+            leader[node] = node = leader[leader[node]]
+        return node
+
+    for node, expression in expressions.items():
+        fusible = {
+            read
+            for read, aligned in expression.reads.items()
+            if aligned and read.kind == "map" and read.scope is node.scope
+        }
+        depth[node] = max((depth[read] + (read not in fusible) for read in expression.reads), default=0)
+        leader[node] = node
+        for read in fusible:
+            if depth[read] == depth[node]:
+                leader[find(read)] = node
+
+    groups: list[list[Node]] = []
+    filling: dict[object, tuple[list[Node], int]] = {}
+    for node in sorted(expressions, key=lambda node: node.kind == "reduce"):
+        if node.kind in GIVEN:
+            continue
+        key = (depth[node], node.scope) if node.kind == "map" and not node.shape else find(node)
+        group, ops = filling.get(key, ([], 0))
+        full = ops > 3 * MOST_OPS or (node.shape and len(group) >= MOST_ARRAYS)
+        if not group or full or (group[-1].kind == "reduce" and group[-1].detail[1] != node.detail[1]):
+            group, ops = [], 0
+            groups.append(group)
+        group.append(node)
+        filling[key] = (group, ops + expressions[node].ops)
+    return groups
+
+
+def _schedule(flow: Flow, group_of: dict[Node, Node], needs: dict[Node, list[Node]]) -> Iterator[Node]:
+    """The groups depth first: checks, then the rest, and last those that only overwrite inputs."""
+    needed = {other for first, others in needs.items() for other in others if other is not first}
+    results = [(group_of[node.base], position) for node, position in flow.outputs if node.base in group_of]
+    last = dict.fromkeys(first for first, position in results if position < flow.inputs and first not in needed)
+    roots = [group_of[check] for check in flow.checks] + [first for first, _ in results if first not in last]
+    roots += [other for first in last for other in needs[first] if other is not first]
+    seen: set[Node] = set()
+    for root in [*roots, *last]:
+        stack = [] if root in seen else [(root, iter(needs[root]))]
+        seen.add(root)
+        while stack:
+            following = next((other for other in stack[-1][1] if other not in seen), None)
+            if following is None:
+                yield stack.pop()[0]
+            else:
+                seen.add(following)
+                stack.append((following, iter(needs[following])))

@@ -1,0 +1,31 @@
+"""The elementwise operations that a plan may contain, and that a back end must therefore provide."""
+
+from __future__ import annotations
+
+import numpy as np
+
+DTYPES = {np.dtype(code) for code in "?bhiqBHIQfd"}
+
+COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
+POLYNOMIALS = ("exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "sin", "cos")
+ONE_AT_A_TIME = (
+    *("power", "tan", "arcsin", "arccos", "arctan", "arctan2", "sinh", "cosh", "arcsinh", "arccosh", "arctanh"),
+    *("exp2", "log2", "log10", "cbrt", "hypot", "erfc"),
+)
+
+# name -> the kinds of dtype that it takes
+KINDS = {
+    **dict.fromkeys(("add", "multiply", "maximum", "minimum", "absolute", *COMPARISONS), "biuf"),
+    **dict.fromkeys(("subtract", "negative", "sign"), "iuf"),
+    **dict.fromkeys(("bitwise_and", "bitwise_or", "bitwise_xor", "invert"), "biu"),
+    **dict.fromkeys(("left_shift", "right_shift"), "iu"),
+    **dict.fromkeys(("divide", "sqrt", "floor", "ceil", "trunc", "rint", "copysign"), "f"),
+    **dict.fromkeys(("isnan", "isinf", "isfinite", *POLYNOMIALS, *ONE_AT_A_TIME), "f"),
+}
+
+_COSTS = {"divide": 8, "sqrt": 10, "load": 2, **dict.fromkeys(POLYNOMIALS, 22), **dict.fromkeys(ONE_AT_A_TIME, 600)}
+
+
+def cost(name: str) -> int:
+    """Roughly how many simple vector instructions an operation is worth."""
+    return _COSTS.get(name, 1)

@@ -1,0 +1,163 @@
+"""Ops that move elements: reshapes, padding, concatenation, gathers and scatters, as views and assembled arrays."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tinygrad_nn.compiler.plan.graph import Graph, Node, Write
+from tinygrad_nn.compiler.plan.indexing import Index, Shape, dense_strides, following, identity, row, sliced, windowed
+
+MOST_SEGMENTS = 8
+
+
+def reshape(graph: Graph, x: Node, shape: Shape) -> Node:
+    """Splitting axes is a view. Merging them is a copy, which a later pass drops when the layout allows."""
+    runs = _matching_runs(x.shape, shape)
+    if all(len(old) == 1 for old, _ in runs):
+        merged = graph.restrict(x, [old[0] for old, _ in runs])
+    else:
+        index = _splitting([old for old, _ in runs], x.shape)
+        merged = graph.assemble(tuple(math.prod(x.shape[a] for a in old) for old, _ in runs), [Write(x, index)])
+    return graph.view(merged, shape, _splitting([new for _, new in runs], shape))
+
+
+def _matching_runs(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]]:
+    """The shortest runs of axes, from each shape, that hold the same elements."""
+    olds, news = ([axis for axis, size in enumerate(shape) if size > 1] for shape in (old, new))
+    runs = []
+    while olds:
+        before, after = [olds.pop(0)], [news.pop(0)]
+        while excess := math.prod(old[a] for a in before) - math.prod(new[a] for a in after):
+            if excess > 0:
+                after.append(news.pop(0))
+            else:
+                before.append(olds.pop(0))
+        runs.append((before, after))
+    return runs
+
+
+def _splitting(runs: list[list[int]], shape: Shape) -> Index:
+    steps = [dense_strides(tuple(shape[axis] for axis in run), range(len(run))) for run in runs]
+    return tuple(row(len(shape), dict(zip(run, step, strict=True))) for run, step in zip(runs, steps, strict=True))
+
+
+def _whole(x: Node) -> Write:
+    return Write(x, identity(len(x.shape)))
+
+
+def concatenate(graph: Graph, parts: Sequence[Node], axis: int) -> Node:
+    """Nodes of one dtype, joined along `axis`."""
+    writes, start = [], 0
+    for part in parts:
+        ranges = [range(size) for size in part.shape]
+        ranges[axis] = range(start, start := start + part.shape[axis])
+        writes.append(Write(part, sliced(ranges)))
+    return graph.assemble((*parts[0].shape[:axis], start, *parts[0].shape[axis + 1 :]), writes)
+
+
+def put_slice(graph: Graph, x: Node, value: Node, ranges: Sequence[range]) -> Node:
+    """`x` with `value` at `ranges`."""
+    value = graph.cast(value, x.dtype)
+    if tuple(ranges) == tuple(map(range, x.shape)):
+        return value
+    return graph.assemble(x.shape, [_whole(x), Write(value, sliced(ranges))])
+
+
+def overlap_add(graph: Graph, x: Node, size: Shape, stride: Shape, shape: Shape) -> Node:
+    """The adjoint of sliding windows."""
+    first = len(shape) - len(size)
+    overlaps = any(width > step for width, step in zip(size, stride, strict=True))
+    clashing = tuple(range(first, len(x.shape))) if overlaps else ()
+    write = Write(x, windowed(len(shape), stride), adds=overlaps, clashing=clashing)
+    covers = not overlaps and x.size == math.prod(shape)
+    return graph.assemble(shape, [write] if covers else [_whole(graph.number(0, x.dtype, shape)), write])
+
+
+def positions(graph: Graph, indices: Sequence[Node], sizes: Shape) -> tuple[list[Node], list[Node]]:
+    """Indices as positions that are safe to use whatever they hold, and where each one was out of range."""
+    safe, wrong = [], []
+    zero = graph.number(0, np.int64)
+    for index, size in zip(indices, sizes, strict=False):
+        index, limit = graph.cast(index, np.int64), graph.number(size, np.int64)
+        index = graph.map("where", graph.map("less", index, zero, dtype=bool), graph.map("add", index, limit), index)
+        wrong.append(outside(graph, index, size))
+        safe.append(graph.map("where", wrong[-1], zero, index))
+    return safe, wrong
+
+
+def outside(graph: Graph, index: Node, size: int) -> Node:
+    """Where `index` is not in `range(size)`. A negative number is a huge one once it is unsigned."""
+    return graph.map("greater_equal", graph.cast(index, np.uint64), graph.number(size, np.uint64), dtype=bool)
+
+
+def _spread(graph: Graph, picks: Sequence[Node], shape: Shape, rank: int) -> tuple[Node, ...]:
+    """`picks`, broadcast along the first `rank` axes of `shape` and repeated along the rest."""
+    return tuple(graph.expand(graph.broadcast(pick, shape[:rank]), range(rank), shape) for pick in picks)
+
+
+def gather(graph: Graph, x: Node, picks: Sequence[Node], shape: Shape) -> Node:
+    """`x[picks]`, which has `shape`."""
+    rank = len(shape) - len(x.shape) + len(picks)
+    return graph.node("gather", shape, x.dtype, [x, *_spread(graph, picks, shape, rank)])
+
+
+def scatter(graph: Graph, x: Node, value: Node, picks: Sequence[Node], *, adds: bool) -> Node:
+    """`x` after `value` is stored at, or added to, `x[picks]`."""
+    leading = np.broadcast_shapes(*(pick.shape for pick in picks))
+    shape, rank = leading + x.shape[len(picks) :], len(leading)
+    index = following([*[None] * len(picks), *range(rank, len(shape))], len(shape))
+    value = graph.broadcast(graph.cast(value, x.dtype), shape)
+    write = Write(value, index, adds, _spread(graph, picks, shape, rank), tuple(range(rank)))
+    return graph.assemble(x.shape, [_whole(x), write])
+
+
+class Sparse:
+    """Arrays that are mostly zeros, as the gradients of slices are. Their sums never touch the zeros."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self._segments: dict[Node, tuple[int, list[tuple[range, Node]]]] = {}
+        self._patches: dict[Node, Write] = {}
+
+    def embed(self, x: Node, ranges: Sequence[range], shape: Shape) -> Node:
+        """Zeros, with `x` at `ranges`."""
+        cut = [axis for axis, span in enumerate(ranges) if span != range(shape[axis])]
+        if len(cut) == 1 and ranges[cut[0]].step == 1 and x.size:
+            node = self._join(cut[0], [(ranges[cut[0]], x)], shape)
+        else:
+            node = put_slice(self.graph, self.graph.number(0, x.dtype, shape), x, ranges)
+        if 0 < 4 * x.size <= node.size:
+            self._patches[node] = Write(x, sliced(ranges), adds=True)
+        return node
+
+    def add(self, a: Node, b: Node) -> Node | None:
+        """The sum of two nodes of one shape and dtype, if sparseness makes it cheaper."""
+        if a in self._segments and b in self._segments:
+            (axis, first), (other_axis, second) = self._segments[a], self._segments[b]
+            if axis == other_axis and len(first + second) <= MOST_SEGMENTS:
+                return self._join(axis, first + second, a.shape)
+        for dense, sparse in ((a, b), (b, a)):
+            if sparse in self._patches:
+                return self.graph.assemble(a.shape, [_whole(dense), self._patches[sparse]])
+        return None
+
+    def _join(self, axis: int, segments: list[tuple[range, Node]], shape: Shape) -> Node:
+        """The sum of segments along `axis`: a concatenation, cut wherever one of them starts or stops."""
+        graph, parts = self.graph, []
+        cuts = sorted({0, shape[axis], *(end for span, _ in segments for end in (span.start, span.stop))})
+        for start, stop in itertools.pairwise(cuts):
+            part_shape, total = (*shape[:axis], stop - start, *shape[axis + 1 :]), None
+            for span, x in segments:
+                if start in span:
+                    ranges = [range(size) for size in shape]
+                    ranges[axis] = range(start - span.start, stop - span.start)
+                    piece = graph.view(x, part_shape, sliced(ranges))
+                    total = graph.map("add", total, piece) if total else piece
+            parts.append(total or graph.number(0, segments[0][1].dtype, part_shape))
+        node = concatenate(graph, parts, axis)
+        self._segments[node] = (axis, segments)
+        return node

@@ -1,0 +1,218 @@
+"""How each primitive op is written as nodes. An op with no rule here runs as a NumPy step."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tinygrad_nn import ops
+from tinygrad_nn.compiler.plan import placing
+from tinygrad_nn.compiler.plan.graph import Graph, Node
+from tinygrad_nn.compiler.plan.indexing import following, sliced, windowed
+from tinygrad_nn.compiler.plan.operations import DTYPES, KINDS
+from tinygrad_nn.compiler.program import Term
+
+REDUCTIONS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum", "any": "maximum", "all": "minimum"}
+LOGIC = {
+    "logical_and": "bitwise_and",
+    "logical_or": "bitwise_or",
+    "logical_xor": "bitwise_xor",
+    "logical_not": "invert",
+}
+LONGEST_ARGMAX = 1 << 16  # the positions along the axis are a constant of the plan
+
+
+def is_builtin(term: Term) -> bool:
+    """Whether the op is ours, and not a user's of the same name."""
+    return term.op is not None and ops.TABLE.get(term.op.name) is term.op
+
+
+class Rules:
+    """A method `op_<name>` gives the node for a term, or None when it has to run in NumPy.
+
+    `guards` collects the conditions under which the terms so far fail.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.sparse = placing.Sparse(graph)
+        self.guards: list[Node] = []
+
+    def apply(self, term: Term, args: Sequence[Node]) -> Node | None:
+        """The node for `term`, given those of its arguments."""
+        if not term.op or not is_builtin(term) or not DTYPES.issuperset([term.dtype, *(arg.dtype for arg in args)]):
+            return None
+        name = term.op.name
+        if 0 in term.shape and name not in ("gather", "put", "scatter_add"):  # those check their indices
+            return self.graph.number(0, term.dtype, term.shape)
+        if rule := getattr(self, f"op_{name}", None):
+            node = rule(term, *args, **term.params)
+        elif name in REDUCTIONS:
+            node = self._reduction(term, REDUCTIONS[name], *args, **term.params)
+        elif name in LOGIC:
+            node = self.graph.map(LOGIC[name], *(self.graph.cast(arg, bool) for arg in args))
+        else:
+            node = self._ufunc(term, name, args)
+        return self.graph.cast(node, term.dtype) if node and node.shape == term.shape else None
+
+    def _guard(self, wrong: Node) -> None:
+        anywhere = self.graph.restrict(self.graph.reduce("maximum", wrong, range(len(wrong.shape))), [])
+        if anywhere.kind != "number" or anywhere.detail:
+            self.guards.append(self.graph.node("guard", (), bool, [anywhere]))
+
+    # Elementwise
+
+    def _ufunc(self, term: Term, name: str, args: Sequence[Node]) -> Node | None:
+        if name not in KINDS or term.params:
+            return None
+        dtypes = [term.dtype]
+        if hasattr(np, name):
+            dtypes = getattr(np, name).resolve_dtypes((*(arg.dtype for arg in args), None))[:-1]
+        if len(set(dtypes)) > 1 or dtypes[0] not in DTYPES or dtypes[0].kind not in KINDS[name]:
+            return None
+        args = [self.graph.cast(arg, dtypes[0]) for arg in args]
+        if name == "add" and args[0].shape == args[1].shape and (total := self.sparse.add(*args)):
+            return total
+        return self.graph.map(name, *args, dtype=bool if term.dtype == bool else None)
+
+    def op_astype(self, term: Term, x: Node, dtype: Any) -> Node:
+        return x
+
+    def op_where(self, term: Term, condition: Node, a: Node, b: Node) -> Node:
+        cast = self.graph.cast
+        return self.graph.map("where", cast(condition, bool), cast(a, term.dtype), cast(b, term.dtype))
+
+    def op_relu(self, term: Term, x: Node) -> Node:
+        return self.graph.map("maximum", self.graph.cast(x, term.dtype), self.graph.number(0, term.dtype))
+
+    def op_square(self, term: Term, x: Node) -> Node | None:
+        return self.op_integer_power(term, x, 2)
+
+    def op_reciprocal(self, term: Term, x: Node) -> Node | None:
+        return self.op_integer_power(term, x, -1)
+
+    def op_integer_power(self, term: Term, x: Node, exponent: int) -> Node | None:
+        graph, x = self.graph, self.graph.cast(x, term.dtype)
+        if term.dtype.kind != "f" and exponent < 0:
+            return None
+        if term.dtype.kind == "f" and abs(exponent) > 8:  # rounding errors grow with the exponent
+            return graph.map("power", x, graph.number(exponent, term.dtype))
+        result = one = graph.number(1, term.dtype, x.shape)
+        factor = graph.map("divide", one, x) if exponent < 0 else x
+        for bit in f"{abs(exponent):b}":
+            result = graph.map("multiply", result, result)
+            result = graph.map("multiply", result, factor) if bit == "1" else result
+        return result
+
+    def op_logaddexp(self, term: Term, a: Node, b: Node) -> Node:
+        graph, a, b = self.graph, self.graph.cast(a, term.dtype), self.graph.cast(b, term.dtype)
+        gap = graph.map("negative", graph.map("absolute", graph.map("subtract", a, b)))
+        gap = graph.map("where", graph.map("equal", a, b, dtype=bool), graph.number(0, term.dtype), gap)  # inf - inf
+        return graph.map("add", graph.map("maximum", a, b), graph.map("log1p", graph.map("exp", gap)))
+
+    # Reductions and products
+
+    def _reduction(self, term: Term, name: str, x: Node, axis: Sequence[int], keepdims: bool) -> Node | None:
+        if x.size == 0:
+            return (
+                self.graph.number(name == "multiply", term.dtype, term.shape) if name in ("add", "multiply") else None
+            )
+        reduced = self.graph.reduce(name, self.graph.cast(x, term.dtype), axis)
+        return placing.reshape(self.graph, reduced, term.shape)
+
+    def op_argmax(self, term: Term, x: Node, axis: int, keepdims: bool) -> Node | None:
+        return self._first_extreme(term, "maximum", x, axis % len(x.shape)) if x.shape else None
+
+    def op_argmin(self, term: Term, x: Node, axis: int, keepdims: bool) -> Node | None:
+        return self._first_extreme(term, "minimum", x, axis % len(x.shape)) if x.shape else None
+
+    def _first_extreme(self, term: Term, name: str, x: Node, axis: int) -> Node | None:
+        graph, size = self.graph, x.shape[axis]
+        if not 0 < size <= LONGEST_ARGMAX:
+            return None
+        extreme = graph.map("equal", x, graph.reduce(name, x, [axis]), dtype=bool)
+        extreme = graph.map("bitwise_or", extreme, graph.map("not_equal", x, x, dtype=bool))
+        places = graph.expand(graph.constant(np.arange(size, dtype=np.int32)), [axis], x.shape)
+        candidates = graph.map("where", extreme, places, graph.number(size, np.int32))
+        return placing.reshape(graph, graph.reduce("minimum", candidates, [axis]), term.shape)
+
+    def op_matmul(self, term: Term, a: Node, b: Node) -> Node:
+        *batch, rows, columns, depth = range(len(term.shape) + 1)
+        a_labels = (*batch[len(term.shape) - len(a.shape) :], rows, depth)
+        b_labels = (*batch[len(term.shape) - len(b.shape) :], depth, columns)
+        return self.op_contract(term, a, b, (a_labels, b_labels, (*batch, rows, columns)))
+
+    def op_contract(self, term: Term, a: Node, b: Node, labels: tuple[tuple[int, ...], ...]) -> Node:
+        sizes = dict(zip(labels[2], term.shape, strict=True))
+        for label, size in zip(labels[0], a.shape, strict=True):
+            sizes.setdefault(label, size)
+        if 0 in sizes.values():
+            return self.graph.number(0, term.dtype, term.shape)
+        space, factors = list(sizes), []
+        for x, own in zip((a, b), labels, strict=False):
+            axes = [space.index(label) if size > 1 else None for label, size in zip(own, x.shape, strict=True)]
+            x = self.graph.cast(x, term.dtype)
+            factors.append(self.graph.view(x, tuple(sizes.values()), following(axes, len(space))))
+        return self.graph.contract(factors[0], factors[1], len(term.shape))
+
+    # Views and their adjoints
+
+    def op_reshape(self, term: Term, x: Node, shape: Any) -> Node:
+        return placing.reshape(self.graph, x, term.shape)
+
+    def op_transpose(self, term: Term, x: Node, axes: Sequence[int]) -> Node:
+        return self.graph.restrict(x, [axis % len(axes) for axis in axes])
+
+    def op_broadcast_to(self, term: Term, x: Node, shape: Any) -> Node:
+        return self.graph.broadcast(x, term.shape)
+
+    def op_slice(self, term: Term, x: Node, ranges: Sequence[range]) -> Node:
+        return self.graph.view(x, term.shape, sliced(ranges))
+
+    def op_windows(self, term: Term, x: Node, size: Any, stride: Sequence[int]) -> Node:
+        return self.graph.view(x, term.shape, windowed(len(x.shape), stride))
+
+    def op_embed(self, term: Term, x: Node, ranges: Sequence[range], shape: Any) -> Node:
+        return self.sparse.embed(x, ranges, term.shape)
+
+    def op_overlap_add(self, term: Term, x: Node, size: Any, stride: Any, shape: Any) -> Node:
+        return placing.overlap_add(self.graph, x, size, stride, term.shape)
+
+    def op_concatenate(self, term: Term, *parts: Node, axis: int) -> Node:
+        parts = tuple(self.graph.cast(part, term.dtype) for part in parts)
+        return placing.concatenate(self.graph, parts, axis % len(term.shape))
+
+    def op_put_slice(self, term: Term, x: Node, value: Node, ranges: Sequence[range]) -> Node:
+        return placing.put_slice(self.graph, x, value, ranges)
+
+    # Indexing
+
+    def _positions(self, indices: Sequence[Node], sizes: tuple[int, ...]) -> list[Node]:
+        """Checked positions; none where NumPy must do the indexing."""
+        if not math.prod(sizes) or any(index.dtype.kind not in "iu" or not index.size for index in indices):
+            return []
+        safe, wrong = placing.positions(self.graph, indices, sizes)
+        for condition in wrong:
+            self._guard(condition)
+        return safe
+
+    def op_gather(self, term: Term, x: Node, *indices: Node) -> Node | None:
+        picks = self._positions(indices, x.shape)
+        return placing.gather(self.graph, x, picks, term.shape) if picks else None
+
+    def op_scatter_add(self, term: Term, value: Node, *indices: Node, shape: Any) -> Node | None:
+        picks, zeros = self._positions(indices, term.shape), self.graph.number(0, term.dtype, term.shape)
+        return placing.scatter(self.graph, zeros, value, picks, adds=True) if picks else None
+
+    def op_put(self, term: Term, x: Node, value: Node, *indices: Node) -> Node | None:
+        picks = self._positions(indices, x.shape)
+        return placing.scatter(self.graph, x, value, picks, adds=False) if picks else None
+
+    def op_check_labels(self, term: Term, labels: Node, classes: int) -> Node | None:
+        if labels.dtype.kind not in "iu":
+            return None
+        self._guard(placing.outside(self.graph, labels, classes))
+        return labels

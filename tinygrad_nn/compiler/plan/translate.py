@@ -1,0 +1,132 @@
+"""The first pass: a program's terms become nodes.
+
+A scan's body joins the same graph. Whatever in it does not depend on a carry or an item is thereby outside the loop.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from tinygrad_nn.compiler.plan.graph import Flow, Graph, Node, Recurrence, Scan
+from tinygrad_nn.compiler.plan.operations import DTYPES
+from tinygrad_nn.compiler.plan.rules import Rules, is_builtin
+from tinygrad_nn.compiler.program import Program, Term, in_order
+
+
+def translate(program: Program) -> Flow:
+    """The live nodes of `program`."""
+    graph = Graph()
+    inputs = [graph.fresh("input", term.shape, term.dtype, detail=at) for at, term in enumerate(program.inputs)]
+    results, checks = _translate(graph, program, inputs, program.outputs)
+    outputs, fresh = [], len(inputs)
+    for position, node in enumerate(results):
+        if position not in program.overwrites:
+            outputs.append((node, fresh))
+            fresh += 1
+        elif node is not inputs[program.overwrites[position]]:
+            outputs.append((_detached(graph, node, None), program.overwrites[position]))
+    outputs = [(node, position) for node, position in outputs if node.size]
+    return Flow(graph.live([*checks, *(node for node, _ in outputs)]), outputs, checks, len(inputs))
+
+
+def _detached(graph: Graph, node: Node, scope: Recurrence | None) -> Node:
+    """`node`, in a buffer that stays as it is while inputs or carries are overwritten."""
+    if node.base.kind not in ("input", "carry") or node.base.scope is not scope:
+        return node
+    return graph.fresh("map" if node.dtype in DTYPES else "numpy", node.shape, node.dtype, [node], "copy", scope)
+
+
+def _is_op(term: Term, name: str) -> bool:
+    return term.op is not None and term.op.name == name and is_builtin(term)
+
+
+def _translate(
+    graph: Graph, program: Program, inputs: Sequence[Node], wanted: Sequence[Term]
+) -> tuple[list[Node], list[Node]]:
+    """The nodes of the `wanted` terms, and the nodes that must run because they can fail."""
+    rules = Rules(graph)
+    nodes = dict(zip(program.inputs, inputs, strict=True))
+    terms = in_order([*program.checks, *wanted])
+    taken: dict[Term, set[int]] = defaultdict(set)
+    for term in terms:
+        if _is_op(term, "result"):
+            taken[term.args[0]].add(term.params["index"])
+    scans: dict[Term, dict[int, Node]] = {}
+    for term in terms:
+        if term.op is None:
+            if term not in nodes:
+                nodes[term] = _constant(graph, np.array(term.value, term.dtype).reshape(term.shape))
+        elif _is_op(term, "result"):
+            source, index = term.args[0], term.params["index"]
+            if source in scans:
+                nodes[term] = scans[source][index]
+            else:
+                nodes[term] = graph.node("result", term.shape, term.dtype, [nodes[source]], index)
+        else:
+            args = [nodes[arg] for arg in term.args]
+            if _is_op(term, "scan") and (loop := _scan(graph, args, taken[term], **term.params)):
+                nodes[term], scans[term] = loop
+                rules.guards += [loop[0]] * any(arg.kind == "guard" for arg in loop[0].args)
+            else:
+                nodes[term] = rules.apply(term, args) or graph.node("numpy", term.shape, term.dtype, args, term)
+    checked = [nodes[term] for term in program.checks if nodes[term].kind == "numpy"]
+    return [nodes[term] for term in wanted], list(dict.fromkeys(rules.guards + checked))
+
+
+def _constant(graph: Graph, array: np.ndarray) -> Node:
+    if array.dtype in DTYPES:
+        return graph.constant(array)
+    return graph.fresh("constant", array.shape, array.dtype, detail=array)
+
+
+def _live_carries(body: Program, carries: int, taken: set[int]) -> list[int]:
+    """The carries that the results in `taken` depend on."""
+    live = set(taken)
+    while True:
+        read = set(in_order([*body.checks, *(body.outputs[index] for index in live)]))
+        needed = {index for index in range(carries) if body.inputs[index] in read}
+        if needed <= live:
+            return sorted(index for index in live if index < carries)
+        live |= needed
+
+
+def _scan(
+    graph: Graph,
+    args: Sequence[Node],
+    taken: set[int],
+    body: Program,
+    carries: int,
+    sequences: int,
+    length: int,
+    reverse: bool,
+) -> tuple[Node, dict[int, Node]] | None:
+    """A native loop and its results, unless some part of it has to run in NumPy."""
+    edges = [*args, *body.outputs]
+    if any(arg.scope for arg in args) or not length or any(0 in x.shape or x.dtype not in DTYPES for x in edges):
+        return None
+    scope, first_new = Recurrence(length, reverse), len(graph.nodes)
+    inputs = [graph.fresh("carry", arg.shape, arg.dtype, [arg], scope=scope) for arg in args[:carries]]
+    inputs += [graph.fresh("item", arg.shape[1:], arg.dtype, [arg], scope=scope) for arg in args[carries:][:sequences]]
+    kept, stacked = _live_carries(body, carries, taken), sorted(index for index in taken if index >= carries)
+    wanted = [body.outputs[index] for index in kept + stacked]
+    results, checks = _translate(graph, body, [*inputs, *args[carries + sequences :]], wanted)
+    if any(node.kind == "numpy" and node.scope for node in graph.nodes[first_new:]):
+        return None
+    if any(check.kind != "guard" for check in checks):
+        return None
+    state = tuple(inputs[index] for index in kept)
+    updates = tuple(
+        _detached(graph, graph.broadcast(graph.cast(update, carry.dtype), carry.shape), scope)
+        for carry, update in zip(state, results, strict=False)
+    )
+    scan = Scan(scope, state, updates, tuple(results[len(kept) :]))
+    node = graph.fresh("scan", (), bool, [*checks, *state, *updates, *scan.outputs], scan)
+    picked = {}
+    for at, (index, carry) in enumerate(zip(kept, state, strict=True)):
+        picked[index] = graph.fresh("final", carry.shape, carry.dtype, [node], at)
+    for at, (index, output) in enumerate(zip(stacked, scan.outputs, strict=True)):
+        picked[index] = graph.fresh("stacked", (length, *output.shape), output.dtype, [node], at)
+    return node, picked
