@@ -11,7 +11,6 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -23,6 +22,7 @@ from tinygrad_nn.engine.node import next_order
 from tinygrad_nn.engine.value import expand
 from tinygrad_nn.ops import Array
 from tinygrad_nn.ops.families import kept_shape
+from tinygrad_nn.ops.reductions import unbroadcast
 from tinygrad_nn.transforms.boundary import as_value
 from tinygrad_nn.transforms.tape import Kept, Read, Seeds, Tape, zeros_like
 
@@ -45,13 +45,11 @@ class _Sweep:
         for node in nodes:
             moving = {i: self.tangents[source] for i, source in enumerate(node.inputs) if source in self.tangents}
             if moving and (terms := getattr(self, node.op.family, self.general)(node, moving)):
-                tangent, masks = _total(term for term, _ in terms), [mask for _, mask in terms]
+                tangent = functools.reduce(operator.add, [term for term, _ in terms])
                 shape, dtype = node.value.shape, node.value.dtype
                 tangent = tangent if tangent.dtype == dtype else tangent.astype(dtype)
-                self.tangents[node] = (
-                    tangent if tangent.shape == shape else np.broadcast_to(tangent, shape),
-                    None if any(mask is None for mask in masks) else functools.reduce(operator.or_, masks),
-                )
+                tangent = tangent if tangent.shape == shape else np.broadcast_to(tangent, shape)
+                self.tangents[node] = tangent, _union([mask for _, mask in terms])
 
     # One method for each family. It gives the terms whose sum is the node's tangent.
 
@@ -101,15 +99,14 @@ class _Sweep:
             entries = _as_tuple(node.op.rule(g, y, *operands, **node.params))
             forced = [_forced(entries[i]) for i in moving]
             return [
-                zeros_like(node.inputs[i]) if entry is None else ops.reductions.unbroadcast(entry, operands[i].shape)
+                zeros_like(node.inputs[i]) if entry is None else unbroadcast(entry, operands[i].shape)
                 for i, entry in zip(moving, forced, strict=True)
             ]
 
         # The rule is linear in g, so its derivative is the same at any g, and reads nothing that g touched.
         rule = Tape(gradients, [zeros_like(node)], {}, 0)
         (tangent,) = rule.run(rule.pull, [tangent for tangent, _ in moving.values()])
-        masks = [_anywhere(mask) for _, mask in moving.values()]
-        return [(tangent, None if any(mask is None for mask in masks) else functools.reduce(operator.or_, masks))]
+        return [(tangent, _union([_anywhere(mask) for _, mask in moving.values()]))]
 
     def _chain_rule(self, node: Any, tangent: Array, mask: Array | None, slope: Any) -> Tangent:
         if type(slope) in (int, float):
@@ -120,8 +117,8 @@ class _Sweep:
         return tangent * slope if mask is None else ops.where(mask, tangent * slope, 0), mask
 
 
-def _total(terms: Iterable[Array]) -> Array:
-    return functools.reduce(operator.add, terms)
+def _union(masks: list[Array | None]) -> Array | None:
+    return None if any(mask is None for mask in masks) else functools.reduce(operator.or_, masks)
 
 
 def _as_tuple(entries: Any) -> tuple[Any, ...]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_nn.engine import Node, Value
+from tinygrad_nn.engine import Node
 from tinygrad_nn.ops import Array
 from tinygrad_nn.transforms.batching import Batcher
 from tinygrad_nn.transforms.boundary import as_value
@@ -19,6 +19,7 @@ from tinygrad_nn.transforms.tape import ArgNums, Function, Kept, Read, Seeds, Sw
 from tinygrad_nn.transforms.trees import unflatten
 
 ELEMENTS_AT_ONCE = 2**24  # how many numbers a batch of sweeps may hold
+ELEMENTS_PER_NODE = 2**18  # a larger batch no longer fits the processor's cache, and is slower
 
 
 def jacobian(fun: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Function:
@@ -86,7 +87,8 @@ def _sweep_each_element(tape: Tape, sweep: Sweep, starts: list[Node], ends: list
         return [np.zeros((0, *node.value.shape)) for node in ends]
     if count == 1:
         return [end[None] for end in tape.run(sweep, [zeros_like(node) + 1 for node in starts])]
-    step = max(1, ELEMENTS_AT_ONCE // (_size(tape.nodes) + count))
+    budget = min(ELEMENTS_AT_ONCE, ELEMENTS_PER_NODE * (len(tape.nodes) + 1))
+    step = max(1, budget // (_size(tape.nodes) + count))
     chunks = [
         tape.run(functools.partial(_sweep_batch, sweep, starts, range(count)[first : first + step]), ())
         for first in range(0, count, step)
@@ -106,7 +108,7 @@ def _sweep_batch(
     seeds = [batcher.example(mask.astype(zeros_like(x).dtype)) for x, mask in zip(starts, masks, strict=True)]
     ends = batcher.call(sweep, read, seeds, None if kept is None else list(map(batcher.example, masks)))
     stacks = [batcher.whole(as_value(end).node) for end in ends]
-    return stacks if read == Value.of else [stack.node.computed() for stack in stacks]
+    return [stack.node.computed() for stack in stacks] if read is Node.computed else stacks
 
 
 def _size(nodes: list[Node]) -> int:

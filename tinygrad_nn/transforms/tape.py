@@ -65,8 +65,6 @@ class Tape:
             elif node.leaf:
                 reaches_outside = True
                 continue
-            elif not node.inputs:
-                reaches_outside = True
             for source in node.inputs:
                 if source in between:
                     between[node] = None
@@ -97,8 +95,10 @@ class Tape:
         """Do a sweep: on Values if it is to be differentiated, batched or compiled, and otherwise on plain arrays."""
         keeps_graph, everything = self.keeps_graph(seeds), [None] * len(seeds)
         if keeps_graph or thread.mode.interpreter is not None:
+            # Unless they lead outside, the nodes are constants to whoever differentiates the sweep.
+            read = _constant if keeps_graph and not self.reaches_outside else Value.of
             with recording(keeps_graph):
-                return sweep(Value.of, [as_value(seed) for seed in seeds], everything)
+                return sweep(read, [as_value(seed) for seed in seeds], everything)
         seeds = [seed.node.computed() if isinstance(seed, Value) else seed for seed in seeds]
         results = sweep(Node.computed, seeds, None)  # marks matter only if a NaN turns up
         if any(np.isnan(result).any() for result in results):
@@ -146,6 +146,10 @@ def _watched(leaf: Any) -> Node:
         return watch(leaf if leaf.dtype.kind == "f" else leaf.astype(np.float64)).node
     array = own_array(leaf)
     return Node(array if array.dtype.kind == "f" else array.astype(np.float64), True)
+
+
+def _constant(node: Node) -> Value:
+    return _detached(Value.of(node))
 
 
 def _detached(item: Array) -> Array:
