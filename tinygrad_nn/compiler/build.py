@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from tinygrad_nn.compiler.interpret import interpret
 from tinygrad_nn.compiler.native import target
 from tinygrad_nn.compiler.native.executable import NativeExecutable, write_kernel
+from tinygrad_nn.compiler.native.ir import Function
 from tinygrad_nn.compiler.plan import make_plan
 from tinygrad_nn.compiler.plan.steps import Kernel, flatten
 from tinygrad_nn.compiler.program import Program, in_order
@@ -52,7 +53,8 @@ def build(program: Program) -> Executable:
     """Compile a program."""
     processor = target.current()
     plan = make_plan(program, processor.machine)
-    kernels, distinct = {}, {}
+    kernels: dict[int, Function] = {}
+    distinct: dict[str, Function] = {}
     for step in flatten(plan.steps):
         if isinstance(step, Kernel):
             kernel = write_kernel(step, processor)

@@ -5,5 +5,5 @@ ir                            the few helpers that all IR is written with
 arithmetic, polynomials       elementwise operations
 loops, products, transposes   a kernel for each kind of step
 linker                        IR becomes machine code, shared between plans
-threads, driver               the runtime
+jobs, threads, driver         the runtime
 """

@@ -3,12 +3,10 @@
 It is handed the Python list of the caller's buffers, and reads their addresses out of the objects itself, which is
 many times quicker than asking NumPy for each.
 
-    table    = pool, arena bytes, number of buffers, (the type that each has if it is a scalar), number of blocks, blocks
-    block    = repeats, words in its steps, steps
-    step     = kernel (0 for a check), extent, chunk, chunks, shared?, number of arguments, arguments
-    argument = base (0 for none, 1 for the arena, then the buffers), bytes from it, more bytes on each repeat
+    table = pool, arena bytes, number of buffers, the type that each has if it is a scalar, number of blocks, blocks
+    block = turns, words in its records, a record for each step (see `jobs`)
 
-An arena holds the caller's scratch memory, the plan's buffers, the bases, and the arguments of the current step.
+An arena holds the caller's scratch memory, the plan's buffers, and the addresses of the bases.
 """
 
 from __future__ import annotations
@@ -20,11 +18,9 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_nn.compiler.native import linker, threads
+from tinygrad_nn.compiler.native import jobs, linker, threads
 from tinygrad_nn.compiler.native.ir import Function, Pointer, Register
-from tinygrad_nn.compiler.native.kernel import SCRATCH_BYTES
 from tinygrad_nn.compiler.native.target import Target, host
-from tinygrad_nn.compiler.plan.steps import Access
 
 DONE, CHECK_FAILED, NOT_CONTIGUOUS = range(3)
 
@@ -45,18 +41,6 @@ def _check_object_layouts() -> None:
         raise RuntimeError("tn.jit needs a 64-bit CPython: this interpreter lays its objects out in another way.")
 
 
-def argument(access: Access) -> list[int]:
-    """The words that say where an access starts."""
-    window = access.buffer
-    buffer, itemsize = window.parent or window, window.dtype.itemsize
-    offset, advance = (window.start + access.offset) * itemsize, window.advance * itemsize
-    if buffer.value is not None:
-        return [0, buffer.value.ctypes.data + offset, advance]
-    if buffer.position is None:
-        return [1, buffer.address + offset, advance]
-    return [2 + buffer.position, offset, advance]
-
-
 def _find_buffers(buffers: Register, types: Pointer, count: Register, bases: Pointer) -> None:
     function = buffers.function
     items = (Pointer(buffers, "i64") + _LIST_ITEMS).follow("i64")
@@ -74,15 +58,28 @@ def _find_buffers(buffers: Register, types: Pointer, count: Register, bases: Poi
         (bases + at).store(address.get())
 
 
+def _run_step(step: Pointer, bases: Pointer, turn: Register, pool: Register, scratch: Register, share: str) -> None:
+    function = scratch.function
+    alone = function.variable(function.constant(True, "i1"))
+    with function.when((step + jobs.THREADS).load() > 1):
+        alone.set(~function.call(share, [pool, step.address, bases.address, turn, scratch], "i1"))
+    with function.when(alone.get()):
+        arguments = jobs.find_arguments(step, bases, turn, scratch)
+        is_check = (step + jobs.KERNEL).load().equals(0)
+        with function.when(is_check), function.when(arguments.follow("i8").load().differs(0)):
+            function.leave(function.constant(CHECK_FAILED, "i32"))
+        for number in function.range(0, (step + jobs.CHUNKS).load()):
+            jobs.run_chunk(step, arguments, number, scratch)
+
+
 def driver(target: Target) -> Function:
     """`driver(buffers, table, arena) -> status`."""
     function = Function(["ptr", "ptr", "ptr"], "i32")
     buffers, address, arena = function.parameters
     table, share = Pointer(address, "i64"), function.include("share", threads.share(target))
     pool, count = table.follow("i64").address, (table + 2).load()
-    data = Pointer(arena, "i8") + SCRATCH_BYTES
+    data = Pointer(arena, "i8") + jobs.SCRATCH_BYTES
     bases = Pointer((data + (table + 1).load()).address, "i64")
-    arguments = bases + (count + 2)
     bases.store(0)
     (bases + 1).store(data.address)
     _find_buffers(buffers, table + 3, count, bases + 2)
@@ -96,22 +93,8 @@ def driver(target: Target) -> Function:
             with function.forever() as block_done:
                 function.jump(cursor.get() >= end, block_done)
                 step = table + cursor.get()
-                kernel, extent, chunk, chunks, shared, arity = ((step + at).load() for at in range(6))
-                cursor.set(cursor.get() + 6 + 3 * arity)
-                for at in function.range(0, arity):
-                    base, offset, advance = ((step + (3 * at + 6 + field)).load() for field in range(3))
-                    (arguments + at).store((bases + base).load() + offset + turn * advance)
-                with function.when(kernel.equals(0)), function.when(arguments.follow("i8").load().differs(0)):
-                    function.leave(function.constant(CHECK_FAILED, "i32"))
-                job = [kernel.convert("inttoptr", "ptr"), arguments.address, extent, chunk]
-                left = function.variable(chunks)
-                with (
-                    function.when(shared.equals(1)),
-                    function.when(function.call(share, [pool, arena, *job, chunks], "i1")),
-                ):
-                    left.set(0)
-                for number in function.range(0, left.get()):
-                    threads.run_chunk(job, number, arena)
+                cursor.set(cursor.get() + (step + jobs.LENGTH).load())
+                _run_step(step, bases, turn, pool, arena, share)
     function.leave(function.constant(DONE, "i32"))
     return function
 

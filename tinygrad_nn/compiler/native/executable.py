@@ -9,8 +9,8 @@ import numpy as np
 
 from tinygrad_nn.compiler.interpret import interpret, run_kernel
 from tinygrad_nn.compiler.native import driver, linker, threads
-from tinygrad_nn.compiler.native.kernel import SCRATCH_BYTES
-from tinygrad_nn.compiler.native.kernel import Kernel as KernelFunction
+from tinygrad_nn.compiler.native.ir import Function
+from tinygrad_nn.compiler.native.jobs import SCRATCH_BYTES, record
 from tinygrad_nn.compiler.native.loops import LoopKernel
 from tinygrad_nn.compiler.native.products import ProductKernel
 from tinygrad_nn.compiler.native.target import Target
@@ -51,7 +51,7 @@ class Arena:
 _idle_arenas: list[Arena] = []
 
 
-def write_kernel(step: Kernel, target: Target) -> KernelFunction:
+def write_kernel(step: Kernel, target: Target) -> Function:
     """The IR of one step."""
     if isinstance(step, Loop):
         return LoopKernel(step, target)
@@ -64,18 +64,19 @@ def _cycles(step: Step) -> float:
     return step.work.cycles if isinstance(step, Kernel) else 0
 
 
-def _chunk(work: Work, thread_count: int) -> int:
-    if work.fixed:
-        return work.grain
-    most = int(work.cycles // SMALLEST_CHUNK) if thread_count > 1 else 1
-    count = min(most - most % thread_count if most > thread_count else most, CHUNKS_PER_THREAD * thread_count)
-    return ceil_div(ceil_div(work.extent, max(count, 1)), work.grain) * work.grain
+def _divide(work: Work, available: int) -> tuple[int, list[int]]:
+    """How many threads to use, and the bounds of the chunks."""
+    grains, affordable = ceil_div(work.extent, work.grain), int(work.cycles // SMALLEST_CHUNK)
+    used = max(min(available, affordable, work.chunks or grains), 1)
+    each = min(CHUNKS_PER_THREAD, affordable // used // 2, grains // used) if used > 1 else 1
+    chunks = work.chunks or used * max(each, 1)
+    return used, [min(at * grains // chunks * work.grain, work.extent) for at in range(chunks + 1)]
 
 
 class NativeExecutable:
     """Runs a plan: each stretch of kernels in one native call, and NumPy steps between those."""
 
-    def __init__(self, program: Program, plan: Plan, kernels: dict[int, KernelFunction], target: Target) -> None:
+    def __init__(self, program: Program, plan: Plan, kernels: dict[int, Function], target: Target) -> None:
         """`kernels` are those of the plan's steps, by the step's id."""
         self._program, self._plan, self._runtime = program, plan, driver.runtime()
         self._code = dict(zip(kernels, linker.link(list(kernels.values()), target), strict=True))
@@ -84,8 +85,7 @@ class NativeExecutable:
         self._threads = threads.allowed_threads() if sum(map(_cycles, plan.steps)) >= THREADED_PLAN else 1
         fresh = [term for at, term in enumerate(program.outputs) if at not in program.overwrites]
         self._dtypes = [term.dtype for term in program.inputs + fresh]
-        arity = max((len(step.reads + step.writes) for step in steps), default=0)
-        self._arena_bytes = SCRATCH_BYTES + plan.arena_bytes + 8 * (2 + len(self._dtypes) + arity)
+        self._arena_bytes = SCRATCH_BYTES + plan.arena_bytes + 8 * (2 + len(self._dtypes))
         self._tables: list[np.ndarray] = []
         self._stages: list[int | Call] = []
         if not plan.steps or isinstance(plan.steps[0], Call):
@@ -105,13 +105,10 @@ class NativeExecutable:
         self._stages.append(self._tables[-1].ctypes.data)
 
     def _words(self, step: Step) -> list[int]:
-        head = [0] * 5
-        if not isinstance(step, Check | Call | Repeat):
-            chunk = _chunk(step.work, self._threads)
-            chunks = ceil_div(step.work.extent, chunk)
-            head = [self._code[id(step)].address, step.work.extent, chunk, chunks, chunks > 1 and self._threads > 1]
-        accesses = step.reads + step.writes
-        return [*head, len(accesses), *(word for access in accesses for word in driver.argument(access))]
+        if isinstance(step, Check | Call | Repeat):
+            return record(0, 1, step.reads, [0])
+        used, bounds = _divide(step.work, self._threads)
+        return record(self._code[id(step)].address, used, step.reads + step.writes, bounds)
 
     def describe(self) -> str:
         """The plan, one step a line."""

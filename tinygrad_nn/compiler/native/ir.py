@@ -166,7 +166,8 @@ class Function:
 
     def text(self, name: str) -> str:
         """The finished definition."""
-        head = f'define {self.result} @{name}({", ".join(map(str, self.parameters))}) nounwind "min-legal-vector-width"="512" {{'
+        attributes = 'nounwind "min-legal-vector-width"="512"'
+        head = f"define {self.result} @{name}({', '.join(map(str, self.parameters))}) {attributes} {{"
         return "\n".join(
             [head, *self._slots, *self._lines, "ret void" if self.result == "void" else "unreachable", "}"]
         )

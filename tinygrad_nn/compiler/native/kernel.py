@@ -9,8 +9,6 @@ from tinygrad_nn.compiler.native.ir import BITS, Function, Operand, Pointer, Reg
 from tinygrad_nn.compiler.native.target import Target
 from tinygrad_nn.compiler.plan.steps import Access
 
-SCRATCH_BYTES = 64 << 10
-
 
 @dataclass(frozen=True)
 class Lanes:

@@ -1,6 +1,6 @@
 """Worker threads, which live wholly in native code: they spin for a moment after each job, then sleep on a lock.
 
-A job is a kernel and a number of chunks. Each thread is dealt a run of them, takes its own from the front, and then
+A job comes in chunks. Each thread is dealt a run of them, takes its own from the front, and then
 takes others' from the back. So the caller never waits for a thread that has not started, and as chunks are the same
 whoever runs them, so are the results.
 """
@@ -10,25 +10,22 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from tinygrad_nn.compiler.native import jobs
 from tinygrad_nn.compiler.native.ir import Function, Operand, Pointer, Register
-from tinygrad_nn.compiler.native.kernel import SCRATCH_BYTES
 from tinygrad_nn.compiler.native.target import Target
 
 MOST_THREADS = 64
 SPINS, SPINS_PER_YIELD = 8192, 256
 
-# The pool is an array of words. Those that different threads write are a cache line or two apart.
-LINE = 16
-BUSY, THREADS = 0, 1
-KERNEL, ARGUMENTS, EXTENT, CHUNK, DEALT = range(LINE, LINE + 5)
-FINISHED = 2 * LINE
-SEATS = 3 * LINE  # then a line for each thread:
-RUN, ASLEEP, LOCK, SCRATCH, NUMBER = range(5)  # RUN is (next chunk) + (end << 32)
+# The pool is an array of words: a line of its own, then one for each thread, called its seat. All that passes between
+# two threads for a job lies in one cache line, for each transfer of a line takes as long as a thousand multiplications.
+LINE = SEATS = 16
+BUSY, THREADS = range(2)
+RUN, UNFINISHED, STEP, BASES, TURN, DEALT, ASLEEP, LOCK, SCRATCH, NUMBER = range(10)  # RUN is next + (end << 32)
 
 
 def allowed_threads() -> int:
@@ -80,7 +77,7 @@ class Pool:
         for number in range(1, count):
             seat, lock = SEATS + LINE * number, _new_lock()
             _acquire(lock, 1)
-            self.words[seat + LOCK : seat + NUMBER + 1] = lock, _never_freed(SCRATCH_BYTES), number
+            self.words[seat + LOCK : seat + NUMBER + 1] = lock, _never_freed(jobs.SCRATCH_BYTES), number
             _start_thread(worker, self.address + 8 * seat)  # should it fail, the others take its chunks
         self.words[THREADS] = count
 
@@ -120,31 +117,22 @@ def _spin(function: Function, turn: Register, target: Target) -> None:
         function.call(_address(function, _yield), [], "i32")
 
 
-def run_chunk(job: Sequence[Register], number: Operand, scratch: Register) -> None:
-    """Call the kernel of a job, which is (kernel, arguments, extent, chunk), on one chunk."""
-    kernel, arguments, extent, chunk = job
-    function = kernel.function
-    start = number * chunk
-    function.call(kernel, [arguments, start, function.smaller(start + chunk, extent), function.word(number), scratch])
-
-
 def _take_chunks() -> Function:
-    """Runs chunks until none is left. The job cannot change between the taking of a chunk and its being counted."""
+    """Runs chunks until none is left. A seat's job cannot change between the taking of a chunk and its being counted."""
     function = Function(["ptr", "i64", "ptr"])
     address, number, scratch = function.parameters
-    pool, finished = Pointer(address, "i64"), function.variable(function.word(0))
-    dealt = _atomic_load(pool + DEALT)
+    seats = Pointer(address, "i64") + SEATS
+    dealt = _atomic_load(seats + (number * LINE + DEALT))
     for turn in function.range(0, dealt):
-        word = pool + (SEATS + RUN + (number + turn) % dealt * LINE)
+        seat = seats + (number + turn) % dealt * LINE
         with function.forever() as none_left:
-            run, own = _atomic_load(word), turn.equals(0)
+            run, own = _atomic_load(seat + RUN), turn.equals(0)
             function.jump(_is_empty(run), none_left)
-            with function.when(_replace(word, run, run + function.select(own, function.word(1), -1 << 32))):
-                pointers = [(pool + at).follow("i8").address for at in (KERNEL, ARGUMENTS)]
-                job = [*pointers, (pool + EXTENT).load(), (pool + CHUNK).load()]
-                run_chunk(job, function.select(own, run & 0xFFFFFFFF, (run >> 32) - 1), scratch)
-                finished.set(finished.get() + 1)
-    _atomic("add", pool + FINISHED, finished.get())
+            with function.when(_replace(seat + RUN, run, run + function.select(own, function.word(1), -1 << 32))):
+                step, bases = (seat + STEP).follow("i64"), (seat + BASES).follow("i64")
+                arguments = jobs.find_arguments(step, bases, (seat + TURN).load(), scratch)
+                jobs.run_chunk(step, arguments, function.select(own, run & 0xFFFFFFFF, (run >> 32) - 1), scratch)
+                _atomic("sub", seat + UNFINISHED, 1)
     return function
 
 
@@ -171,27 +159,27 @@ def worker(target: Target) -> Function:
 
 def share(target: Target) -> Function:
     """Runs a job on the pool and returns true; or false at once, if there are no workers or another caller has them."""
-    function = Function(["ptr", "ptr", "ptr", "ptr", "i64", "i64", "i64"], "i1")
-    address, scratch, *job, chunks = function.parameters
-    pool = Pointer(address, "i64")
-    dealt = function.smaller((pool + THREADS).load(), chunks)
+    function = Function(["ptr", "ptr", "ptr", "i64", "ptr"], "i1")
+    address, record, bases, turn, scratch = function.parameters
+    pool, step = Pointer(address, "i64"), Pointer(record, "i64")
+    dealt, chunks = function.smaller((pool + THREADS).load(), (step + jobs.THREADS).load()), (step + jobs.CHUNKS).load()
     with function.when(dealt > 1), function.when(_atomic("xchg", pool + BUSY, 1).equals(0)):
-        for at, value in zip((KERNEL, ARGUMENTS, EXTENT, CHUNK), job, strict=True):
-            (pool + at).store(value)
-        _atomic_store(pool + DEALT, dealt)
-        _atomic_store(pool + FINISHED, 0)
         for number in function.range(0, dealt):
-            seat = pool + (SEATS + number * LINE)
-            _atomic_store(seat + RUN, number * chunks // dealt + ((number + 1) * chunks // dealt << 32))
+            seat, first, end = pool + (SEATS + number * LINE), number * chunks // dealt, (number + 1) * chunks // dealt
+            for at, value in ((STEP, record), (BASES, bases), (TURN, turn)):
+                (seat + at).store(value)
+            for at, value in ((DEALT, dealt), (UNFINISHED, end - first), (RUN, first + (end << 32))):
+                _atomic_store(seat + at, value)
             with function.when(_atomic_load(seat + ASLEEP).equals(1)):
                 _atomic("xchg", seat + ASLEEP, 0)
                 function.call(_address(function, _release), [(seat + LOCK).follow("i8").address])
         function.call(function.include("take_chunks", _take_chunks()), [address, function.word(0), scratch])
-        turn = function.variable(function.word(0))
-        with function.forever() as all_finished:
-            function.jump(_atomic_load(pool + FINISHED).equals(chunks), all_finished)
-            _spin(function, turn.get(), target)
-            turn.set(turn.get() + 1)
+        spins = function.variable(function.word(0))
+        for number in function.range(0, dealt):
+            with function.forever() as finished:
+                function.jump(_atomic_load(pool + (SEATS + UNFINISHED + number * LINE)).equals(0), finished)
+                _spin(function, spins.get(), target)
+                spins.set(spins.get() + 1)
         _atomic_store(pool + BUSY, 0)
         function.leave(function.constant(True, "i1"))
     function.leave(function.constant(False, "i1"))

@@ -29,6 +29,7 @@ class Method:
     factors: tuple[Node, Node]
     orders: tuple[Order, Order]
     result: Order
+    parts: int  # of the depth, each with a result of its own
 
 
 class Layout:
@@ -97,9 +98,9 @@ class Layout:
                     continue
                 b_orders = [as_is[1], _contiguous_along(b, as_is[1], axis)]
                 for result, *orders in dict.fromkeys(itertools.product(results, a_orders, b_orders)):
-                    axes = _axes(node, (a, b), orders, result)
+                    parts, axes = tiling.in_parts(_axes(node, (a, b), orders, result))
                     if tiled := form(axes, node.dtype.itemsize, self.machine):
-                        yield Method(tiled, (a, b), (orders[0], orders[1]), result)
+                        yield Method(tiled, (a, b), (orders[0], orders[1]), result, parts)
 
     def _cycles(self, node: Node, method: Method) -> float:
         """Those of the product, of the copies that it needs, and of the loops that will read its result."""

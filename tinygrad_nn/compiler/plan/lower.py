@@ -191,9 +191,15 @@ class _Lowering:
             _through(self._reordered(factor.base, order), factor.index, len(factor.shape))
             for factor, order in zip(method.factors, method.orders, strict=True)
         ]
-        result = Access(Buffer(node.size, node.dtype), 0, dense_strides(node.shape, method.result))
+        result = Access(Buffer(method.parts * node.size, node.dtype), 0, dense_strides(node.shape, method.result))
         self.steps[node.scope].append(Product(method.tiling, factors, [result], tiling.work(method.tiling)))
-        self.copy(node.shape, result, self.place(node), node.scope)
+        if method.parts == 1:
+            self.copy(node.shape, result, self.place(node), node.scope)
+            return
+        rank = len(node.shape)
+        parts = Instruction("load", node.dtype, (), Access(result.buffer, 0, (*result.strides, node.size)))
+        total = Store(_through(self.place(node), following(range(rank), rank + 1), rank + 1), 0, reduction="add")
+        self._add_loop(Loop((*node.shape, method.parts), [parts], [total], (rank,)), node.scope)
 
     def _add_call(self, node: Node) -> None:
         results = self._results.get(node, [node])

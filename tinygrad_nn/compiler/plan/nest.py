@@ -6,12 +6,12 @@ import math
 from collections.abc import Sequence
 
 from tinygrad_nn.compiler.plan.indexing import dense_strides
-from tinygrad_nn.compiler.plan.operations import cost
+from tinygrad_nn.compiler.plan.operations import POLYNOMIALS, cost
 from tinygrad_nn.compiler.plan.steps import Access, Buffer, Instruction, Loop, Machine, Step, Store, Transpose, Work
 from tinygrad_nn.compiler.plan.tiling import ceil_div
 
 PARTIAL_ELEMENTS, MOST_PARTIALS = 1 << 14, 256
-CACHE_LINE_ELEMENTS = 16
+CACHE_LINE_ELEMENTS, RUN_ELEMENTS = 16, 64
 
 
 def arrange(loop: Loop, machine: Machine) -> list[Step]:
@@ -33,8 +33,10 @@ def arrange(loop: Loop, machine: Machine) -> list[Step]:
     order = sorted(axes, key=lambda axis: (axis in loop.reduced, axis == vector))
     _permute(loop, order)
     loop.vector, loop.lanes = order.index(vector), lanes * _unrolling(loop, loop.shape[order.index(vector)], lanes)
-    if outermost_is_reduced and (second := _split_reduction(loop, order.index(0), cycles)):
-        return [loop, *(step for partial in second for step in arrange(partial, machine))]
+    longest = max(axes, key=lambda axis: _length(loop, axis))
+    for axis in [order.index(0)] * outermost_is_reduced + [longest] * (longest in loop.reduced):
+        if second := _split_reduction(loop, axis, cycles):
+            return [loop, *(step for partial in second for step in arrange(partial, machine))]
     _split(loop, cycles)
     return [loop]
 
@@ -94,22 +96,29 @@ def _cycles(loop: Loop, axis: int, lanes: int) -> float:
 
 
 def _unrolling(loop: Loop, size: int, lanes: int) -> int:
-    """Several vectors at once keep a light reduction from waiting on its own additions."""
-    if not loop.reduced or lanes == 1 or math.prod(loop.shape) < 128 * lanes:
+    """Several vectors at once keep a polynomial or a light reduction from waiting on its own results."""
+    if lanes == 1 or math.prod(loop.shape) < 64 * lanes:
         return 1
     weight = sum(cost(value.name) for value in loop.body)
-    return next(n for n in (4, 2, 1) if n == 1 or (size >= n * lanes and weight * n <= 32))
+    if any(value.name in POLYNOMIALS for value in loop.body):
+        return 2 if size >= 2 * lanes and weight <= 64 else 1
+    return next(n for n in (4, 2, 1) if n == 1 or (loop.reduced and size >= n * lanes and weight * n <= 32))
 
 
 def _grain(loop: Loop, axis: int) -> int:
     return math.lcm(loop.lanes, CACHE_LINE_ELEMENTS) if axis == loop.vector else 1
 
 
+def _length(loop: Loop, axis: int) -> float:
+    """How well an axis divides among threads, which want long runs of memory."""
+    return loop.shape[axis] / (RUN_ELEMENTS if axis == loop.vector else 1)
+
+
 def _split(loop: Loop, cycles: float) -> None:
-    """Threads divide the outermost axis that is long enough, among those whose positions are independent."""
+    """Threads divide the longest independent axis. Other steps tend to as well, so data stays in one core's cache."""
     free = [axis for axis in range(len(loop.shape)) if axis not in loop.reduced and axis not in loop.clashing]
     if free:
-        loop.split = max(free, key=lambda axis: min(loop.shape[axis] // _grain(loop, axis), 8))
+        loop.split = max(free, key=lambda axis: _length(loop, axis))
         loop.work = Work(loop.shape[loop.split], _grain(loop, loop.split), cycles)
 
 
@@ -119,12 +128,11 @@ def _split_reduction(loop: Loop, axis: int, cycles: float) -> list[Loop]:
     kept = [at for at in range(len(loop.shape)) if at not in loop.reduced]
     kept_shape, total = tuple(loop.shape[at] for at in kept), math.prod(loop.shape)
     results = math.prod(kept_shape)
-    wanted = min(total // max(PARTIAL_ELEMENTS, 32 * results), MOST_PARTIALS)
-    chunk = ceil_div(ceil_div(extent, max(wanted, 1)), grain) * grain
-    chunks = ceil_div(extent, chunk)
-    if chunks < 2:
+    most = min(total // max(PARTIAL_ELEMENTS, 32 * results), MOST_PARTIALS, ceil_div(extent, grain))
+    if most < 2:
         return []
-    loop.split, loop.work = axis, Work(extent, chunk, cycles, fixed=True)
+    chunks = 1 << most.bit_length() - 1  # shares out evenly
+    loop.split, loop.work = axis, Work(extent, grain, cycles, chunks)
     strides, second = dense_strides(kept_shape, range(len(kept))), []
     for store in loop.stores:
         if store.reduction:

@@ -78,12 +78,12 @@ class Store:
 
 @dataclass
 class Work:
-    """How a step divides: `range(extent)`, cut at multiples of `grain`, or at every one of them if `fixed`."""
+    """How a step divides: `range(extent)`, cut at multiples of `grain`. The number of `chunks` may be fixed."""
 
     extent: int = 1
     grain: int = 1
     cycles: float = 0
-    fixed: bool = False
+    chunks: int | None = None
 
 
 @dataclass

@@ -15,6 +15,7 @@ SHORTEST_DEPTH_BLOCK = 128
 LATENCY = 4  # of a multiply-add, of which two start in each cycle
 MOST_ROWS = 8  # each row of a tile takes an address register
 TASK_CYCLES, FEWEST_TASKS = 30_000, 4
+PART_PRODUCTS = 100_000
 
 
 @dataclass(frozen=True)
@@ -166,6 +167,22 @@ def dot(axes: Axes, itemsize: int, machine: Machine) -> Tiling | None:
     most = _most_rows(volume(rows), steps * machine.vector_bytes, other_tasks, cycles)
     tasks, rows, row_block = _row_blocks(tasks, (*_without(rows, down), rows[down]), height, max(most, height))
     return Tiling("dot", tasks, rows, column, depth, (height, width), row_block, depth_axis, depth_block, None, cycles)
+
+
+def in_parts(axes: Axes) -> tuple[int, Axes]:
+    """Cut a deep, narrow product along its depth, so that each thread reads its own share of the factors.
+
+    Returns the number of parts, whose results lie one after another and have yet to be summed.
+    """
+    outermost, *rest = coalesce(sorted(axes.depth, key=lambda dim: -abs(dim.a)))
+    rows, columns, depth = volume(axes.rows), volume(axes.columns), volume(axes.depth)
+    most = min(depth // (2 * max(rows, columns, SHORTEST_DEPTH_BLOCK)), rows * columns * depth // PART_PRODUCTS)
+    parts = next((n for n in (8, 4, 6, 2, 7, 5, 3) if n <= most and outermost.size % n == 0), 1)
+    if parts == 1 or axes.batch:
+        return 1, axes
+    size = outermost.size // parts
+    part = Dim(parts, outermost.a * size, outermost.b * size, rows * columns)
+    return parts, Axes((part,), axes.rows, axes.columns, (Dim(size, outermost.a, outermost.b), *rest))
 
 
 def work(tiling: Tiling) -> Work:
