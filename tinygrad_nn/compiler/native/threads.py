@@ -118,7 +118,7 @@ def _spin(function: Function, turn: Register, target: Target) -> None:
 
 
 def _take_chunks() -> Function:
-    """Runs chunks until none is left. A seat's job cannot change between the taking of a chunk and its being counted."""
+    """Runs chunks until none is left. A seat keeps its job until every chunk that was taken is counted."""
     function = Function(["ptr", "i64", "ptr"])
     address, number, scratch = function.parameters
     seats = Pointer(address, "i64") + SEATS

@@ -101,13 +101,30 @@ def _choose_stored(flow: Flow) -> dict[Node, Expression]:
     return stored
 
 
-def _group(expressions: dict[Node, Expression]) -> list[list[Node]]:
-    """Loops, each holding nodes that read one another element for element.
+def _fusible(node: Node, expression: Expression) -> Iterator[tuple[Node, bool]]:
+    """What `node` reads, and whether each can be computed in the same loop."""
+    for read, aligned in expression.reads.items():
+        yield read, aligned and read.kind == "map" and read.scope is node.scope
 
-    A node's depth counts the loops that must end before its own starts. Nodes of one depth can merge without a cycle.
-    """
+
+def _depths(expressions: dict[Node, Expression]) -> dict[Node, int]:
+    """How many loops end before each node's own starts. Nodes of one depth can share a loop without making a cycle."""
     depth: dict[Node, int] = {}
-    leader: dict[Node, Node] = {}
+    for node, expression in expressions.items():
+        depth[node] = max((depth[read] + (not fusible) for read, fusible in _fusible(node, expression)), default=0)
+    latest: dict[Node, tuple[int, bool]] = {}  # the greatest depth allowed, and whether it would be alone there
+    for node, expression in reversed(expressions.items()):
+        if node in latest and not latest[node][1] and node.shape:
+            depth[node] = latest[node][0]  # it waits for a reader that it can join
+        for read, fusible in _fusible(node, expression):
+            limit = (depth[node] - (not fusible), not fusible)
+            latest[read] = min(latest.get(read, limit), limit)
+    return depth
+
+
+def _group(expressions: dict[Node, Expression]) -> list[list[Node]]:
+    """Loops, each holding nodes of one depth that read one another element for element. Scalars need only the depth."""
+    depth, leader = _depths(expressions), {node: node for node in expressions}
 
     def find(node: Node) -> Node:
         while leader[node] is not node:
@@ -115,15 +132,8 @@ def _group(expressions: dict[Node, Expression]) -> list[list[Node]]:
         return node
 
     for node, expression in expressions.items():
-        fusible = {
-            read
-            for read, aligned in expression.reads.items()
-            if aligned and read.kind == "map" and read.scope is node.scope
-        }
-        depth[node] = max((depth[read] + (read not in fusible) for read in expression.reads), default=0)
-        leader[node] = node
-        for read in fusible:
-            if depth[read] == depth[node]:
+        for read, fusible in _fusible(node, expression):
+            if fusible and depth[read] == depth[node]:
                 leader[find(read)] = node
 
     groups: list[list[Node]] = []
