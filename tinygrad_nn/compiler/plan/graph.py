@@ -191,6 +191,9 @@ class Graph:
             return args[0]
         if name == "multiply" and numbers[0] == 1:
             return args[1]
+        for at, number in enumerate(numbers if name in ("bitwise_and", "bitwise_or") and dtype.kind == "b" else ()):
+            if number is not None:
+                return args[1 - at] if number == (name == "bitwise_and") else args[at]
         if all(number is not None for number in numbers) and (name == "cast" or hasattr(np, name)):
             with np.errstate(all="ignore"):
                 return self.number(numbers[0] if name == "cast" else getattr(np, name)(*numbers), dtype, args[0].shape)
@@ -207,8 +210,12 @@ class Graph:
         kept = [axis for axis in live if axis not in axes]
         if kept == live:
             return x
-        detail = (name, tuple(place for place, axis in enumerate(live) if axis in axes))
-        node = self.node("reduce", tuple(shape[axis] for axis in kept), x.dtype, [self.restrict(x, live)], detail)
+        x, folded = self.restrict(x, live), {place for place, axis in enumerate(live) if axis in axes}
+        if x.kind == "reduce" and x.detail[0] == name:  # one pass does both
+            (_, earlier), x = x.detail, x.args[0]
+            left = [axis for axis in range(len(x.shape)) if axis not in earlier]
+            folded = {*earlier, *(left[place] for place in folded)}
+        node = self.node("reduce", tuple(shape[axis] for axis in kept), x.dtype, [x], (name, tuple(sorted(folded))))
         return self.expand(node, kept, shape)
 
     def contract(self, a: Node, b: Node, rank: int) -> Node:

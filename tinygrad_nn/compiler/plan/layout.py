@@ -53,7 +53,7 @@ class Layout:
             if node.base not in self.orders:
                 fixed.append(node.base)
                 self.orders[node.base] = _order_behind(node.index, _natural(node))
-        self._spread(fixed)
+        self._spread([node for node in fixed if node.dtype.kind == "f"])  # a mask should not decide for the data
         for node in flow.nodes:
             if node.kind == "contract":
                 self._choose_method(node)

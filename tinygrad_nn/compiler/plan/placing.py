@@ -11,7 +11,7 @@ import numpy as np
 from tinygrad_nn.compiler.plan.graph import Graph, Node, Write
 from tinygrad_nn.compiler.plan.indexing import Index, Shape, dense_strides, following, identity, row, sliced, windowed
 
-MOST_SEGMENTS = 8
+MOST_SEGMENTS, MOST_WASTE = 8, 1.6
 
 
 def reshape(graph: Graph, x: Node, shape: Shape) -> Node:
@@ -75,6 +75,32 @@ def overlap_add(graph: Graph, x: Node, size: Shape, stride: Shape, shape: Shape)
     write = Write(x, windowed(len(shape), stride), adds=overlaps, clashing=clashing)
     covers = not overlaps and x.size == math.prod(shape)
     return graph.assemble(shape, [write] if covers else [_whole(graph.number(0, x.dtype, shape)), write])
+
+
+def transposed_convolution(graph: Graph, a: Node, b: Node, rank: int, shape: Shape) -> Node | None:
+    """`overlap_add(contract(a, b, rank))` at stride 1, as one product over windows of the padded factor.
+
+    That multiplies some zeros, but never stores a value for every element of every window.
+    """
+    count = rank - len(shape)
+    places, offsets = range(len(shape) - count, len(shape)), range(len(shape), rank)
+    signal, kernel = (b, a) if any(map(a.varies, offsets)) else (a, b)
+    waste = math.prod(shape[axis] / a.shape[axis] for axis in places)
+    if any(map(signal.varies, offsets)) or any(map(kernel.varies, places)) or waste > MOST_WASTE:
+        return None
+    space = shape + a.shape[len(shape) :]
+    axes = [axis for axis in range(len(space)) if axis in places or signal.varies(axis)]
+    margins = [a.shape[axis + count] - 1 if axis in places else 0 for axis in axes]
+    signal = graph.restrict(signal, axes)
+    ranges = [range(margin, margin + size) for margin, size in zip(margins, signal.shape, strict=True)]
+    zeros = graph.number(0, a.dtype, tuple(span.stop + span.start for span in ranges))
+    windows = tuple(row(len(space), {axis: 1, axis + count: 1} if axis in places else {axis: 1}) for axis in axes)
+    flipped = tuple(
+        row(len(space), {axis: -1}, size - 1) if axis in offsets else row(len(space), {axis: axis not in places})
+        for axis, size in enumerate(space)
+    )
+    signal = graph.view(put_slice(graph, zeros, signal, ranges), space, windows)
+    return graph.contract(signal, graph.view(kernel, space, flipped), len(shape))
 
 
 def positions(graph: Graph, indices: Sequence[Node], sizes: Shape) -> tuple[list[Node], list[Node]]:

@@ -40,6 +40,7 @@ class Rules:
         self.graph = graph
         self.sparse = placing.Sparse(graph)
         self.guards: list[Node] = []
+        self._factors: dict[Term, tuple[Node, Node]] = {}
 
     def apply(self, term: Term, args: Sequence[Node]) -> Node | None:
         """The node for `term`, given those of its arguments."""
@@ -156,7 +157,8 @@ class Rules:
             axes = [space.index(label) if size > 1 else None for label, size in zip(own, x.shape, strict=True)]
             x = self.graph.cast(x, term.dtype)
             factors.append(self.graph.view(x, tuple(sizes.values()), following(axes, len(space))))
-        return self.graph.contract(factors[0], factors[1], len(term.shape))
+        self._factors[term] = a, b = factors[0], factors[1]
+        return self.graph.contract(a, b, len(term.shape))
 
     # Views and their adjoints
 
@@ -179,7 +181,9 @@ class Rules:
         return self.sparse.embed(x, ranges, term.shape)
 
     def op_overlap_add(self, term: Term, x: Node, size: Any, stride: Any, shape: Any) -> Node:
-        return placing.overlap_add(self.graph, x, size, stride, term.shape)
+        factors = self._factors.get(term.args[0]) if set(stride) == {1} else None
+        product = factors and placing.transposed_convolution(self.graph, *factors, len(x.shape), term.shape)
+        return product or placing.overlap_add(self.graph, x, size, stride, term.shape)
 
     def op_concatenate(self, term: Term, *parts: Node, axis: int) -> Node:
         parts = tuple(self.graph.cast(part, term.dtype) for part in parts)
