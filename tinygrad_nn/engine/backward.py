@@ -110,6 +110,12 @@ def _has_nan(gradient: Array | None) -> bool:
     return bool(total != total)
 
 
+def seed_array(root: Node, seed: Node | None) -> Array:
+    if seed is not None:
+        return seed.computed()
+    return np.ones(root.value.shape, root.value.dtype) if root.value.shape else root.value.dtype.type(1)
+
+
 def checked_seed(root: Node, grad: Any) -> Node | None:
     """The `grad` argument of `backward` as a node. None stands for 1."""
     shape = root.value.shape

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_nn.engine.backward import array_gradients, needs_gradient
+from tinygrad_nn.engine.backward import array_gradients, needs_gradient, seed_array
 from tinygrad_nn.engine.mode import thread
 from tinygrad_nn.engine.node import Node, history
 from tinygrad_nn.engine.value import Value, as_nodes
@@ -36,8 +36,7 @@ def gradient_of(parameter: Value) -> Array | None:
 def backward(root: Node, seed: Node | None) -> None:
     """Run a backward pass. Leaves add its gradient to theirs, and intermediates keep it until the next pass."""
     nodes = history([root], needs_gradient)
-    start = np.ones(root.value.shape, root.value.dtype)[()] if seed is None else seed.computed()
-    gradients = array_gradients(nodes, {root: start}, [node for node in nodes if node.leaf])
+    gradients = array_gradients(nodes, {root: seed_array(root, seed)}, [node for node in nodes if node.leaf])
     for node in nodes:
         gradient = gradients[node]
         if node.leaf is None:

@@ -52,6 +52,7 @@ class Node:
     """One step of a computation: `op` (None at a leaf or a constant), `inputs`, `data`, `grad` and `label`."""
 
     __slots__ = ("adjoint", "inputs", "leaf", "name", "op", "order", "params", "requires_grad", "scope", "value")
+    __slots__ += ("__weakref__",)  # type: ignore[assignment]
 
     def __init__(
         self,
@@ -83,12 +84,18 @@ class Node:
     def grad(self) -> Any:
         """A copy of the gradient: a leaf's so far, or that of the last pass. Zero before any pass."""
         flush()
-        gradient = self.leaf.gradient() if self.leaf else self.adjoint
+        gradient = self.gradient()
         return for_user(np.zeros(self.value.shape, self.value.dtype) if gradient is None else gradient)
 
     @property
     def label(self) -> str | None:
         return (self.leaf or self).name
+
+    def gradient(self) -> Array | None:
+        """The gradient's own array, or None if no pass has reached the node."""
+        if callable(self.adjoint):  # `jit` did not keep it, and left a way to recompute it
+            self.adjoint()
+        return self.leaf.gradient() if self.leaf else None if callable(self.adjoint) else self.adjoint
 
     def computed(self) -> Array:
         """The node's array. If it is still pending, or `jit` did not keep it, it is computed now."""
@@ -101,7 +108,7 @@ class Node:
 
     def __reduce__(self) -> tuple[Any, ...]:
         recipe = (self.computed(), self.requires_grad, self.op, self.inputs, self.params, None, self.leaf)
-        return Node, recipe, (None, {"adjoint": self.adjoint, "name": self.name})
+        return Node, recipe, (None, {"adjoint": None if self.leaf else self.gradient(), "name": self.name})
 
     def __repr__(self) -> str:
         return f"Node(op={self.op}, shape={self.value.shape}, label={self.label!r})"

@@ -197,7 +197,7 @@ class Value(ArrayLike):
         node = self.node
         if bool(is_required) != node.requires_grad:
             check_dtype(self.dtype, is_required)
-            self._rebind(Node(node.computed(), bool(is_required), leaf=node.leaf or Leaf(node.name)))
+            self._rebind(Node(self._array(), bool(is_required), leaf=node.leaf or Leaf(node.name)))
 
     @property
     def shape(self) -> Shape:

@@ -106,6 +106,9 @@ class Batcher(Interpreter):
 
     def apply(self, op: Op, inputs: tuple[Node, ...], params: Params, operands: Sequence[Any]) -> Node:
         is_batched = any(map(self.owns, inputs))
+        for operand in operands if self.outer is not None else ():
+            if isinstance(operand, Value):
+                self.observe(operand, "node")  # the ops below pass on only its node
         if is_batched and op.family == "composite":
             return expand(op, inputs, params)
         mode = thread.mode

@@ -1,0 +1,111 @@
+"""From a script to the terms of everything that it computes.
+
+The script is acted out on symbols. Its backward passes and optimizer steps run the same rules as they do eagerly,
+so no derivative is written twice.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tinygrad_nn import ops
+from tinygrad_nn.compiler.program import Term
+from tinygrad_nn.compiler.script import MEASURED, UPDATED, Backward, Clear, Edit, Entry, Line, Update
+from tinygrad_nn.compiler.tracing import Symbol, Tracer, symbol, term_of
+from tinygrad_nn.engine import Node, Value, history
+from tinygrad_nn.engine.backward import needs_gradient, seed_array, value_gradients
+from tinygrad_nn.engine.mode import interpreting, recording, thread
+from tinygrad_nn.engine.value import expand
+from tinygrad_nn.ops import Array
+
+
+class Expansion:
+    """The world after a script, in symbols: `nodes` by slot, `gradients` by leaf, and the optimizers' `states`."""
+
+    def __init__(
+        self,
+        entries: Sequence[Entry],
+        gradients: Sequence[Array | None],
+        states: Sequence[Sequence[Array]],
+        constants: Mapping[int, Array],
+    ) -> None:
+        """`gradients` and `states` are examples of those before the script. The slots in `constants` never vary."""
+        self.gradients: list[Any] = [None if g is None else symbol(g.shape, g.dtype) for g in gradients]
+        self.states: list[list[Any]] = [[symbol(array.shape, array.dtype) for array in state] for state in states]
+        self.gradients_before, self.states_before = self.gradients.copy(), [state.copy() for state in self.states]
+        self.nodes: list[Node] = []
+        self.adjoints: dict[Node, Array] = {}
+        self.tracer = Tracer()
+        self._constants = constants
+        self._results: list[Array] = []  # of the last effect, for the lines that follow it
+        actions: Any = {Line: self._line, Backward: self._backward, Clear: self._clear}
+        actions |= {Edit: self._edit, Update: self._update}
+        with interpreting(self.tracer), recording(False), np.errstate(all="ignore"):
+            for entry in entries:
+                actions[type(entry)](entry)
+
+    def _line(self, line: Line) -> None:
+        spec, needs_grad, op, args, params, leaf = line
+        inputs = tuple([self.nodes[slot] for slot in args])
+        if op is None:
+            term = Term(spec.shape, spec.dtype, value=self._constants.get(len(self.nodes)))
+            node = Node(Symbol(term), needs_grad, leaf=None if leaf is None else _LeafNumber(leaf))  # type: ignore[arg-type]
+        elif op is UPDATED or op is MEASURED:
+            node = Node(Symbol(term_of(self._results.pop(0))), needs_grad, leaf=inputs[0].leaf if inputs else None)
+        else:
+            thread.mode.recording = needs_grad
+            is_composite = op.family == "composite"
+            node = expand(op, inputs, params) if is_composite else self.tracer.primitive(op, inputs, params, spec)
+            thread.mode.recording = False
+            if op is ops.assign:
+                node.leaf = inputs[1].leaf
+        self.nodes.append(node)
+
+    def _backward(self, effect: Backward) -> None:
+        root = self.nodes[effect.root]
+        seed = Node(seed_array(root, None)) if effect.seed is None else self.nodes[effect.seed]
+        nodes: list[Any] = history([root], needs_gradient)
+        gradients = value_gradients(nodes, {root: Value.of(seed)})
+        for node in nodes:
+            gradient = gradients[node]
+            if node.leaf is None:
+                self.adjoints[node] = gradient
+            elif gradient is not None:
+                so_far = self.gradients[node.leaf.number]
+                self.gradients[node.leaf.number] = gradient if so_far is None else so_far + gradient
+
+    def _clear(self, effect: Clear) -> None:
+        for leaf in effect.leaves:
+            self.gradients[leaf] = None
+
+    def _edit(self, effect: Edit) -> None:
+        leaves = [leaf for leaf in map(self._leaf, effect.parameters) if self.gradients[leaf] is not None]
+        gradients, result = effect.edit([self.gradients[leaf] for leaf in leaves], *self._values(effect.settings))
+        for leaf, gradient in zip(leaves, gradients, strict=True):
+            self.gradients[leaf] = gradient
+        self._results = [result.astype(np.float64) if isinstance(result, Value) else np.float64(result)]
+
+    def _update(self, effect: Update) -> None:
+        state, settings = self.states[effect.state], self._values(effect.settings)
+        share = len(state) // len(effect.parameters)
+        self._results = self._values(effect.parameters)
+        for i, slot in enumerate(effect.parameters):
+            own, gradient = slice(i * share, (i + 1) * share), self.gradients[self._leaf(slot)]
+            if gradient is not None:
+                self._results[i], state[own] = effect.rule(self._results[i], gradient, state[own], *settings)
+
+    def _leaf(self, slot: int) -> int:
+        return self.nodes[slot].leaf.number  # type: ignore[union-attr]
+
+    def _values(self, slots: Sequence[int]) -> list[Array]:
+        return [Value.of(self.nodes[slot]) for slot in slots]
+
+
+class _LeafNumber:
+    """Stands for a `Leaf`, so that a backward pass stops there."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number

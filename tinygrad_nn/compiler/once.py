@@ -1,0 +1,85 @@
+"""`jit(trace_once=True)`: record one call for each kind of arguments, and from then on only replay it."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+import numpy as np
+
+from tinygrad_nn.compiler.jitted import Function, Jitted
+from tinygrad_nn.compiler.replay import Replay
+from tinygrad_nn.compiler.trace import KEEPS_A_VALUE, Trace
+from tinygrad_nn.engine import Value
+from tinygrad_nn.engine.mode import thread
+from tinygrad_nn.transforms.trees import flatten
+
+MOST_KINDS = 64  # of arguments, for one function
+MOST_VARIANTS = 8  # of one kind: training or not, with or without gradients, frozen or not
+
+
+class TracedOnce(Jitted):
+    def __init__(self, function: Function) -> None:
+        super().__init__(function)
+        self._replays: dict[Any, list[Replay] | str] = {}  # a string says why that kind of call can't be replayed
+        self._obstacle = ""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        mode = thread.mode
+        if mode.interpreter is not None:
+            return self._function(*args, **kwargs)
+        leaves: Any = args
+        key: Any = [mode.recording]
+        for argument in args:
+            if type(argument) is not np.ndarray:
+                break
+            key += argument.shape, argument.dtype
+        if kwargs or len(key) != 1 + 2 * len(args):
+            leaves, structure = flatten((args, kwargs))
+            first: dict[int, int] = {}  # the same Value twice is another kind of call than two Values
+            kinds = [
+                first.setdefault(id(leaf), len(first)) if isinstance(leaf, Value) else _kind(leaf) for leaf in leaves
+            ]
+            key = [mode.recording, structure, *kinds]
+        key = tuple(key)
+        try:
+            replays = self._replays.get(key, ())
+        except TypeError:
+            replays = "an argument is neither an array, a number nor hashable"
+        if type(replays) is str:
+            self._obstacle = replays
+            return super().__call__(*args, **kwargs)
+        for replay in replays:
+            if (call := replay.bind(leaves)) is not None:  # type: ignore[union-attr]
+                return replay.run(call, leaves, self._budget)  # type: ignore[union-attr]
+        return self._trace(key, args, kwargs)
+
+    def _trace(self, key: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self._budget.pause > 0:
+            return super().__call__(*args, **kwargs)
+        trace = Trace(self._budget, getattr(self, "__name__", "jitted"))
+        result = trace.call(self._function, args, kwargs)
+        if len(self._replays) >= MOST_KINDS:
+            self._replays.pop(next(iter(self._replays)), None)
+        self._obstacle = trace.obstacle
+        earlier: Any = self._replays.get(key, [])
+        if trace.obstacle == KEEPS_A_VALUE and key not in self._replays:
+            self._replays[key] = []  # it may have been building its state, which happens only once
+            return result
+        self._replays[key] = trace.obstacle or [trace.replay, *earlier[: MOST_VARIANTS - 1]]
+        return result
+
+    def _explanation(self) -> str:
+        note = f"The function's Python runs on every call, because {self._obstacle}.\n\n" if self._obstacle else ""
+        return note + super()._explanation()
+
+
+def _kind(leaf: Any) -> Any:
+    """What must stay the same about an argument for a replay to be right."""
+    if type(leaf) is float:
+        return float
+    if type(leaf) is np.ndarray or isinstance(leaf, np.floating):
+        return type(leaf), leaf.shape, leaf.dtype
+    if hasattr(leaf, "__array__") and not isinstance(leaf, numbers.Number | np.generic):
+        return []  # a DataFrame, say: unhashable, so the function runs on every call
+    return type(leaf), leaf

@@ -1,0 +1,282 @@
+"""A record: the nodes that fill a script's slots in one call, and running them.
+
+A result is wanted if anything outside the record holds its node, which the node's reference count tells.
+The other results are never stored. They keep their op and inputs, and are recomputed if anyone asks.
+"""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tinygrad_nn import ops
+from tinygrad_nn.compiler.budget import Budget
+from tinygrad_nn.compiler.runner import UNSHARED, Runner, make_writable, runner_for
+from tinygrad_nn.compiler.script import MEASURED, UPDATED, Entry, Line, Step, lines_of, tree
+from tinygrad_nn.engine import Node, Pending, Value, history
+from tinygrad_nn.engine.backward import array_gradients, needs_gradient, seed_array
+from tinygrad_nn.engine.mode import interpreting
+from tinygrad_nn.engine.node import Leaf
+from tinygrad_nn.ops import Array, Op
+
+MOST_PATTERNS = 16  # of reference counts, for one script
+
+
+class _Discarded(Op):
+    family = "discarded"
+
+
+def _refuse(*args: Any) -> None:
+    raise RuntimeError(
+        "This Value came from a jitted call that stepped an optimizer, which overwrote the weights that its graph "
+        "needs. To differentiate or draw it, compute it again outside that call. To use only its numbers, .detach() it."
+    )
+
+
+DISCARDED = _Discarded("DISCARDED", _refuse, _refuse)
+NO_HISTORY = (Node(np.float64(0)),)
+
+
+class Record:
+    __slots__ = ("has_adopted", "has_effects", "holds_lent_gradient", "inputs", "leaves", "slots", "states", "steps")
+
+    def __init__(self) -> None:
+        self.steps = [tree.root]
+        self.slots: dict[Node, int] = {}
+        self.inputs: set[int] = set()
+        self.leaves: dict[Leaf, int] = {}
+        self.states: dict[int, tuple[int, list[Array]]] = {}
+        self.has_effects = self.has_adopted = self.holds_lent_gradient = False
+
+    def key(self, key: list[Any], nodes: Iterable[Node]) -> tuple[Any, ...]:
+        """`key` with the slot of each node. A node that is new takes the next slot, and is described instead."""
+        slots = self.slots
+        for node in nodes:
+            slot = slots.get(node)
+            if slot is not None:
+                key.append(slot)
+                continue
+            array, leaf = node.value, node.leaf
+            if isinstance(array, Pending):
+                with interpreting(None):
+                    array = node.computed()
+            slots[node] = slot = len(slots)
+            self.inputs.add(slot)
+            key.append((array.shape, array.dtype, node.requires_grad, leaf and self.number_of(leaf)))
+        return tuple(key)
+
+    def number_of(self, leaf: Any) -> int:
+        if leaf.lent is not None and self.has_effects:
+            self.holds_lent_gradient = True
+        return self.leaves.setdefault(leaf, len(self.leaves))
+
+    def slots_of(self, nodes: Iterable[Node]) -> tuple[int, ...]:
+        return tuple([self.slots[node] for node in nodes])
+
+    def has_made(self, node: Node) -> bool:
+        return self.slots[node] not in self.inputs
+
+    def forget_unfinished(self) -> None:
+        """Take back the inputs of an op that was not recorded after all."""
+        while len(self.slots) > self.steps[-1].size:
+            self.inputs.discard(self.slots.popitem()[1])
+
+    def new_step(self, key: Any, entries: Sequence[Entry]) -> Step:
+        """Grow the tree by `entries`, after a line for each input that `key` brought in."""
+        last, newest = self.steps[-1], reversed(self.slots)
+        inputs = [next(newest) for _ in range(len(self.slots) - last.size)]
+        lines = [
+            Line(Pending(node.value.shape, node.value.dtype), node.requires_grad, leaf=self.leaves.get(node.leaf))  # type: ignore[arg-type]
+            for node in reversed(inputs)
+        ]
+        size = len(self.slots) + sum([type(entry) is Line for entry in entries])
+        step = last.next[key] = Step(key, (*lines, *entries), size)
+        tree.count(steps=1)
+        return step
+
+    def add(self, key: Any, entries: Callable[[], Sequence[Entry]], results: Sequence[Node] = ()) -> None:
+        step = self.steps[-1].next.get(key) or self.new_step(key, entries())
+        for node in results:
+            self.slots[node] = len(self.slots)
+        self.steps.append(step)
+
+    def add_effect(self, key: Any, entries: Callable[[], Sequence[Entry]], results: Sequence[Node] = ()) -> None:
+        self._begin_effects()
+        self.add(key, entries, results)
+
+    def add_update(self, step: Step, parameters: Sequence[Value], news: list[Node]) -> None:
+        self._begin_effects()
+        slots, slot = self.slots, step.size - len(news)
+        for parameter, node in zip(parameters, news, strict=True):
+            slots[node] = slot
+            parameter._node, parameter._loan = node, None
+            slot += 1
+        if self.steps[-1] is not step:
+            self.steps.append(step)
+
+    def _begin_effects(self) -> None:
+        if not self.has_effects:
+            self.has_effects = True
+            for leaf in self.leaves:
+                if leaf.lent is not None:
+                    self.holds_lent_gradient = True
+
+    def adopt(self, node: Any) -> None:
+        """Record a node that was made earlier, as if it were being made now."""
+        self.has_adopted = True
+        key = self.key([node.op, True, *node.params.items()], node.inputs)
+        spec = Pending(node.value.shape, node.value.dtype)
+        self.add(key, lambda: [Line(spec, True, node.op, self.slots_of(node.inputs), node.params)], [node])
+
+    def take_nodes(self) -> list[Node]:
+        """The nodes by slot. The record lets go of them, so that their reference counts can be read."""
+        self.forget_unfinished()
+        nodes = list(self.slots)
+        self.slots.clear()
+        return nodes
+
+    def run(self, budget: Budget, call: list[Runner], is_last: bool) -> None:
+        """Compute what is wanted, and do the effects. `is_last` says that the function has returned."""
+        nodes = self.take_nodes()
+        try:
+            self._run(nodes, budget, call, is_last and not self.has_adopted)
+        except _Finished as finished:
+            raise finished.interrupt from None
+        except BaseException:
+            self._run_what_can_be(nodes)
+            raise
+
+    def _run(self, nodes: list[Node], budget: Budget | None, call: list[Runner], may_discard: bool) -> None:
+        leaves: list[Leaf] = list(self.leaves) if self.has_effects else []
+        gradients = [leaf.adjoint if leaf.lent is None else leaf.gradient() for leaf in leaves]
+        states = [state for _, state in self.states.values()]
+        discards = may_discard and bool(states)
+        counts = list(map(sys.getrefcount, nodes))
+        pattern = (discards, *counts, *[gradient is None for gradient in gradients])
+        last = self.steps[-1]
+        if last.runners is None or (found := last.runners.get(pattern)) is None:
+            found = self._find_runner(pattern, counts, gradients, states, discards)
+        runner, is_held = found
+        if runner.executable is None and budget:
+            budget.prepare(runner, call)
+        call.append(runner)
+
+        buffers = [nodes[slot].value for slot in runner.input_slots]
+        for leaf in runner.input_leaves:
+            buffers.append(gradients[leaf])
+        for slot, position in runner.overwritten:
+            make_writable(buffers, position, discards and not is_held[slot])
+        done: list[bool] = []
+        try:
+            runner.run(buffers, states, partial(_commit, runner, nodes, leaves, discards, done))
+        except KeyboardInterrupt as interrupt:
+            raise _Finished(interrupt) if done else interrupt from None
+
+    def _find_runner(
+        self, pattern: Any, counts: list[int], gradients: list[Any], states: list[Any], discards: bool
+    ) -> tuple[Runner, list[bool]]:
+        last, lines = self.steps[-1], lines_of(self.steps)
+        is_held = held_outside(lines, counts)
+        wanted = wanted_slots(lines, is_held, discards)
+        if last.runners is None:
+            last.runners = {}
+        key = (wanted, *pattern[1 + len(counts) :])
+        if key not in last.runners:
+            last.runners[key] = runner_for(self.steps, wanted, gradients, states, {})
+            tree.count(scripts=1)
+        found = last.runners[key], is_held
+        if len(last.runners) > MOST_PATTERNS:
+            last.runners = {key: found[0]}
+        last.runners[pattern] = found
+        return found
+
+    def _run_what_can_be(self, nodes: list[Node]) -> None:
+        """After a failure, do what eager code would have done before it, and leave no parameter without numbers."""
+        effects = [i for i, step in enumerate(self.steps) if any(type(entry) is not Line for entry in step.entries)]
+        steps = self.steps
+        for end in reversed(effects):
+            self.steps = steps[: end + 1]
+            try:
+                self._run(nodes[: steps[end].size], None, [], may_discard=False)
+                break
+            except (IndexError, ValueError, ArithmeticError):
+                continue
+        for node in nodes:
+            if isinstance(node.value, Pending) and (node.op is UPDATED or node.op is ops.assign):
+                node.value = node.inputs[-1].computed()
+                if node.leaf:
+                    node.op, node.inputs = None, ()
+
+
+class _Finished(BaseException):
+    """Ctrl-C came when the record had already run."""
+
+    def __init__(self, interrupt: KeyboardInterrupt) -> None:
+        self.interrupt = interrupt
+
+
+def held_outside(lines: Sequence[Line], counts: Sequence[int]) -> list[bool]:
+    """For each slot, whether its node has more references than the record itself explains."""
+    explained = [UNSHARED] * len(lines)
+    for line in lines:
+        for slot in line.args:
+            explained[slot] += 1
+    return [count > own for count, own in zip(counts, explained, strict=True)]
+
+
+def wanted_slots(lines: Sequence[Line], is_held: Sequence[bool], discards: bool) -> tuple[int, ...]:
+    """The results to store. An effect's can't be recomputed, so a graph that is kept needs those too."""
+    return tuple(
+        slot
+        for slot, line in enumerate(lines)
+        if line.op and (is_held[slot] or (not discards and (line.op is UPDATED or line.op is MEASURED)))
+    )
+
+
+def _commit(
+    runner: Runner, nodes: list[Node], leaves: list[Leaf], discards: bool, done: list[bool], results: list[Array]
+) -> None:
+    done.append(True)
+    for slot, position in runner.values:
+        node = nodes[slot]
+        if node.leaf:
+            node.value, node.op, node.inputs = results[position], None, ()
+            continue
+        if isinstance(node.value, Pending):
+            node.value = results[position]
+        if not node.requires_grad:
+            node.inputs = ()
+        elif discards:
+            node.op, node.inputs, node.params = DISCARDED, NO_HISTORY, {}
+    for slot, position in runner.adjoints:
+        nodes[slot].adjoint = results[position]
+    for number, position in runner.gradients:
+        leaf = leaves[number]
+        leaf.adjoint, leaf.lent = results[position], None
+    if not discards and runner.passes:
+        redo = _Passes([(nodes[root], None if seed is None else nodes[seed]) for root, seed in runner.passes])
+        for slot in runner.unkept:
+            nodes[slot].adjoint = redo
+
+
+class _Passes:
+    """Stands for the gradients of intermediates that were not stored. Calling it redoes the passes that gave them."""
+
+    def __init__(self, passes: list[tuple[Node, Node | None]]) -> None:
+        self.passes = [(weakref.ref(root), seed) for root, seed in passes]  # weak, or the graph would be a cycle
+
+    def __call__(self) -> None:
+        found = {}
+        for reference, seed in self.passes:
+            if (root := reference()) is not None:
+                nodes = history([root], needs_gradient)
+                with interpreting(None):
+                    found |= array_gradients(nodes, {root: seed_array(root, seed)}, nodes)
+        for node, gradient in found.items():
+            if node.adjoint is self:
+                node.adjoint = gradient

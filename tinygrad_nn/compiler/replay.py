@@ -1,0 +1,224 @@
+"""Replaying a traced call: read the live Values and the arguments, run, and write the results back."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tinygrad_nn.compiler.budget import Budget
+from tinygrad_nn.compiler.record import DISCARDED, NO_HISTORY, Record
+from tinygrad_nn.compiler.runner import UNSHARED, Runner, make_writable, runner_for
+from tinygrad_nn.compiler.script import Clear, Line, entries_of, lines_of
+from tinygrad_nn.engine import Node, Value
+from tinygrad_nn.engine.arrays import own_array
+from tinygrad_nn.engine.mode import recording, thread
+from tinygrad_nn.engine.node import NO_PARAMS, Leaf
+from tinygrad_nn.ops import Array, Composite
+from tinygrad_nn.transforms.trees import LEAF, unflatten
+
+Cell = Value | int  # a Value that the function captured, or the position of one among its arguments
+_order_of = attrgetter("order")
+
+
+class Result(NamedTuple):
+    kind: Any  # Value, np.ndarray or float for a slot's numbers; or else "cell" or "constant"
+    source: Any  # a slot, an index into the cells, or the constant
+    label: str | None = None
+
+
+@dataclass
+class Wiring:
+    """Where a script's inputs come from and where its results go. An input that is not listed is a constant."""
+
+    arrays: list[tuple[int, int]] = field(default_factory=list)  # (slot, position among the arguments)
+    cells: list[tuple[int, Cell]] = field(default_factory=list)  # (slot, who holds its node)
+    writes: list[tuple[int, int]] = field(default_factory=list)  # (slot, index of the cell that is to hold it)
+    results: list[Result] = field(default_factory=list)
+    structure: Any = None
+    observed: list[tuple[Any, str, Any]] = field(default_factory=list)  # (owner, attribute, what it must still be)
+
+
+class Replay:
+    def __init__(self, name: str, record: Record, wiring: Wiring, arguments: Sequence[Any]) -> None:
+        self.name, self.wiring, self.steps, self.lines = name, wiring, record.steps, lines_of(record.steps)
+        self.states = [state for _, state in record.states.values()]
+        self.cells = [cell for _, cell in wiring.cells]
+        self.has_argument_cells = any(type(cell) is int for cell in self.cells)
+        self.leaf_count = len(record.leaves) if record.has_effects else 0
+        self.cleared = _cleared_first(record)
+        self.accumulated = sorted({self.lines[slot].leaf for slot, _ in wiring.cells} - {None, *self.cleared})  # type: ignore[type-var]
+        self.accumulated = self.accumulated if record.has_effects else []
+
+        live = dict(wiring.arrays + wiring.cells)  # type: ignore[operator]
+        inputs = {slot: node.value for node, slot in record.slots.items() if slot in record.inputs}
+        self.constants = {slot: array for slot, array in inputs.items() if slot not in live}
+        self.numbers = {slot: array for slot, array in self.constants.items() if not array.ndim}  # built into the code
+        positions = {slot: i for i, slot in enumerate(slot for slot in inputs if slot not in self.numbers)}
+        self.template = [self.constants.get(slot) for slot in positions]
+        self.cell_positions = [positions[slot] for slot, _ in wiring.cells]
+        self.array_positions = [(positions[slot], at) for slot, at in wiring.arrays]
+
+        slots = [result.source for result in wiring.results if not isinstance(result.kind, str)]
+        self.wanted = tuple(sorted({*slots, *[slot for slot, _ in wiring.writes]}))
+        self.graphs = {} if self.states else {s: self._graph(s) for s in slots if self.lines[s].requires_grad}
+        self.copies_arguments = bool(self.graphs) or any(
+            type(arguments[at]) is float or not arguments[at].dtype.isnative for _, at in wiring.arrays
+        )
+        self._checked: tuple[Any, list[Leaf]] = (None, [])
+        self._runners: dict[Any, tuple[Runner, _Places]] = {}
+
+    def bind(self, arguments: Sequence[Any]) -> tuple[list[Any], list[Node], list[Leaf]] | None:
+        """The cells, their nodes and the script's leaves, or None if the trace does not hold for them any more."""
+        for owner, attribute, expected in self.wiring.observed:
+            if getattr(owner, attribute) != expected:
+                return None
+        cells: list[Any] = self.cells
+        if self.has_argument_cells:
+            cells = [arguments[cell] if type(cell) is int else cell for cell in cells]
+        nodes = [cell._node or cell.node for cell in cells]
+        orders, (checked, leaves) = list(map(_order_of, nodes)), self._checked
+        if orders != checked:
+            if (leaves := self._leaves_if_alike(nodes)) is None:  # type: ignore[assignment]
+                return None
+            self._checked = orders, leaves
+        return cells, nodes, leaves
+
+    def _leaves_if_alike(self, nodes: list[Node]) -> list[Leaf] | None:
+        by_slot: dict[int, Node] = {}
+        leaves: dict[Any, Any] = {}
+        for (slot, _), node in zip(self.wiring.cells, nodes, strict=True):
+            line, array = self.lines[slot], node.computed()
+            if (
+                array.shape != line.spec.shape
+                or array.dtype != line.spec.dtype
+                or node.requires_grad != line.requires_grad
+                or by_slot.setdefault(slot, node) is not node
+                or (self.leaf_count and (node.leaf is None) != (line.leaf is None))
+                or (self.leaf_count and leaves.setdefault(line.leaf, node.leaf) is not node.leaf)
+            ):
+                return None
+        if len(set(leaves.values())) < len(leaves):
+            return None
+        return [leaves.get(number) or Leaf() for number in range(self.leaf_count)]
+
+    def run(self, bound: tuple[list[Any], list[Node], list[Leaf]], arguments: Sequence[Any], budget: Budget) -> Any:
+        cells, nodes, leaves = bound
+        for number in self.cleared:
+            leaf = leaves[number]
+            leaf.adjoint = leaf.lent = None
+        pattern = self.accumulated and tuple([leaves[number].gradient() is None for number in self.accumulated])
+        runner, places = self._runners.get(pattern or None) or self._find_runner(pattern or None, leaves)
+        if runner.executable is None:
+            budget.prepare(runner, [])
+
+        buffers = self.template.copy()
+        for position, node in zip(self.cell_positions, nodes, strict=True):
+            buffers[position] = node.value
+        for position, at in self.array_positions:
+            buffers[position] = own_array(arguments[at]) if self.copies_arguments else arguments[at]
+        for number in runner.input_leaves:
+            buffers.append(leaves[number].adjoint)
+        node = None  # type: ignore[assignment]
+        counts = list(map(sys.getrefcount, nodes)) if places.writes else []
+        for position, cell in places.overwritten:
+            make_writable(buffers, position, counts[cell] == UNSHARED + 1)
+
+        results = runner.run(buffers, self.states, partial(self._commit, runner, places, bound, counts))
+        budget.settle([runner])
+        if self.wiring.structure is LEAF:
+            return self._result(self.wiring.results[0], results, places, bound)
+        outputs = [self._result(result, results, places, bound) for result in self.wiring.results]
+        return unflatten(self.wiring.structure, outputs)
+
+    def _find_runner(self, pattern: Any, leaves: list[Leaf]) -> tuple[Runner, _Places]:
+        gradients = [leaf.adjoint if number in self.accumulated else None for number, leaf in enumerate(leaves)]
+        runner = runner_for(self.steps, self.wanted, gradients, self.states, self.numbers)
+        values, cell_of = dict(runner.values), {slot: cell for cell, (slot, _) in enumerate(self.wiring.cells)}
+        places = _Places(
+            values,
+            dict(runner.adjoints),
+            [(values[slot], cell) for slot, cell in self.wiring.writes],
+            [(position, cell_of[slot]) for slot, position in runner.overwritten],
+        )
+        self._runners[pattern] = runner, places
+        return runner, places
+
+    def _commit(self, runner: Runner, places: _Places, bound: Any, counts: list[int], results: list[Array]) -> Any:
+        cells, nodes, leaves = bound
+        for position, cell in places.writes:
+            node = nodes[cell]
+            if counts[cell] == UNSHARED + 1 and not self.graphs:  # only its handle holds it, so nobody can tell
+                node.value = results[position]
+            else:
+                cells[cell]._rebind(Node(results[position], node.requires_grad, leaf=node.leaf))
+        for number, position in runner.gradients:
+            leaf = leaves[number]
+            leaf.adjoint, leaf.lent = results[position], None
+        return results
+
+    def _result(self, result: Result, results: list[Array], places: _Places, bound: Any) -> Any:
+        kind, source, label = result
+        if kind == "constant":
+            return source.copy() if isinstance(source, np.ndarray) else source
+        if kind == "cell":
+            return bound[0][source]
+        array = results[places.values[source]]
+        if kind is not Value:
+            return array.item() if kind is float else array
+        if source in self.graphs:
+            arguments = [Node(results[position]) for position, _ in self.array_positions]
+            node = Node(array, True, self.graphs[source], (*bound[1], *arguments), NO_PARAMS, thread.mode.scope)
+        elif self.lines[source].requires_grad:
+            node = Node(array, True, DISCARDED, NO_HISTORY)
+        else:
+            node = Node(array)
+        node.name = label
+        if source in places.adjoints:
+            node.adjoint = results[places.adjoints[source]]
+        return Value.of(node)
+
+    def _graph(self, result: int) -> Composite:
+        """The op that redoes one result from the cells and the arrays, for when its graph is asked for."""
+        lines, constants = self.lines, self.constants
+        given = [slot for slot, _ in [*self.wiring.cells, *self.wiring.arrays]]
+
+        def redo(*operands: Array) -> Array:
+            values = {slot: Value.of(Node(array)) for slot, array in constants.items()}
+            values.update(zip(given, operands, strict=True))
+            needed = {result}
+            for slot in range(result, -1, -1):
+                needed.update(lines[slot].args if slot in needed else ())
+            for slot in sorted(needed - values.keys()):
+                _, requires_grad, op, args, params, _ = lines[slot]
+                with recording(requires_grad and thread.mode.recording):
+                    values[slot] = op(*[values[arg] for arg in args], **params)  # type: ignore[misc]
+            return values[result].copy()
+
+        redo.__name__ = self.name
+        return Composite(redo)
+
+
+class _Places(NamedTuple):
+    """Positions among one runner's buffers."""
+
+    values: dict[int, int]  # by slot
+    adjoints: dict[int, int]
+    writes: list[tuple[int, int]]  # (position, cell)
+    overwritten: list[tuple[int, int]]
+
+
+def _cleared_first(record: Record) -> list[int]:
+    """The leaves whose gradients the script clears before it does anything else to them."""
+    cleared: list[int] = []
+    for entry in entries_of(record.steps):
+        if type(entry) is Clear:
+            cleared += entry.leaves
+        elif type(entry) is not Line:
+            break
+    return cleared

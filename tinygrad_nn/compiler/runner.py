@@ -1,0 +1,209 @@
+"""A runner: a script's program, and the wiring between its buffers and the nodes, gradients and optimizer states."""
+
+from __future__ import annotations
+
+import sys
+from collections import OrderedDict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tinygrad_nn.compiler.expansion import Expansion
+from tinygrad_nn.compiler.interpret import interpret
+from tinygrad_nn.compiler.program import Program, Term
+from tinygrad_nn.compiler.script import UPDATED, Backward, Entry, Line, Step, entries_of
+from tinygrad_nn.compiler.tracing import term_of
+from tinygrad_nn.ops import Array
+
+MOST_COMPILED = 128
+_WRITABLE = 0x505  # NumPy's flags for an array that is C-contiguous, aligned, writeable and owns its memory
+
+_compiled: OrderedDict[Any, Runner] = OrderedDict()
+
+
+def _count_unshared() -> int:
+    return sum(map(sys.getrefcount, [object()]))
+
+
+UNSHARED = _count_unshared()  # what `map(getrefcount, items)` gives for an item that only that list holds
+
+
+class Runner:
+    """Computes the `wanted` slots of a script, and the gradients and optimizer states that it leaves behind.
+
+    `run` returns one list of buffers. `values`, `adjoints` and `gradients` say where in it each result is.
+    """
+
+    def __init__(
+        self,
+        entries: Sequence[Entry],
+        wanted: Collection[int],
+        gradients: Sequence[Array | None],
+        states: Sequence[Sequence[Array]],
+        constants: Mapping[int, Array],
+    ) -> None:
+        self.entries, self.key = entries, None
+        self.executable: Any = None
+        self.work_done = 0.0  # as NumPy steps, while it is not compiled
+        self._spare: list[list[Array]] = []
+        world = Expansion(entries, gradients, states, constants)
+        lines = [entry for entry in entries if type(entry) is Line]
+        self.input_slots = [slot for slot, line in enumerate(lines) if line.op is None and slot not in constants]
+        self.input_leaves = [leaf for leaf, gradient in enumerate(gradients) if gradient is not None]
+        inputs = [world.nodes[slot] for slot in self.input_slots]
+        inputs += [world.gradients_before[leaf] for leaf in self.input_leaves]
+        self.program = Program(list(map(term_of, inputs)), [], checks=world.tracer.checks)
+        self._fresh: list[Term] = []
+        self._constants: list[Array] = []
+        self._overwrite_states(world)
+        self.overwritten: list[tuple[int, int]] = []  # (slot, position) of each parameter that is updated in place
+        updates = self._overwrite_parameters(world, lines, wanted)
+        if self.program.overwrites:
+            self.program.inputs.append(Term((), np.dtype(bool)))  # set with the rest: did Ctrl-C come before or after?
+            self._overwrite(len(self.program.inputs) - 1, term_of(np.True_))
+
+        self.values = [(slot, updates[slot]) for slot in updates]
+        self.values += [(slot, self._output(world.nodes[slot])) for slot in wanted if slot not in updates]
+        self.adjoints = [
+            (slot, self._output(world.adjoints[world.nodes[slot]]))
+            for slot in wanted
+            if world.nodes[slot] in world.adjoints
+        ]
+        changes = enumerate(zip(world.gradients_before, world.gradients, strict=True))
+        self.gradients = [(leaf, self._output(after)) for leaf, (before, after) in changes if after is not before]
+        self._scalars = [len(self.program.inputs) + i for i, term in enumerate(self._fresh) if not term.shape]
+        self._constants.reverse()
+
+        self.is_stepping = any(line.op is UPDATED for line in lines)
+        self.passes = [entry for entry in entries if type(entry) is Backward]
+        self.unkept = [slot for slot, node in enumerate(world.nodes) if node in world.adjoints and slot not in wanted]
+        self.size = sum(np.prod(line.spec.shape) for line in lines if line.spec.shape)
+
+    def _overwrite(self, position: int, term: Term) -> None:
+        self.program.overwrites[len(self.program.outputs)] = position
+        self.program.outputs.append(term)
+
+    def _overwrite_states(self, world: Expansion) -> None:
+        for befores, afters in zip(world.states_before, world.states, strict=True):
+            for before, after in zip(befores, afters, strict=True):
+                self.program.inputs.append(term_of(before))
+                if after is not before:
+                    self._overwrite(len(self.program.inputs) - 1, term_of(after))
+
+    def _overwrite_parameters(self, world: Expansion, lines: list[Line], wanted: Collection[int]) -> dict[int, int]:
+        """Let the last update of each parameter replace its array. Gives the position of each such slot."""
+        origins: dict[int, int] = {}
+        for slot, line in enumerate(lines):
+            if line.op is UPDATED:
+                origins[slot] = origins.get(line.args[0], line.args[0])
+        latest = {origin: slot for slot, origin in origins.items() if slot in wanted}
+        positions = {}
+        for position, origin in enumerate(self.input_slots):
+            if origin in latest and lines[origin].spec.shape:
+                positions[latest[origin]] = position
+                if (term := term_of(world.nodes[latest[origin]])) is not self.program.inputs[position]:
+                    self._overwrite(position, term)
+                    self.overwritten.append((origin, position))
+        return positions
+
+    def _output(self, result: Any) -> int:
+        """Where `result` will be among the buffers. Constants are counted from the end."""
+        term = None if result is None else term_of(result)
+        if term is None or (term.value is not None and not term.shape):
+            self._constants.append(term and term.dtype.type(term.value))
+            return -len(self._constants)
+        self._fresh.append(term)
+        self.program.outputs.append(term)
+        return len(self.program.inputs) + len(self._fresh) - 1
+
+    def compile(self) -> None:
+        from tinygrad_nn.compiler.build import build
+
+        self.executable = build(self.program)
+        _compiled[self.key] = self
+        if len(_compiled) > MOST_COMPILED:
+            _compiled.popitem(last=False)
+
+    def run(self, buffers: list[Array], states: Sequence[list[Array]], commit: Callable[[list[Array]], Any]) -> Any:
+        """Run, and hand the results to `commit`, which must be safe to call twice. If this fails, nothing has changed.
+
+        `buffers` holds the arrays of `input_slots`, then the gradients of `input_leaves`. Those at the positions in
+        `overwritten` will be written to.
+        """
+        for state in states:
+            buffers += state
+        has_written = np.zeros((), bool)
+        if self.program.overwrites:
+            buffers.append(has_written)
+        outputs = self._outputs()
+        buffers += outputs
+        try:
+            if self.executable is None:
+                interpret(self.program, buffers)
+            else:
+                self.executable.run(buffers)
+                self._spare.append(outputs)
+            has_written = np.True_  # type: ignore[assignment]
+            return commit(self._results(buffers))
+        except KeyboardInterrupt:
+            if has_written:
+                commit(self._results(buffers))
+            raise
+
+    def _outputs(self) -> list[Array]:
+        """Arrays for the results. Those of the last run serve again if nobody holds them any more."""
+        try:
+            outputs = self._spare.pop()
+        except IndexError:
+            return [np.empty(term.shape, term.dtype) for term in self._fresh]
+        if sum(map(sys.getrefcount, outputs)) != UNSHARED * len(outputs):
+            for i, count in enumerate(list(map(sys.getrefcount, outputs))):
+                if count != UNSHARED:
+                    outputs[i] = np.empty(self._fresh[i].shape, self._fresh[i].dtype)
+        return outputs
+
+    def _results(self, buffers: list[Array]) -> list[Array]:
+        results = buffers + self._constants
+        for position in self._scalars:
+            results[position] = buffers[position][()]
+        return results
+
+    def drop_spare(self) -> None:
+        self._spare.clear()
+
+
+def runner_for(
+    steps: Sequence[Step],
+    wanted: tuple[int, ...],
+    gradients: Sequence[Array | None],
+    states: Sequence[Sequence[Array]],
+    constants: Mapping[int, Array],
+) -> Runner:
+    """The runner of a script, which is already compiled if any function has run the same script lately."""
+    key: Any = (
+        tuple([step.key for step in steps]),
+        wanted,
+        tuple([gradient is None for gradient in gradients]),
+        tuple([(array.shape, array.dtype) for state in states for array in state]),
+        tuple([(slot, number.tobytes()) for slot, number in constants.items()]),
+    )
+    if (runner := _compiled.pop(key, None)) is not None:
+        _compiled[key] = runner
+        return runner
+    runner = Runner(list(entries_of(steps)), dict.fromkeys(wanted), gradients, states, constants)
+    runner.key = key
+    return runner
+
+
+def make_writable(buffers: list[Array], position: int, is_last_use: bool) -> None:
+    """Replace a parameter's array by a copy, unless nobody can tell if it is overwritten.
+
+    Its node and `buffers` hold it. `is_last_use` says that the node will never be read again.
+    """
+    if not (
+        is_last_use
+        and sys.getrefcount(buffers[position]) == UNSHARED + 1
+        and buffers[position].flags.num & _WRITABLE == _WRITABLE
+    ):
+        buffers[position] = np.array(buffers[position], order="C")

@@ -1,0 +1,113 @@
+"""A script: the structure of what a call recorded, with no numbers in it.
+
+Each line fills the next slot with an input or an op's result. Effects, in between, change gradients and parameters.
+Scripts that begin alike share a path in one tree, so recording an op that has been seen before is one look-up.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from tinygrad_nn.engine import Pending
+from tinygrad_nn.engine.node import NO_PARAMS
+from tinygrad_nn.ops import Op, Params
+
+MOST_SCRIPTS = 256
+MOST_STEPS = 300_000
+
+# The results of effects. Until the effect has run, an updated parameter still reads as the old one.
+UPDATED = Op("updated", lambda old: old)
+MEASURED = Op("measured", lambda: float("nan"))
+
+
+class Line(NamedTuple):
+    spec: Pending
+    requires_grad: bool
+    op: Op | None = None  # None for an input
+    args: tuple[int, ...] = ()
+    params: Params = NO_PARAMS
+    leaf: int | None = None  # for an input that is a leaf, which of the script's leaves
+
+
+class Backward(NamedTuple):
+    root: int
+    seed: int | None
+
+
+class Clear(NamedTuple):
+    leaves: tuple[int, ...]
+
+
+class Edit(NamedTuple):
+    """Followed by one MEASURED line."""
+
+    edit: Callable[..., Any]
+    parameters: tuple[int, ...]
+    settings: tuple[int, ...]
+
+
+class Update(NamedTuple):
+    """An optimizer's step. Followed by an UPDATED line for each parameter."""
+
+    rule: Callable[..., Any]
+    parameters: tuple[int, ...]
+    settings: tuple[int, ...]
+    state: int
+
+
+Entry = Line | Backward | Clear | Edit | Update
+
+
+class Step:
+    """A node of the tree: the entries that one recorded op or effect adds to the script."""
+
+    __slots__ = ("entries", "key", "next", "requires_grad", "runners", "size", "spec")
+
+    def __init__(self, key: Any, entries: tuple[Entry, ...], size: int) -> None:
+        self.key, self.entries = key, entries
+        self.size = size  # how many slots are filled once this step is done
+        self.next: dict[Any, Step] = {}
+        self.runners: dict[Any, Any] | None = None  # for a script that ends here
+        if entries and isinstance(result := entries[-1], Line):
+            self.spec, self.requires_grad = result.spec, result.requires_grad
+
+
+class Tree:
+    """All scripts of this process. When it grows too large it starts afresh, which costs no compiling."""
+
+    def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
+        self.root = Step(None, (), 0)
+        self.steps = self.scripts = 0
+
+    def count(self, steps: int = 0, scripts: int = 0) -> None:
+        self.steps += steps
+        self.scripts += scripts
+        if self.steps > MOST_STEPS or self.scripts > MOST_SCRIPTS:
+            self.clear()
+
+
+tree = Tree()
+
+
+def entries_of(steps: Sequence[Step]) -> Iterator[Entry]:
+    return (entry for step in steps for entry in step.entries)
+
+
+def lines_of(steps: Sequence[Step]) -> list[Line]:
+    """The line of each slot."""
+    return [entry for entry in entries_of(steps) if type(entry) is Line]
+
+
+def describe(entry: Entry | None) -> str:
+    match entry:
+        case Line(spec, requires_grad, op, _, params):
+            settings = "".join(f", {name}={setting}" for name, setting in params.items())
+            what = f"{op.name}{settings}" if op else "a trainable input" if requires_grad else "an input"
+            return f"{what} of {spec.dtype}{list(spec.shape)}"
+        case None:
+            return "the end"
+    return {Backward: "backward()", Clear: "zero_grad()", Edit: "clipping", Update: "an optimizer's step"}[type(entry)]

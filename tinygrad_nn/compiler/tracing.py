@@ -1,0 +1,125 @@
+"""Ops on symbols: the engine's own code, run on Values that have no numbers, writes the terms of a program."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from tinygrad_nn import ops
+from tinygrad_nn.compiler.program import Term
+from tinygrad_nn.engine import Interpreter, Node, Pending, Value
+from tinygrad_nn.engine.mode import interpreting, thread
+from tinygrad_nn.engine.node import run
+from tinygrad_nn.engine.value import expand
+from tinygrad_nn.ops import Op, Params, Shape
+
+_ALIASES = {ops.copy, ops.detach, ops.assign}  # they matter to the graph, but compute nothing
+_SLICING = {ops.slice, ops.embed, ops.put_slice}
+
+
+class Symbol(Pending):
+    """Stands for the array that `term` will be."""
+
+    __slots__ = ("term",)
+
+    def __init__(self, term: Term) -> None:
+        self.shape, self.dtype, self.term = term.shape, term.dtype, term
+
+
+def symbol(shape: Shape, dtype: Any) -> Value:
+    """A Value that stands for an input of a program."""
+    return Value.of(Node(Symbol(Term(shape, dtype))))
+
+
+def term_of(array: Any) -> Term:
+    """The term for a traced Value or node, or a constant for anything else."""
+    if isinstance(array, Value):
+        array = array.node
+    if isinstance(array, Node):
+        array = array.value
+    if type(array) is Symbol:
+        return array.term
+    return Term(np.shape(array), np.result_type(array), value=array)
+
+
+class Tracer(Interpreter):
+    """Opens every composite, and makes a term of every primitive."""
+
+    def __init__(self) -> None:
+        self.checks: list[Term] = []
+
+    def apply(self, op: Op, inputs: tuple[Node, ...], params: Params, operands: Sequence[Any]) -> Node:
+        if op.family == "composite":
+            return expand(op, inputs, params)
+        return self.primitive(op, inputs, params, infer(op, inputs, params) or _probe(op, inputs, params))
+
+    def primitive(self, op: Op, inputs: tuple[Node, ...], params: Params, spec: Pending) -> Node:
+        args = tuple([node.value.term if type(node.value) is Symbol else term_of(node) for node in inputs])
+        if op in _ALIASES:
+            term = args[0]
+        elif op in _SLICING:
+            term = _with_every_axis(op, args, params, spec)
+        else:
+            term = Term(spec.shape, spec.dtype, op, args, params)
+            if op.check:
+                self.checks.append(term)
+        return Node(Symbol(term), requires_grad(op, inputs, spec), op, inputs, params)
+
+    def flush(self, needed: Node | None = None) -> None:
+        raise TypeError(
+            "A rule or a composite op asked for the numbers of a Value, but it is being compiled and has only shapes. "
+            "Write it with NumPy functions that have derivatives, and np.where in the place of `if`."
+        )
+
+    def perform(self, effect: Callable[..., Any], *args: Any) -> None:
+        self.flush()
+
+
+def requires_grad(op: Op, inputs: Sequence[Node], spec: Pending) -> bool:
+    for node in inputs:
+        if node.requires_grad:
+            return thread.mode.recording and op.rule is not None and spec.dtype.kind == "f"
+    return False
+
+
+def infer(op: Op, inputs: Sequence[Node], params: Params) -> Pending | None:
+    """The shape and dtype of an op's result, or None if it has to be run to tell. Raises if the shapes don't fit."""
+    specs = tuple([(node.value.shape, node.value.dtype) for node in inputs])
+    if op.family == "elementwise" and not params:
+        return _infer_elementwise(op, specs)
+    if op.family == "composite":
+        with interpreting(Tracer()):
+            result = expand(op, [symbol(*spec).node for spec in specs], params).value
+        return Pending(result.shape, result.dtype)
+    inferred = op.infer([node.value for node in inputs], params)
+    return inferred and Pending(*inferred)
+
+
+@lru_cache(maxsize=1024)
+def _infer_elementwise(op: Op, specs: tuple[tuple[Shape, Any], ...]) -> Pending:
+    return Pending(*op.infer([Pending(*spec) for spec in specs], {}))  # type: ignore[misc]
+
+
+def _probe(op: Op, inputs: Sequence[Node], params: Params) -> Pending:
+    """Learn the shape of an op that a rule uses and that has no shape rule, by running it on arbitrary numbers."""
+    random = np.random.default_rng(0)
+    arrays = [random.uniform(0.25, 0.75, node.value.shape).astype(node.value.dtype)[()] for node in inputs]
+    with np.errstate(all="ignore"), interpreting(None):
+        result = run(op, arrays, params)
+    return Pending(result.shape, result.dtype)
+
+
+def _with_every_axis(op: Op, args: tuple[Term, ...], params: Params, spec: Pending) -> Term:
+    """In a program a slice keeps every axis, so an integer index becomes a range and a reshape."""
+    ranges = tuple(range(r, r + 1) if isinstance(r, int) else r for r in params["ranges"])
+    params, shape = {**params, "ranges": ranges}, tuple(map(len, ranges))
+
+    def reshaped(term: Term, to: Shape) -> Term:
+        return term if term.shape == to else Term(to, term.dtype, ops.reshape, (term,), {"shape": to})
+
+    if op is ops.slice:
+        return reshaped(Term(shape, spec.dtype, op, args, params), spec.shape)
+    return Term(spec.shape, spec.dtype, op, (*args[:-1], reshaped(args[-1], shape)), params)
