@@ -1,0 +1,116 @@
+"""Which op is to blame: each recorded node's rule is compared, alone, with differences of its own kernel."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from itertools import chain, islice, zip_longest
+from typing import Any
+
+import numpy as np
+
+from tinygrad_nn.checks import differences
+from tinygrad_nn.checks.comparison import WORK_BUDGET, Comparison, backward_passes, weights_for
+from tinygrad_nn.checks.wording import apart, element, number
+from tinygrad_nn.engine import Node
+from tinygrad_nn.engine.node import Leaf, run
+from tinygrad_nn.ops import Array, Op
+
+MOST_NODES = 300
+MOST_ELEMENTS = 2048
+
+
+@dataclass
+class Audit:
+    """The first node whose rule is wrong, with the evidence, and the ops that were met exactly at a kink."""
+
+    culprit: Node | None = None
+    evidence: str = ""
+    kinked: dict[Op, None] = field(default_factory=dict)
+
+
+def audit(reached: dict[Node, Array]) -> Audit:
+    """Check the nodes that matter to the result. In a large graph, every op gets its turn before any gets another."""
+    by_op: dict[Op, list[Node]] = defaultdict(list)
+    nodes = [node for node, matters in reached.items() if node.inputs and not node.leaf and matters.any()]
+    for i in np.random.default_rng(0).permutation(len(nodes)):
+        by_op[nodes[i].op].append(nodes[i])  # type: ignore[index]
+    found = Audit()
+    for node in islice(filter(None, chain.from_iterable(zip_longest(*by_op.values()))), MOST_NODES):
+        check = _check_slopes if node.op.family == "elementwise" else _check_gradient
+        for position, source in enumerate(node.inputs):
+            if source.requires_grad and (evidence := check(node, position, reached[node], found)):
+                found.culprit, found.evidence = node, evidence
+                return found
+    return found
+
+
+def _alone(node: Any, operands: list[Array], position: int) -> tuple[Node, Node]:
+    """A graph of this one op, and its leaf for the operand at `position`."""
+    inputs = [Node(operand) for operand in operands]
+    inputs[position] = leaf = Node(operands[position], True, leaf=Leaf())
+    return Node(run(node.op, operands, node.params), True, node.op, tuple(inputs), node.params), leaf
+
+
+def _with(node: Any, operands: list[Array], position: int, operand: Array) -> Array:
+    return run(node.op, [*operands[:position], operand, *operands[position + 1 :]], node.params)
+
+
+def _check_slopes(node: Any, position: int, matters: Array, found: Audit) -> str:
+    """An elementwise op has one slope for each element, so all can be measured at once."""
+    operands = [np.broadcast_to(source.computed(), node.value.shape)[matters] for source in node.inputs]
+    if operands[0].size > MOST_ELEMENTS:
+        evenly = np.argsort(operands[position])[np.linspace(0, operands[0].size - 1, MOST_ELEMENTS, dtype=int)]
+        operands = [operand[evenly] for operand in operands]
+    (root, leaf), x = _alone(node, operands, position), operands[position]
+    claimed = backward_passes(root, [leaf], np.ones((1, x.size))).gradients[0]
+    noise = np.finfo(root.value.dtype).eps * (abs(root.value) + abs(claimed * x))
+
+    def change(step: Array) -> Array:
+        try:
+            return _with(node, operands, position, x + step) - root.value
+        except (ValueError, ArithmeticError):  # the step has left the kernel's domain
+            return np.full(x.shape, np.nan)
+
+    verdict = differences.judge(change, claimed, differences.magnitudes(x), noise)
+    if verdict.is_kink.any():
+        found.kinked[node.op] = None
+    left, right = verdict.left, verdict.right
+    is_outside = ((claimed - left.slope) * (claimed - right.slope) > 0) & ~left.allows(claimed) & ~right.allows(claimed)
+    is_undefined = ~np.isfinite(claimed) & verdict.best.confirms(verdict.best.slope) & ~verdict.is_kink
+    for i in np.flatnonzero(verdict.is_wrong | is_undefined | (verdict.is_kink & is_outside))[:1]:
+        at = f"{node.op}({', '.join(number(operand[i]) for operand in operands)})"
+        which = f" in operand {position}" if len(operands) > 1 else ""
+        given, true = apart(claimed[i], verdict.best.slope[i])
+        if verdict.is_kink[i]:
+            true = f"{number(left.slope[i])} on the left and {number(right.slope[i])} on the right"
+        return f"at {at} it gives the slope {given}{which}, but the op's own values have the slope {true}"
+    return ""
+
+
+def _check_gradient(node: Any, position: int, matters: Array, found: Audit) -> str:
+    operands = [source.computed() for source in node.inputs]
+    (root, leaf), x = _alone(node, operands, position), operands[position]
+    result, work = np.ravel(root.value), WORK_BUDGET / 8
+    if not x.size:
+        return ""
+    weights = weights_for(result, work)
+    gradients, noise, _ = backward_passes(root, [leaf], weights)
+
+    def function(point: Array) -> Array:
+        return np.ravel(_with(node, operands, position, point.reshape(x.shape)[()]))
+
+    comparison = Comparison(function, np.ravel(x), result, weights, gradients, noise)
+    for trial in comparison.trials(np.array([x.size]), work):
+        if trial.is_wrong:
+            positions, claimed, verdict = comparison.narrowed(trial)
+            assert verdict is not None
+            row = verdict.is_wrong.argmax()
+            given, true = apart(claimed[row], verdict.best.slope[row])
+            where = element(
+                f"operand {position}", np.unravel_index(positions[0], x.shape) if len(positions) == 1 else ()
+            )
+            return f"checked alone, it passes {given} back to {where}, but the op's own values call for {true}"
+        if trial.verdict is not None and trial.verdict.is_kink.any():
+            found.kinked[node.op] = None
+    return ""

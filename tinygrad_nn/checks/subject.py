@@ -1,0 +1,237 @@
+"""The function under test, as a pure float64 function of one flat vector that holds all its inputs."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tinygrad_nn import ops
+from tinygrad_nn.engine import Interpreter, Node, Value, effects
+from tinygrad_nn.engine.arrays import own_array
+from tinygrad_nn.engine.mode import interpreting, recording
+from tinygrad_nn.engine.node import Leaf, for_user, next_order
+from tinygrad_nn.engine.value import apply, expand
+from tinygrad_nn.engine.writing import View
+from tinygrad_nn.nn import Module
+from tinygrad_nn.nn.random import streams
+from tinygrad_nn.ops import Array, Op, Params
+
+FLOAT64 = np.dtype(np.float64)
+
+
+class Sandbox(Interpreter):
+    """Runs every op at once in float64, and notes what a call changes so that it can be undone."""
+
+    def __init__(self) -> None:
+        self.start = next_order()
+        self.earlier: dict[Value, tuple[Any, Any]] = {}
+        self.captured: dict[Value, None] = {}  # the leaves that were read, but made before the call
+        self.work = 0  # roughly, in elements
+
+    def apply(self, op: Op, inputs: tuple[Node, ...], params: Params, operands: Sequence[Any]) -> Node:
+        for operand, node in zip(operands, inputs, strict=True):
+            if node.leaf and node.requires_grad and node.order < self.start and isinstance(operand, Value):
+                self.captured[operand] = None
+        if isinstance(params.get("dtype"), np.dtype) and params["dtype"].kind == "f":
+            params = {**params, "dtype": FLOAT64}
+        with interpreting(None):
+            widened = [_widened(Value.of(node)) for node in inputs]
+            if op.family != "composite":
+                node = apply(op, widened, params).node
+                self.work += 2000 + node.value.size
+                return node
+        return expand(op, [value.node for value in widened], params)
+
+    def perform(self, effect: Callable[..., Any], *args: Any) -> Any:
+        if effect is not effects.clear_gradients:
+            raise RuntimeError(
+                "gradcheck calls its function many times, so that function must not call backward() or step an "
+                "optimizer. Let it return the loss, and use tn.grad for a gradient that it needs inside."
+            )
+
+    def rebinding(self, value: Value) -> None:
+        if value._peek().order < self.start and value is not streams.key:  # rewinding the key would hide dropout
+            self.earlier.setdefault(value, (value._node, getattr(value, "_loan", None)))
+
+    def undo(self) -> None:
+        for value, (node, loan) in self.earlier.items():
+            value._node, value._loan = node, loan
+
+
+def _widened(value: Value) -> Value:
+    return ops.astype(value, dtype=FLOAT64) if value.dtype.kind == "f" and value.dtype != FLOAT64 else value
+
+
+@dataclass(eq=False)
+class Variable:
+    """An input that is checked. `holder` is the user's own Value, which is pointed at each trial point in turn."""
+
+    name: str
+    start: Array
+    holder: Value | None = None
+
+
+@dataclass
+class Call:
+    """One call of the function: its results as one flat Value, and the leaf that stood for each variable."""
+
+    result: Value
+    leaves: list[Node]
+    shape: tuple[int, ...]  # of the result before it was flattened
+    sandbox: Sandbox
+
+
+class Subject:
+    """`function(*inputs)`. Floats are its variables; whole numbers are too, if there is nothing else to vary."""
+
+    def __init__(self, function: Callable[..., Any], inputs: Sequence[Any]) -> None:
+        self.function = function
+        names = _argument_names(function, len(inputs))
+        for kinds in ("f", "fiu"):
+            self.variables: list[Variable] = []
+            self._holders: dict[Value, Variable] = {}
+            self._find(getattr(function, "__self__", function), "", "")
+            found = [
+                self._find(given, name, kinds) for given, name in zip(inputs, names or _numbered(inputs), strict=True)
+            ]
+            if self.variables:
+                break
+        self.arguments = found if names else []
+        if not inputs and not self.variables:
+            self._find(list(self.call(np.empty(0)).sandbox.captured), "captured", "")
+        self.ends = np.cumsum([variable.start.size for variable in self.variables], dtype=int)
+        if not self.variables:
+            raise ValueError(
+                "gradcheck found nothing to differentiate. Pass the point to check at, as in gradcheck(f, x): "
+                "numbers, arrays, Modules, or Values that need a gradient."
+            )
+        self.start = np.concatenate([np.ravel(variable.start) for variable in self.variables])
+
+    def _find(self, given: Any, name: str, kinds: str) -> Any:
+        """`given`, with a Variable in the place of each array that is to be checked."""
+        if isinstance(given, Module):
+            for path, parameter in given.named_parameters():
+                self._find(parameter, f"{name}.{path}".lstrip("."), kinds)
+        elif isinstance(given, Value):
+            if given.requires_grad and given not in self._holders:
+                holder = None if isinstance(given, View) else given
+                name = given.label if given.label and not given.is_parameter else name
+                self._holders[given] = self._add(name, given.node.computed(), holder)
+            return self._holders.get(given, given)
+        elif _is_numeric(given):
+            array = own_array(given)
+            if array.dtype.kind in kinds:
+                return self._add(name, array, None)
+        elif isinstance(given, dict | list | tuple):
+            return _rebuilt(given, lambda key, item: self._find(item, f"{name}[{key!r}]", kinds))
+        return given
+
+    def _add(self, name: str, array: Array, holder: Value | None) -> Variable:
+        self.variables.append(Variable(name, array.astype(FLOAT64), holder))
+        return self.variables[-1]
+
+    def locate(self, position: int) -> tuple[Variable, tuple[int, ...]]:
+        """The variable, and the index in it, of a position in the flat vector."""
+        which = int(np.searchsorted(self.ends, position, side="right"))
+        variable = self.variables[which]
+        offset = position - self.ends[which] + variable.start.size
+        return variable, tuple(map(int, np.unravel_index(offset, variable.start.shape)))
+
+    def call(self, point: Array) -> Call:
+        """Call the function on Values."""
+        return self._call(point, self.function, Value.of, _flat_result)
+
+    def call_on_arrays(self, point: Array) -> Call:
+        """Call the function on plain arrays, for it need not be one that the engine can differentiate."""
+        return self._call(point, self.function, lambda leaf: for_user(leaf.value), _flat_result)
+
+    def ask(self, function: Callable[..., Any]) -> Any:
+        """What another function of the same arguments returns at the starting point."""
+        answers = []
+
+        def keep(answer: Any) -> tuple[Value, tuple[int, ...]]:
+            answers.append(answer)
+            return Value(0.0), ()
+
+        self._call(self.start, function, lambda leaf: for_user(leaf.value), keep)
+        return answers[0]
+
+    def _call(self, point: Array, function: Callable[..., Any], present: Callable[[Node], Any], finish: Any) -> Call:
+        sandbox, leaves, offset = Sandbox(), dict[Variable, Node](), 0
+
+        def filled(_: Any, argument: Any) -> Any:
+            if isinstance(argument, Variable):
+                return present(leaves[argument]) if argument.holder is None else argument.holder
+            if isinstance(argument, dict | list | tuple):
+                return _rebuilt(argument, filled)
+            return argument.copy() if isinstance(argument, np.ndarray) else argument
+
+        try:
+            with interpreting(sandbox), recording(True), np.errstate(all="ignore"):
+                for variable in self.variables:
+                    array = point[offset : offset + variable.start.size].reshape(variable.start.shape)[()]
+                    leaves[variable], offset = Node(array, True, leaf=Leaf(variable.name)), offset + array.size
+                    if variable.holder is not None:
+                        variable.holder._rebind(leaves[variable])
+                result, shape = finish(function(*filled(None, self.arguments)))
+                return Call(Value.of(result.node), list(leaves.values()), shape, sandbox)
+        finally:
+            sandbox.undo()
+
+
+def _is_numeric(given: Any) -> bool:
+    """Whether it is a number, an array, a table, or nested lists of plain numbers."""
+    if isinstance(given, list):
+        return bool(given) and all(
+            isinstance(item, list | int | float | np.number) and _is_numeric(item) for item in given
+        )
+    return isinstance(given, int | float | complex) or (
+        hasattr(given, "__array__") and not isinstance(given, str | type)
+    )
+
+
+def _rebuilt(container: Any, change: Callable[[Any, Any], Any]) -> Any:
+    if isinstance(container, dict):
+        return {key: change(key, item) for key, item in container.items()}
+    items = [change(i, item) for i, item in enumerate(container)]
+    return container._make(items) if hasattr(container, "_make") else type(container)(items)
+
+
+def parts_of(result: Any) -> Iterator[Any]:
+    """The arrays in nested lists, tuples and dicts."""
+    if isinstance(result, Mapping | list | tuple):
+        for item in result.values() if isinstance(result, Mapping) else result:
+            yield from parts_of(item)
+    else:
+        yield result
+
+
+def _flat_result(result: Any) -> tuple[Value, tuple[int, ...]]:
+    parts = [
+        part if isinstance(part, Value) else Value(part, requires_grad=False)
+        for part in parts_of(result)
+        if part is not None
+    ]
+    if not parts:
+        raise TypeError(f"The function that gradcheck was given returned {result!r}. Let it return what it computes.")
+    flat: Any = np.concatenate([part.reshape(-1) for part in parts]) if len(parts) > 1 else parts[0].reshape(-1)
+    return flat.astype(FLOAT64, copy=False), parts[0].shape if len(parts) == 1 else flat.shape
+
+
+def _numbered(inputs: Sequence[Any]) -> list[str]:
+    return [f"input {i}" for i in range(len(inputs))]
+
+
+def _argument_names(function: Callable[..., Any], count: int) -> list[str]:
+    """What the function calls its first `count` arguments. Empty if it takes none, and so must capture its inputs."""
+    numbered = _numbered(range(count))
+    try:
+        parameters = inspect.signature(function.forward if isinstance(function, Module) else function).parameters
+    except ValueError:  # built-in functions may have no signature
+        return numbered
+    names = [name for name, p in parameters.items() if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return names[:count] + numbered[len(names) :] if parameters else []
