@@ -82,6 +82,7 @@ def check_with_guard_pages(sketch, side):
     for buffer in {access.buffer.parent or access.buffer for access in accesses}:
         if buffer.position is None:
             buffer.value = guarded(np.zeros(buffer.size, buffer.dtype) if buffer.in_arena else buffer.value, side)
+            buffer.address = 0
     executable = NativeExecutable(sketch.program, plan, kernels_of(plan, processor), processor)
     sketch.check(executable, sketch.buffers(lambda array: guarded(array, side)))
 
@@ -123,7 +124,9 @@ def test_convolution_and_its_gradients(batch, channels, stride):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize(("shape", "axis"), [((1_000_003,), 0), ((3, 100_001), 1), ((100_001, 3), 0), ((900, 40), 0)])
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((1_000_003,), 0), ((3, 100_001), 1), ((100_001, 3), 0), ((900, 40), 0), ((1001, 301), 0)]
+)
 def test_long_sums_are_as_accurate_as_numpys(shape, axis, dtype):
     tenth = dtype(0.1)
     (found,) = Sketch.of(lambda x: x.sum(axis), np.full(shape, tenth)).run()

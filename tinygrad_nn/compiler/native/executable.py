@@ -7,18 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_nn.compiler.interpret import interpret, run_kernel
+from tinygrad_nn.compiler.interpret import interpret
 from tinygrad_nn.compiler.native import driver, linker, threads
+from tinygrad_nn.compiler.native.calls import NumpyStep
 from tinygrad_nn.compiler.native.ir import Function
 from tinygrad_nn.compiler.native.jobs import SCRATCH_BYTES, record
 from tinygrad_nn.compiler.native.loops import LoopKernel
 from tinygrad_nn.compiler.native.products import ProductKernel
 from tinygrad_nn.compiler.native.target import Target
 from tinygrad_nn.compiler.native.transposes import TransposeKernel
-from tinygrad_nn.compiler.plan.indexing import Shape
-from tinygrad_nn.compiler.plan.rules import is_builtin
 from tinygrad_nn.compiler.plan.steps import (
-    Access,
     Call,
     Check,
     Kernel,
@@ -44,8 +42,8 @@ class Arena:
 
     def __init__(self, size: int) -> None:
         memory = np.empty(size + 64, np.uint8)
-        self.memory, self.size = memory[-memory.ctypes.data % 64 :], size
-        self.address = self.memory.ctypes.data
+        memory = memory[-memory.ctypes.data % 64 :]
+        self.address, self.size, self.data = memory.ctypes.data, size, memory[SCRATCH_BYTES:]
 
 
 _idle_arenas: list[Arena] = []
@@ -87,12 +85,12 @@ class NativeExecutable:
         self._dtypes = [term.dtype for term in program.inputs + fresh]
         self._arena_bytes = SCRATCH_BYTES + plan.arena_bytes + 8 * (2 + len(self._dtypes))
         self._tables: list[np.ndarray] = []
-        self._stages: list[int | Call] = []
+        self._stages: list[int | NumpyStep] = []
         if not plan.steps or isinstance(plan.steps[0], Call):
             self._add_table([])  # the driver vets the buffers before any step sees them
         for in_numpy, stretch in itertools.groupby(plan.steps, lambda step: isinstance(step, Call)):
             if in_numpy:
-                self._stages += [step for step in stretch if isinstance(step, Call)]
+                self._stages += [NumpyStep(step) for step in stretch if isinstance(step, Call)]
             else:
                 self._add_table(list(stretch))
 
@@ -130,7 +128,7 @@ class NativeExecutable:
         status = driver.DONE
         for stage in self._stages:
             if not isinstance(stage, int):
-                self._call(stage, buffers, arena)
+                stage.run(buffers, arena.data)
             elif status := runtime.run(buffers, stage, arena.address):
                 break
         if arena.size <= LARGEST_IDLE_ARENA:
@@ -146,31 +144,3 @@ class NativeExecutable:
         for at in [*self._program.overwrites.values(), *range(len(self._program.inputs), len(buffers))]:
             if copies[at] is not buffers[at]:
                 buffers[at][...] = copies[at]
-
-    def _call(self, step: Call, buffers: list[Any], arena: Arena) -> None:
-        arrays = [
-            _array(access, shape, buffers, arena)
-            for access, shape in zip(step.reads + step.writes, step.shapes, strict=True)
-        ]
-        operands, targets = arrays[: len(step.reads)], arrays[len(step.reads) :]
-        if step.term is None:
-            targets[0][...] = operands[0]
-            return
-        if not is_builtin(step.term):  # it might keep its operands, or write to them
-            operands = [operand.copy() for operand in operands]
-        shapes = {pick: target.shape for pick, target in zip(step.picks or [None], targets, strict=True)}
-        for target, result in zip(targets, run_kernel(step.term, operands, shapes), strict=True):
-            target[...] = result
-
-
-def _array(access: Access, shape: Shape, buffers: list[Any], arena: Arena) -> np.ndarray:
-    """An access as an array."""
-    buffer, itemsize = access.buffer, access.buffer.dtype.itemsize
-    if 0 in shape:
-        return np.empty(shape, buffer.dtype)
-    if buffer.in_arena:
-        memory, start = arena.memory, SCRATCH_BYTES + buffer.address
-    else:
-        memory, start = np.asarray(buffer.value if buffer.position is None else buffers[buffer.position]), 0
-    strides = [stride * itemsize for stride in access.strides]
-    return np.ndarray(shape, buffer.dtype, memory, start + access.offset * itemsize, strides)

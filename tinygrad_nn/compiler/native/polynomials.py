@@ -45,6 +45,13 @@ def _fma(a: Register, b: Operand, c: Operand) -> Register:
 
 
 def _horner(x: Register, coefficients: Sequence[float]) -> Register:
+    if len(coefficients) > 8:  # two chains that do not wait for each other
+        square = x * x
+        return _fma(_chain(square, coefficients[1::2]), x, _chain(square, coefficients[::2]))
+    return _chain(x, coefficients)
+
+
+def _chain(x: Register, coefficients: Sequence[float]) -> Register:
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = _fma(total, x, coefficient)
@@ -155,7 +162,9 @@ def _tail(x: float) -> float:
 @cache
 def _fit(function: Callable[[float], float], low: float, high: float, terms: int) -> list[float]:
     """The coefficients of a Chebyshev interpolant, in a variable that runs from -1 at `low` to 1 at `high`."""
-    series = np.polynomial.Chebyshev.interpolate(np.vectorize(function), terms - 1, [low, high])
+    interpolate = np.polynomial.Chebyshev.interpolate
+    series = interpolate(np.vectorize(function), terms - 1, [low, high])
+    series += interpolate(lambda x: np.vectorize(function)(x) - series(x), terms - 1, [low, high])  # its rounding
     return np.polynomial.chebyshev.cheb2poly(series.coef).tolist()
 
 

@@ -10,7 +10,7 @@ from tinygrad_nn.compiler.plan.operations import POLYNOMIALS, cost
 from tinygrad_nn.compiler.plan.steps import Access, Buffer, Instruction, Loop, Machine, Step, Store, Transpose, Work
 from tinygrad_nn.compiler.plan.tiling import ceil_div
 
-PARTIAL_ELEMENTS, MOST_PARTIALS = 1 << 14, 256
+PARTIAL_ELEMENTS, MOST_PARTIALS, PARTIAL_ROWS = 1 << 14, 256, 16
 CACHE_LINE_ELEMENTS, RUN_ELEMENTS = 16, 64
 
 
@@ -24,6 +24,11 @@ def arrange(loop: Loop, machine: Machine) -> list[Step]:
     )
     if transpose := _as_transpose(loop, lanes):
         return [transpose]
+    before, after = _sum_rows_in_memory(loop)
+    if before:
+        loop.vector, loop.lanes = 1, lanes * _unrolling(loop, loop.shape[1], lanes)
+        loop.work.cycles = _cycles(loop, 1, lanes)
+        return [*_arrange_all(before, machine), loop, *_arrange_all(after, machine)]
     outermost_is_reduced = 0 in loop.reduced
     axes = range(len(loop.shape))
     cycles, vector = min((_cycles(loop, axis, lanes), -axis) for axis in axes)
@@ -36,9 +41,13 @@ def arrange(loop: Loop, machine: Machine) -> list[Step]:
     longest = max(axes, key=lambda axis: _length(loop, axis))
     for axis in [order.index(0)] * outermost_is_reduced + [longest] * (longest in loop.reduced):
         if second := _split_reduction(loop, axis, cycles):
-            return [loop, *(step for partial in second for step in arrange(partial, machine))]
+            return [loop, *_arrange_all(second, machine)]
     _split(loop, cycles)
     return [loop]
+
+
+def _arrange_all(loops: Sequence[Loop], machine: Machine) -> list[Step]:
+    return [step for loop in loops for step in arrange(loop, machine)]
 
 
 def _accesses(loop: Loop) -> list[Access]:
@@ -144,6 +153,31 @@ def _split_reduction(loop: Loop, axis: int, cycles: float) -> list[Loop]:
                 Loop((*kept_shape, chunks), [load], [Store(target, 0, reduction=store.reduction)], (len(kept),))
             )
     return second
+
+
+def _sum_rows_in_memory(loop: Loop) -> tuple[list[Loop], list[Loop]]:
+    """Sum the long rows of a large matrix a few at a time, each few into a row of partial sums.
+
+    Keeping sums in registers would mean walking down the columns, which the caches cannot follow.
+    Returns the loops that must run before and after, or none if this does not apply.
+    """
+    if loop.reduced != (0,) or len(loop.shape) != 2 or {store.reduction for store in loop.stores} - {"add", None}:
+        return [], []
+    rows, columns = loop.shape
+    if rows < 2 * PARTIAL_ROWS or columns < 2 * RUN_ELEMENTS or rows * columns < 2 * PARTIAL_ELEMENTS:
+        return [], []
+    chunks, before, after = rows // PARTIAL_ROWS, [], []
+    for store in loop.stores:
+        if store.reduction:
+            final, partials = store.access, Buffer(chunks * columns, store.access.buffer.dtype)
+            store.access, store.chunk_stride = Access(partials, 0, (0, 1)), columns
+            store.adds, store.reduction = True, None
+            zero = Instruction("number", partials.dtype, detail=0)
+            before.append(Loop((partials.size,), [zero], [Store(Access(partials, 0, (1,)), 0)]))
+            load = Instruction("load", partials.dtype, detail=Access(partials, 0, (columns, 1)))
+            after.append(Loop((chunks, columns), [load], [Store(final, 0, reduction="add")], (0,)))
+    loop.reduced, loop.split, loop.work = (), 0, Work(rows, chunks=chunks)
+    return before, after
 
 
 def is_copy(loop: Loop) -> bool:

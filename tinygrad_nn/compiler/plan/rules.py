@@ -114,6 +114,12 @@ class Rules:
         gap = graph.map("where", graph.map("equal", a, b, dtype=bool), graph.number(0, term.dtype), gap)  # inf - inf
         return graph.map("add", graph.map("maximum", a, b), graph.map("log1p", graph.map("exp", gap)))
 
+    def op_signbit(self, term: Term, x: Node) -> Node | None:
+        if x.dtype.kind != "f":
+            return None
+        sign = self.graph.map("copysign", self.graph.number(1, x.dtype), x)
+        return self.graph.map("less", sign, self.graph.number(0, x.dtype), dtype=bool)
+
     # Reductions and products
 
     def _reduction(self, term: Term, name: str, x: Node, axis: Sequence[int], keepdims: bool) -> Node | None:
@@ -159,6 +165,11 @@ class Rules:
             factors.append(self.graph.view(x, tuple(sizes.values()), following(axes, len(space))))
         self._factors[term] = a, b = factors[0], factors[1]
         return self.graph.contract(a, b, len(term.shape))
+
+    def op_correlate(self, term: Term, signal: Node, taps: Node) -> Node:
+        graph, space = self.graph, (*term.shape, *taps.shape)
+        windows = graph.view(graph.cast(signal, term.dtype), space, windowed(1, [1]))
+        return graph.contract(windows, graph.broadcast(graph.cast(taps, term.dtype), space), 1)
 
     # Views and their adjoints
 
@@ -214,6 +225,10 @@ class Rules:
     def op_put(self, term: Term, x: Node, value: Node, *indices: Node) -> Node | None:
         picks = self._positions(indices, x.shape)
         return placing.scatter(self.graph, x, value, picks, adds=False) if picks else None
+
+    def op_require(self, term: Term, x: Node, is_good: Node, message: str) -> Node:
+        self._guard(self.graph.map("invert", is_good))
+        return x
 
     def op_check_labels(self, term: Term, labels: Node, classes: int) -> Node | None:
         if labels.dtype.kind not in "iu":

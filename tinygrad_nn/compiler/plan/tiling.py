@@ -11,6 +11,7 @@ from tinygrad_nn.compiler.plan.steps import Dim, Machine, Tiling, Work
 
 # What any processor of the last ten years can keep close, with room left for the other operands.
 LEVEL_1_BYTES, LEVEL_2_BYTES = 20 << 10, 256 << 10
+PAGE_BYTES, MAPPED_BYTES = 4 << 10, 256 << 10
 SHORTEST_DEPTH_BLOCK = 128
 LATENCY = 4  # of a multiply-add, of which two start in each cycle
 MOST_ROWS = 8  # each row of a tile takes an address register
@@ -102,8 +103,9 @@ def _most_rows(rows: int, row_bytes: int, other_tasks: int, cycles: float) -> in
 
 
 def _far_apart(stride_bytes: int, count: int) -> bool:
-    """Whether `count` cache lines, that far apart, crowd into too few sets of the cache to stay there."""
-    return count * max(math.gcd(stride_bytes, 4096), 64) > LEVEL_1_BYTES * 1.6
+    """Whether `count` cache lines, that far apart, crowd into too few sets of the cache, or lie on too many pages."""
+    crowded = count * max(math.gcd(stride_bytes, PAGE_BYTES), 64) > LEVEL_1_BYTES * 1.6
+    return crowded or count * min(abs(stride_bytes), PAGE_BYTES) > MAPPED_BYTES
 
 
 def outer(axes: Axes, itemsize: int, machine: Machine) -> Tiling | None:
@@ -134,12 +136,12 @@ def outer(axes: Axes, itemsize: int, machine: Machine) -> Tiling | None:
     if column.b != 1:
         fast = depth[-1].b == 1 and min(depth[-1].size, column.size) >= lanes
         packing, cycles = "transpose" if fast else "gather", cycles + packs * (2.5 if fast else lanes * 1.2)
-    elif column.size % lanes or (tiles > 2 and _far_apart(depth[-1].b * itemsize, min(block_steps, depth[-1].size))):
+    elif column.size % lanes or (tiles > 5 and _far_apart(depth[-1].b * itemsize, min(block_steps, depth[-1].size))):
         packing, cycles = "copy", cycles + packs * 1.5
     else:
         packing = None
     if abs(depth[-1].a) * itemsize >= 64 and _far_apart(depth[-1].a * itemsize, min(block_steps, depth[-1].size)):
-        cycles += 2 * steps * tiles * panels
+        cycles += 1.5 * steps * tiles * panels
     tile = (height, min(width * lanes, column.size))
     return Tiling(
         "outer", tasks, rows, column, depth, tile, row_block, depth_axis, depth_block, packing, cycles * repeats
