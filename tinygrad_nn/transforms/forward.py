@@ -73,8 +73,11 @@ class _Sweep:
             return node.op(*operands, **node.params)
 
         tangent = moved({i: tangent for i, (tangent, _) in moving.items()}, node.value.dtype)
-        if not self.has_marks or (node.op.is_view and moving[0][1] is None):
+        if not self.has_marks:
             return [(tangent, None)]
+        if node.op.is_view:
+            whole, mask = moving[0]
+            return [(tangent, None if mask is None else node.op(_filled(mask, whole.shape), **node.params))]
         masks = {i: _filled(mask, tangent.shape).astype(np.float32) for i, (tangent, mask) in moving.items()}
         return [(tangent, moved(masks, np.float32) != 0)]
 
