@@ -116,6 +116,12 @@ class TestKinks:
         assert failure(lambda x: abs(x) + slightly_off(x), np.zeros(size)).op == "slightly_off"
         assert "no gradient arrives" in str(failure(lambda x: abs(x) + x.detach(), np.zeros(size)))
 
+    def test_a_lasting_tie_hides_no_cut(self):
+        assert "no gradient arrives" in str(failure(lambda x: np.max(ops.relu(x)) + x * x.detach(), [-1.0, -2.0]))
+
+    def test_a_jump_is_called_one(self):
+        assert "the function jumps" in str(gradcheck(np.floor, 1.0))
+
     def test_a_slope_outside_both_sides_is_a_wrong_rule(self):
         steep = tn.Op.elementwise(lambda x: abs(x), name="steep")(lambda y, x: np.where(x == 0, 5, np.sign(x)))
         assert failure(steep, 0.0).op == "steep"
@@ -152,6 +158,7 @@ class TestReasons:
             (lambda: gradcheck(np.sin, 1.0, order=0), "1 or more"),
             (lambda: gradcheck(np.sin, 1.0, order=2, gradient=np.cos), "first derivative"),
             (lambda: gradcheck(np.sin, Value(1.0, requires_grad=False)), "nothing to differentiate"),
+            (lambda: gradcheck(lambda w: w, [1.0, np.nan]), r"w\[1\] is NaN"),
             (lambda: gradcheck(np.sin, 1j), "real numbers"),
             (lambda: gradcheck(lambda x: None, 1.0), "returned None"),
             (lambda: gradcheck(lambda x: x.backward(), 1.0), "must not call backward"),

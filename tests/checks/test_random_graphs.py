@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import tinygrad_nn as tn
 from tinygrad_nn import Value, testing
@@ -32,3 +33,24 @@ def test_forward_mode_agrees(graph):
     result, *gradients = evaluated(graph, graph.inputs)
     slope = sum(np.sum(gradient * tangent) for gradient, tangent in zip(gradients, tangents, strict=True))
     assert tn.jvp(graph, graph.inputs, tangents) == pytest.approx((result, slope), rel=1e-9, abs=1e-9)
+
+
+@pytest.mark.parametrize("dtype, tolerance", [(np.float64, 1e-9), (np.float32, 2e-3)])
+@given(data=st.data())
+def test_compiled_code_agrees(dtype, tolerance, data):
+    graph = data.draw(testing.graphs(min_steps=6, max_steps=16, dtype=dtype))
+    # Off the grid, so that no tie depends on the last bit of a result.
+    inputs = [
+        (x + np.random.default_rng(i).uniform(0, 0.01, x.shape)).astype(dtype) for i, x in enumerate(graph.inputs)
+    ]
+
+    @tn.jit
+    def with_backward(*values):
+        result = graph(*values)
+        result.backward()
+        return result
+
+    values = list(map(Value, inputs))
+    compiled = [with_backward(*values).data, *[value.grad for value in values]]
+    for got, wanted in zip(compiled, evaluated(graph, inputs), strict=True):
+        np.testing.assert_allclose(got, wanted, rtol=tolerance, atol=tolerance)

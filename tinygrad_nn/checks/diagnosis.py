@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn.checks import health
+from tinygrad_nn.checks.opening import opened_graph
 from tinygrad_nn.checks.origins import Origin, backward_origin, forward_origin
 from tinygrad_nn.checks.reports import Finding, Findings
 from tinygrad_nn.engine import Node, Value, history
 from tinygrad_nn.engine.backward import array_gradients, needs_gradient
-from tinygrad_nn.engine.mode import Setting, flush, interpreting, recording
-from tinygrad_nn.engine.value import expand
+from tinygrad_nn.engine.mode import flush, interpreting
 from tinygrad_nn.nn import Module
 
 
@@ -33,7 +33,7 @@ def diagnose(loss: Value, model: Module | None = None) -> Findings:
             "Pass the loss itself, not its .data or .item()."
         )
     flush(loss.node)
-    root, recorded = _opened(loss.node)
+    root, recorded = opened_graph(loss.node)
     with interpreting(None), np.errstate(all="ignore"):
         findings = _examine(root, model)
     return Findings(finding._replace(node=recorded.get(finding.node, finding.node)) for finding in findings)
@@ -41,7 +41,7 @@ def diagnose(loss: Value, model: Module | None = None) -> Findings:
 
 def nan_origin(value: Value) -> Node | None:
     """The node of `value`'s graph at which a NaN or infinity in it, or else in its gradients, was first made."""
-    root, recorded = _opened(value.node)
+    root, recorded = opened_graph(value.node)
     with interpreting(None):
         origin = _origin(root)
     return None if origin is None else recorded.get(origin.node, origin.node)
@@ -68,26 +68,3 @@ def _examine(root: Node, model: Module | None) -> list[Finding]:
     nodes = history([root], needs_gradient)
     gradients = array_gradients(nodes, {root: _ones(root)}, [node for node in nodes if node.leaf])
     return health.findings(nodes, gradients, model)
-
-
-def _opened(root: Node) -> tuple[Node, dict[Any, Node]]:
-    """The graph with every array at hand and `jit`'s composite nodes opened up, and the node that each came from."""
-    nodes = history([root])
-    for node in nodes:
-        node.computed()
-    opened: dict[Node, Node] = {}
-    recorded: dict[Any, Node] = {}
-    for node in nodes:
-        if node.op is None or not node.inputs or node.leaf:
-            continue
-        inputs = tuple(opened.get(source, source) for source in node.inputs)
-        if node.op.family == "composite":
-            with interpreting(None), recording(True), Setting("scope", node.scope), np.errstate(all="ignore"):
-                opened[node] = expand(node.op, inputs, node.params)
-            youngest = max(nodes[-1].order, *[source.order for source in inputs])
-            inside = history([opened[node]], lambda inner, youngest=youngest: inner.order > youngest)  # type: ignore[misc]
-            recorded.update(dict.fromkeys(inside, node))
-        elif inputs != node.inputs:
-            opened[node] = Node(node.value, node.requires_grad, node.op, inputs, node.params, node.scope)
-            opened[node].name, recorded[opened[node]] = node.name, node
-    return opened.get(root, root), recorded

@@ -83,7 +83,8 @@ def judge(change: Change, claimed: Array, unit: Array, noise: Array) -> Verdict:
 
     sides_differ = ~Estimate(left.slope, left.error + right.error).allows(right.slope)
     one_side_fits = ~best.allows(claimed) & (left.confirms(claimed) | right.confirms(claimed))
-    is_kink = sides_differ | one_side_fits | _jumps(ahead, noise) | _jumps(behind, noise)
+    left, right = _steep_at_jumps(left, behind, noise), _steep_at_jumps(right, ahead, noise)
+    is_kink = sides_differ | one_side_fits | np.isinf(left.slope) | np.isinf(right.slope)
     # A kernel may round more coarsely than its shortest steps show. A long step then sees the slope that they miss.
     is_confirmed = np.any(centred.confirms(claimed), axis=0) & ~best.confirms(best.slope)
     # What looks like rounding may be a wave too short for the ladder, as sin is at 1e12. Long steps average it away.
@@ -111,9 +112,10 @@ def _scatter(steps: Array, changes: Array) -> Array:
     return np.max(strays, axis=0, where=np.isfinite(strays), initial=0)
 
 
-def _jumps(changes: Array, noise: Array) -> Array:
-    """Whether the change fails to shrink with the step."""
-    return (abs(changes[0]) > 100 * noise) & (abs(changes[0]) > abs(changes[2]) / 2)
+def _steep_at_jumps(side: Estimate, changes: Array, noise: Array) -> Estimate:
+    """The slope is infinite where the change fails to shrink with the step."""
+    jumps = (abs(changes[0]) > 100 * noise) & (abs(changes[0]) > abs(changes[2]) / 2)
+    return Estimate(np.where(jumps, changes[0] * np.inf, side.slope), np.where(jumps, np.inf, side.error))
 
 
 def _extrapolate(quotients: Array, steps: Array, power: int, rounding: Array) -> Estimate:

@@ -14,7 +14,7 @@ from tinygrad_nn.engine.backward import Gradients
 from tinygrad_nn.nn import Module
 
 ENOUGH_ROWS = 16  # with fewer, a unit may be off by chance
-MOSTLY_DEAD = 0.9
+NEARLY_ALL = 0.9
 FAR_FROM_FIRING = 5  # times the layer's largest activation
 SATURATED = 0.99  # of the way to the limit
 MOSTLY_SATURATED = 0.7
@@ -97,8 +97,10 @@ def _dead_units(node: Any) -> Finding | None:
     before = _by_unit(node.inputs[0])
     (rows, units), peaks = before.shape, before.max(axis=0)
     dead = np.count_nonzero(peaks <= 0)
-    is_mostly_dead = dead >= MOSTLY_DEAD * units if rows >= ENOUGH_ROWS else dead == units >= ENOUGH_ROWS
-    scale = max(peaks.max(), before.std(axis=0).max(), 0.2)
+    if rows >= ENOUGH_ROWS:
+        is_mostly_dead, scale = dead >= NEARLY_ALL * units, max(peaks.max(), before.std(axis=0).max(), 0.2)
+    else:
+        is_mostly_dead, scale = units >= ENOUGH_ROWS and peaks.max() < 0, max(peaks.max(), 1)
     if not is_mostly_dead and np.mean(peaks < -FAR_FROM_FIRING * scale) < 0.1:
         return None
     message = (
@@ -112,7 +114,7 @@ def _saturated_units(node: Any) -> Finding | None:
     if node.op.name not in ("tanh", "sigmoid") or node.value.size < ENOUGH_ROWS:
         return None
     share = np.mean(abs(node.value if node.op.name == "tanh" else 2 * node.value - 1) > SATURATED)
-    if share < MOSTLY_SATURATED:
+    if share < (MOSTLY_SATURATED if len(_by_unit(node)) >= ENOUGH_ROWS else NEARLY_ALL):
         return None
     message = (
         f"The units of {place(node)} are saturated: {share:.0%} of their outputs lie where the curve is flat and "

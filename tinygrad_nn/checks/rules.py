@@ -31,10 +31,10 @@ class Audit:
 
 def audit(reached: dict[Node, Array]) -> Audit:
     """Check the nodes that matter to the result. In a large graph, every op gets its turn before any gets another."""
-    by_op: dict[Op, list[Node]] = defaultdict(list)
+    by_op: dict[Any, list[Any]] = defaultdict(list)
     nodes = [node for node, matters in reached.items() if node.inputs and not node.leaf and matters.any()]
     for i in np.random.default_rng(0).permutation(len(nodes)):
-        by_op[nodes[i].op].append(nodes[i])  # type: ignore[index]
+        by_op[nodes[i].op].append(nodes[i])
     found = Audit()
     for node in islice(filter(None, chain.from_iterable(zip_longest(*by_op.values()))), MOST_NODES):
         check = _check_slopes if node.op.family == "elementwise" else _check_gradient

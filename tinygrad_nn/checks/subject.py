@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn import ops
+from tinygrad_nn.checks.wording import element
 from tinygrad_nn.engine import Interpreter, Node, Value, effects
 from tinygrad_nn.engine.arrays import own_array
 from tinygrad_nn.engine.mode import interpreting, recording
@@ -110,6 +111,9 @@ class Subject:
                 "numbers, arrays, Modules, or Values that need a gradient."
             )
         self.start = np.concatenate([np.ravel(variable.start) for variable in self.variables])
+        if np.isnan(self.start).any():
+            variable, index = self.locate(int(np.isnan(self.start).argmax()))
+            raise ValueError(f"{element(variable.name, index)} is NaN. Check the gradient at a point that has none.")
 
     def _find(self, given: Any, name: str, kinds: str) -> Any:
         """`given`, with a Variable in the place of each array that is to be checked."""
@@ -223,12 +227,13 @@ def _flat_result(result: Any) -> tuple[Value, tuple[int, ...]]:
 
 
 def _numbered(inputs: Sequence[Any]) -> list[str]:
-    return [f"input {i}" for i in range(len(inputs))]
+    return [f"input{i}" for i in range(len(inputs))]
 
 
 def _argument_names(function: Callable[..., Any], count: int) -> list[str]:
     """What the function calls its first `count` arguments. Empty if it takes none, and so must capture its inputs."""
     numbered = _numbered(range(count))
+    function = function.kernel if isinstance(function, Op) else function
     try:
         parameters = inspect.signature(function.forward if isinstance(function, Module) else function).parameters
     except ValueError:  # built-in functions may have no signature

@@ -48,6 +48,9 @@ def module_name(node: Node) -> str:
 def place(node: Node) -> str:
     """A node's op, with its label, its composite op and its module where it has them."""
     composites = [owner.name.lstrip("_") for owner in owners(node) if isinstance(owner, Op)]
+    module = next((owner for owner in owners(node) if isinstance(owner, Module)), None)
+    if type(module).__module__.startswith("tinygrad_nn."):  # "in dense in Layer" would say the same thing twice
+        composites = []
     label = [] if node.label is None else [f"{node.op} '{node.label}'"]
     return " in ".join(filter(None, [*(label or [str(node.op)]), *composites[-1:], module_name(node)]))
 
