@@ -50,6 +50,7 @@ class Tracer(Interpreter):
 
     def __init__(self) -> None:
         self.checks: list[Term] = []
+        self.shared: dict[Any, Term] = {}  # for ops whose nodes are several results of one term
 
     def apply(self, op: Op, inputs: tuple[Node, ...], params: Params, operands: Sequence[Any]) -> Node:
         if op.family == "composite":
@@ -62,6 +63,8 @@ class Tracer(Interpreter):
             term = args[0]
         elif op in _SLICING:
             term = _with_every_axis(op, args, params, spec)
+        elif hasattr(op, "as_term"):
+            term = op.as_term(self, inputs, params, spec)
         else:
             term = Term(spec.shape, spec.dtype, op, args, params)
             if op.check:

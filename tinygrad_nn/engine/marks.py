@@ -49,7 +49,8 @@ class Marks:
             _, entries = op.pull(ones, self.read(node), list(map(self.read, node.inputs)), node.params)
             self._carried = node, entries if type(entries) is tuple else (entries,)
         entry = self._carried[1][position]
-        return (entry() if callable(entry) else entry) != 0
+        kept = (entry() if callable(entry) else entry) != 0
+        return None if type(kept) is np.ndarray and kept.all() else kept
 
     def _merge(self, source: Node, kept: Array | None, shape: ops.Shape, is_first: bool) -> None:
         earlier = self.kept.get(source)

@@ -27,7 +27,7 @@ LONGEST_ARGMAX = 1 << 16  # the positions along the axis are a constant of the p
 
 def is_builtin(term: Term) -> bool:
     """Whether the op is ours, and not a user's of the same name."""
-    return term.op is not None and ops.TABLE.get(term.op.name) is term.op
+    return term.op is not None and (ops.TABLE.get(term.op.name) is term.op or term.op.family == "loop")
 
 
 class Rules:

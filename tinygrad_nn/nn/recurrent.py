@@ -1,0 +1,214 @@
+"""Recurrent layers. Each is a cell, which makes the next state from a row of input, scanned over time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tinygrad_nn import ops
+from tinygrad_nn.compiler.scan import Body, scan
+from tinygrad_nn.engine import Value
+from tinygrad_nn.nn import init
+from tinygrad_nn.nn.arguments import as_input, count
+from tinygrad_nn.nn.dense import dense
+from tinygrad_nn.nn.dropout import Dropout
+from tinygrad_nn.nn.module import Bias, Module, called
+from tinygrad_nn.ops import Array
+
+Arrays = Sequence[Array]
+
+# A cell gets its state, the input's share of its gates, and the state's weights. It gives the new state and an output.
+
+
+def _gates(x: Array, count: int) -> list[Array]:
+    width = x.shape[1] // count
+    return [x[:, i * width : (i + 1) * width] for i in range(count)]
+
+
+def _tanh_cell(state: Arrays, inputs: Arrays, weights: Arrays) -> tuple[Arrays, Arrays]:
+    h = ops.tanh(inputs[0] + state[0] @ weights[0])
+    return [h], [h]
+
+
+def _relu_cell(state: Arrays, inputs: Arrays, weights: Arrays) -> tuple[Arrays, Arrays]:
+    h = ops.relu(inputs[0] + state[0] @ weights[0])
+    return [h], [h]
+
+
+def _gru_cell(state: Arrays, inputs: Arrays, weights: Arrays) -> tuple[Arrays, Arrays]:
+    (h,), (weight, *bias) = state, weights
+    x_reset, x_keep, x_new = _gates(inputs[0], 3)
+    h_reset, h_keep, h_new = _gates(h @ weight + bias[0] if bias else h @ weight, 3)
+    reset, keep = ops.sigmoid(x_reset + h_reset), ops.sigmoid(x_keep + h_keep)
+    new = ops.tanh(x_new + reset * h_new)
+    h = new + keep * (h - new)
+    return [h], [h]
+
+
+def _lstm_cell(state: Arrays, inputs: Arrays, weights: Arrays) -> tuple[Arrays, Arrays]:
+    h, c = state
+    admit, keep, new, emit = _gates(inputs[0] + h @ weights[0], 4)
+    c = ops.sigmoid(keep) * c + ops.sigmoid(admit) * ops.tanh(new)
+    h = ops.sigmoid(emit) * ops.tanh(c)
+    return [h, c], [h]
+
+
+class _Recurrent(Module):
+    """What the three kinds share: stacking, directions, and PyTorch's names and layouts."""
+
+    _gate_count: int
+    _state_count = 1
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        *,
+        dtype: Any = np.float32,
+    ) -> None:
+        self.input_size, self.hidden_size = count("input_size", input_size), count("hidden_size", hidden_size)
+        self.num_layers = count("num_layers", num_layers)
+        self.bias, self.batch_first, self.bidirectional = bool(bias), bool(batch_first), bool(bidirectional)
+        self.dropout = Dropout(dropout) if dropout else None
+        gates, bound = self._gate_count * self.hidden_size, 1 / math.sqrt(self.hidden_size)
+        for layer in range(self.num_layers):
+            width = self.hidden_size * (1 + self.bidirectional) if layer else self.input_size
+            for suffix in self._suffixes(layer):
+                setattr(self, f"weight_ih{suffix}", init.uniform((gates, width), bound, dtype))
+                setattr(self, f"weight_hh{suffix}", init.uniform((gates, self.hidden_size), bound, dtype))
+                for name in ("bias_ih", "bias_hh") if bias else ():
+                    setattr(self, name + suffix, Bias(init.uniform((gates,), bound, dtype).data))
+
+    def _suffixes(self, layer: int) -> list[str]:
+        return [f"_l{layer}", f"_l{layer}_reverse"][: 1 + self.bidirectional]
+
+    def _cell(self) -> Body:
+        raise NotImplementedError
+
+    def forward(self, x: Any, hx: Any = None) -> tuple[Value, Any]:
+        """The output at every step, and the last state. `hx` is the first state: zeros, unless it is given."""
+        dtype = self.weight_hh_l0.dtype  # type: ignore[attr-defined]
+        x = self._checked(as_input(x))
+        is_batch = x.ndim == 3
+        x = x[:, None] if not is_batch else x.swapaxes(0, 1) if self.batch_first else x
+        shape = (self.num_layers * (1 + self.bidirectional), x.shape[1], self.hidden_size)
+        first = None if hx is None else self._given_state(hx, shape, is_batch, dtype)
+        last: list[Arrays] = []
+        for layer in range(self.num_layers):
+            x = self.dropout(x) if layer and self.dropout else x
+            outputs = []
+            for suffix in self._suffixes(layer):
+                zeros = [Value(np.zeros(shape[1:], dtype), requires_grad=False)] * self._state_count
+                output, state = self._run(x, [part[len(last)] for part in first] if first else zeros, suffix)
+                outputs.append(output)
+                last.append(state)
+            x = np.concatenate(outputs, axis=2) if self.bidirectional else outputs[0]
+        state = [np.stack(parts) if is_batch else np.concatenate(parts) for parts in zip(*last, strict=True)]
+        x = x[:, 0] if not is_batch else x.swapaxes(0, 1) if self.batch_first else x
+        return x, state[0] if self._state_count == 1 else tuple(state)
+
+    def _run(self, x: Value, state: Arrays, suffix: str) -> tuple[Value, Arrays]:
+        weights = [getattr(self, f"weight_hh{suffix}").T]
+        biases = [getattr(self, name + suffix) for name in ("bias_ih", "bias_hh") if self.bias]
+        if biases and isinstance(self, GRU):  # its reset gate scales the second bias, so the two can't be added up
+            weights.append(biases.pop())
+        elif biases:
+            biases = [biases[0] + biases[1]]
+        gates = dense(x, getattr(self, f"weight_ih{suffix}"), *biases, activation="identity")  # all steps at once
+        state, (output,) = scan(self._cell(), state, [gates], weights, reverse=suffix.endswith("reverse"))
+        return output, state
+
+    def _checked(self, x: Any) -> Any:
+        if x.ndim not in (2, 3) or x.shape[-1] != self.input_size or not x.shape[x.ndim == 3 and self.batch_first]:
+            layout = "batch, steps" if self.batch_first else "steps, batch"
+            raise ValueError(
+                f"{called(self)} takes ({layout}, {self.input_size}) or one sequence (steps, {self.input_size}), with "
+                f"at least one step, but its input has shape {x.shape}. batch_first= chooses the first two axes."
+            )
+        return x
+
+    def _given_state(self, hx: Any, shape: ops.Shape, is_batch: bool, dtype: Any) -> list[Array]:
+        if self._state_count == 2 and not (isinstance(hx, tuple | list) and len(hx) == 2):
+            raise TypeError(f"The state of {called(self)} is a pair (h, c), as it returns it.")
+        parts = [as_input(part) for part in (hx if self._state_count == 2 else [hx])]
+        wanted = shape if is_batch else (shape[0], shape[2])
+        for part in parts:
+            if part.shape != wanted:
+                raise ValueError(
+                    f"For this input the state of {called(self)} must have shape {wanted}, that is (layers x "
+                    f"directions, batch, hidden_size), not {part.shape}. Check batch_first=, or leave the state out."
+                )
+        return [part.astype(dtype, copy=False).reshape(shape) for part in parts]
+
+    def extra_repr(self) -> str:
+        defaults = {"num_layers": 1, "bias": True, "batch_first": False, "bidirectional": False, "nonlinearity": "tanh"}
+        changed = [
+            f", {key}={getattr(self, key)!r}" for key, usual in defaults.items() if getattr(self, key, usual) != usual
+        ]
+        return f"{self.input_size}, {self.hidden_size}{''.join(changed)}"
+
+
+class RNN(_Recurrent):
+    """The plain recurrent layer: h = tanh(W_ih x + b_ih + W_hh h + b_hh), or with ReLU.
+
+    >>> output, h = nn.RNN(3, 5)(np.ones((7, 2, 3)))
+    >>> output.shape, h.shape
+    ((7, 2, 5), (1, 2, 5))
+    """
+
+    _gate_count = 1
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        nonlinearity: str = "tanh",
+        *args: Any,
+        **options: Any,
+    ) -> None:
+        if nonlinearity not in ("tanh", "relu"):
+            raise ValueError(f"nonlinearity is 'tanh' or 'relu', not {nonlinearity!r}.")
+        super().__init__(input_size, hidden_size, num_layers, *args, **options)
+        self.nonlinearity = nonlinearity
+
+    def _cell(self) -> Body:
+        return _tanh_cell if self.nonlinearity == "tanh" else _relu_cell
+
+
+class GRU(_Recurrent):
+    """A gated recurrent layer.
+
+    >>> output, h = nn.GRU(3, 5, batch_first=True)(np.ones((2, 7, 3)))
+    >>> output.shape, h.shape
+    ((2, 7, 5), (1, 2, 5))
+    """
+
+    _gate_count = 3
+
+    def _cell(self) -> Body:
+        return _gru_cell
+
+
+class LSTM(_Recurrent):
+    """A long short-term memory layer. Its state is the pair `(h, c)`.
+
+    >>> lstm = nn.LSTM(3, 5)
+    >>> output, state = lstm(np.ones((7, 2, 3)))
+    >>> output, (h, c) = lstm(np.ones((4, 2, 3)), state)
+    >>> output.shape, c.shape
+    ((4, 2, 5), (1, 2, 5))
+    """
+
+    _gate_count, _state_count = 4, 2
+
+    def _cell(self) -> Body:
+        return _lstm_cell
