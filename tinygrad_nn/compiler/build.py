@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import Any, Protocol
 
 from tinygrad_nn.compiler.interpret import interpret
 from tinygrad_nn.compiler.native import target
-from tinygrad_nn.compiler.native.executable import NativeExecutable, write_kernel
+from tinygrad_nn.compiler.native.executable import NativeExecutable, likeness, write_kernel
 from tinygrad_nn.compiler.native.ir import Function
 from tinygrad_nn.compiler.plan import make_plan
 from tinygrad_nn.compiler.plan.steps import Kernel, flatten
@@ -54,11 +55,14 @@ def build(program: Program) -> Executable:
     processor = target.current()
     plan = make_plan(program, processor.machine)
     kernels: dict[int, Function] = {}
-    distinct: dict[str, Function] = {}
+    written: dict[Hashable, Function] = {}
+    texts: set[str] = set()
     for step in flatten(plan.steps):
         if isinstance(step, Kernel):
-            kernel = write_kernel(step, processor)
-            kernels[id(step)] = distinct.setdefault(kernel.text(""), kernel)
-            if len(distinct) > MOST_DISTINCT_KERNELS:
+            if (key := likeness(step)) not in written:
+                written[key] = write_kernel(step, processor)
+                texts.add(written[key].text(""))
+            kernels[id(step)] = written[key]
+            if len(texts) > MOST_DISTINCT_KERNELS:
                 return Interpreted(program)
     return NativeExecutable(program, plan, kernels, processor)

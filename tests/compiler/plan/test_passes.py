@@ -151,6 +151,15 @@ def test_an_input_is_overwritten_after_every_check_and_every_read():
     assert isinstance(found[-1], Loop) and "add" in str(found[-1])
 
 
+def test_an_array_that_is_filled_row_by_row_is_copied_once():
+    def fill(y):
+        for t in range(49):
+            y = ops.put_slice(y, y[t : t + 1] * 2, ranges=(range(t + 1, t + 2), range(3)))
+        return y
+
+    assert sum(step.shape == (150,) for step in steps(fill, ones(50, 3))) == 1
+
+
 def test_the_arena_is_reused_from_layer_to_layer():
     def deep(x, w):
         for _ in range(30):

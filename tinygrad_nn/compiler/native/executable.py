@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,16 @@ def write_kernel(step: Kernel, target: Target) -> Function:
     if isinstance(step, Loop):
         return LoopKernel(step, target)
     return ProductKernel(step, target) if isinstance(step, Product) else TransposeKernel(step, target)
+
+
+def likeness(step: Kernel) -> Hashable:
+    """Equal for steps that differ only in where their buffers lie, and so have the same kernel."""
+    accesses = tuple((access.buffer.dtype, access.strides, access.picks) for access in step.reads + step.writes)
+    if not isinstance(step, Loop):
+        return accesses, step.tiling if isinstance(step, Product) else (step.shape, step.split)
+    body = tuple((x.name, x.dtype, x.args, x.name == "number" and repr(x.detail)) for x in step.body)
+    stores = tuple((store.value, store.adds, store.reduction, store.chunk_stride) for store in step.stores)
+    return accesses, body, stores, step.shape, step.reduced, step.vector, step.lanes, step.split
 
 
 def _cycles(step: Step) -> float:

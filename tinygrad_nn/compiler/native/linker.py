@@ -66,13 +66,13 @@ def object_code(functions: Sequence[Function], target: Target) -> bytes:
 
 def link(functions: Sequence[Function], target: Target) -> list[Code]:
     """The code of each function."""
-    keys = [(target, function.text("")) for function in functions]
+    keys = {function: (target, function.text("")) for function in set(functions)}
     with LOCK:
-        found = {key: code for key in keys if (code := _compiled.get(key))}
-        if missing := {key: function for key, function in zip(keys, functions, strict=True) if key not in found}:
+        found = {key: code for key in keys.values() if (code := _compiled.get(key))}
+        if missing := {keys[function]: function for function in functions if keys[function] not in found}:
             engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(target))
             engine.add_object_file(llvm.ObjectFileRef.from_data(object_code(list(missing.values()), target)))
             engine.finalize_object()
             for at, key in enumerate(missing):
                 found[key] = _compiled[key] = Code(engine.get_function_address(f"function{at}"), engine)
-    return [found[key] for key in keys]
+    return [found[keys[function]] for function in functions]

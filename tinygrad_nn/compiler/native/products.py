@@ -38,11 +38,11 @@ class ProductKernel(Kernel):
         blocked, block = tiling.depth[tiling.depth_axis], tiling.depth_block
         origin = Cursor(*self.pointers)
         outer = [(dim, dim.size) for dim in tiling.depth[: tiling.depth_axis]]
-        self.continues: Register | bool = step.adds  # whether the result already holds part of the sum
-        begun = self.variable(self.constant(step.adds, "i1"))
+        self.continues: Register | None = None  # whether the result already holds part of the sum
+        begun = self.variable(self.constant(False, "i1"))
         for cursor in self._walk(origin, outer):
             for start in self.range(0, blocked.size, block):
-                if not step.adds and (outer or block < blocked.size):
+                if outer or block < blocked.size:
                     self.continues = begun.get()
                 length = self.smaller(blocked.size - start, block) if blocked.size % block else block
                 inner = [(dim, dim.size) for dim in tiling.depth[tiling.depth_axis + 1 :]]
@@ -165,8 +165,8 @@ class ProductKernel(Kernel):
         return vector
 
     def _finish(self, totals: list[Variable], places: list[tuple[Pointer, Lanes]]) -> None:
-        if self.continues is not False:
-            with self.when(self.constant(True, "i1") if self.continues is True else self.continues):
+        if self.continues:
+            with self.when(self.continues):
                 for total, (place, lanes) in zip(totals, places, strict=True):
                     total.set(total.get() + self.read(place, lanes))
         for total, (place, lanes) in zip(totals, places, strict=True):

@@ -76,6 +76,9 @@ def _choose_stored(flow: Flow) -> dict[Node, Expression]:
                 elements_read[arg.base] += arg.size
                 if arg.scope is not node.scope or (arg.kind == "view" and _repeats(arg)):
                     required.add(arg.base)
+        if node.kind == "assemble" and node.args[0].base.kind != "number" and node.args[0].size == node.size:
+            # An array that is patched can stay where it is, once the patches no longer need its old contents.
+            required.update(arg.base for arg in node.args[1:] if not node.detail[-1].adds)
 
     stored: dict[Node, Expression] = {}
     inlined: dict[Node, Expression] = {}

@@ -7,7 +7,7 @@ element `(i0, i1, ...)` lies at `offset + c0*i0 + c1*i1 + ...` along that axis.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 Shape = tuple[int, ...]
 Index = tuple[tuple[int, ...], ...]
@@ -41,6 +41,7 @@ def windowed(rank: int, stride: Sequence[int]) -> Index:
     return leading + tuple(row(rank + count, {a: step, a + count: 1}) for a, step in enumerate(stride, rank - count))
 
 
+@lru_cache(maxsize=4096)
 def compose(outer: Index, inner: Index, rank: int) -> Index:
     """The index of a view (`inner`, of `rank` axes) of a view (`outer`)."""
     rows = []

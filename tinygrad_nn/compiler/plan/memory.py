@@ -21,6 +21,11 @@ class _Uses:
     accesses: list[Access] = field(default_factory=list)
     windows: list[Buffer] = field(default_factory=list)
 
+    def forget_before(self, at: int) -> None:
+        """Of the past, only the first write and the last touch matter. Keeping more would take quadratic time."""
+        self.writes.difference_update(sorted(write for write in self.writes if write < at)[1:])
+        self.touches.difference_update(sorted(touch for touch in self.touches if touch < at)[:-1])
+
 
 def _uses(steps: list[Step]) -> dict[Buffer, _Uses]:
     uses: dict[Buffer, _Uses] = defaultdict(_Uses)
@@ -75,6 +80,7 @@ def drop_copies(steps: list[Step], outside: frozenset[Buffer] = frozenset()) -> 
             continue
         source, target = ends
         old, new = uses[source], uses[target]
+        old.forget_before(at)
         source_is_free, target_is_free = (buffer.in_arena and buffer not in outside for buffer in ends)
         born = min(old.writes, default=-1)
         busy_until = max((touch for touch in new.touches if touch < at), default=-2)

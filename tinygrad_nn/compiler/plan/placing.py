@@ -96,7 +96,7 @@ def transposed_convolution(graph: Graph, a: Node, b: Node, rank: int, shape: Sha
     zeros = graph.number(0, a.dtype, tuple(span.stop + span.start for span in ranges))
     windows = tuple(row(len(space), {axis: 1, axis + count: 1} if axis in places else {axis: 1}) for axis in axes)
     flipped = tuple(
-        row(len(space), {axis: -1}, size - 1) if axis in offsets else row(len(space), {axis: axis not in places})
+        row(len(space), {axis: -1}, size - 1) if axis in offsets else row(len(space), {axis: int(axis not in places)})
         for axis, size in enumerate(space)
     )
     signal = graph.view(put_slice(graph, zeros, signal, ranges), space, windows)

@@ -163,13 +163,12 @@ class Tiling:
 
 @dataclass
 class Product:
-    """A tiled contraction. The strides are in the tiling. It adds to its result if `adds`."""
+    """A tiled contraction. The strides are in the tiling."""
 
     tiling: Tiling
     reads: list[Access]
     writes: list[Access]
     work: Work
-    adds: bool = False
 
     def __str__(self) -> str:
         tiling = self.tiling

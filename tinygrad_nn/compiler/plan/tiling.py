@@ -108,6 +108,7 @@ def _far_apart(stride_bytes: int, count: int) -> bool:
     return crowded or count * min(abs(stride_bytes), PAGE_BYTES) > MAPPED_BYTES
 
 
+@lru_cache(maxsize=1024)
 def outer(axes: Axes, itemsize: int, machine: Machine) -> Tiling | None:
     """Vectors run along the column axis on which the result is contiguous."""
     lanes = machine.vector_bytes // itemsize
@@ -148,6 +149,7 @@ def outer(axes: Axes, itemsize: int, machine: Machine) -> Tiling | None:
     )
 
 
+@lru_cache(maxsize=1024)
 def dot(axes: Axes, itemsize: int, machine: Machine) -> Tiling | None:
     """Vectors run along a depth axis on which both factors are contiguous."""
     lanes = machine.vector_bytes // itemsize
