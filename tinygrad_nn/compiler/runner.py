@@ -118,9 +118,9 @@ class Runner:
         return len(self.program.inputs) + len(self._fresh) - 1
 
     def compile(self) -> None:
-        from tinygrad_nn.compiler.build import build
+        from tinygrad_nn.compiler.tape import build_any
 
-        self.executable = build(self.program)
+        self.executable = build_any(self.program)
         _compiled[self.key] = self
         if len(_compiled) > MOST_COMPILED:
             _compiled.popitem(last=False)
