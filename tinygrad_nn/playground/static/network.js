@@ -1,0 +1,109 @@
+// The diagram's columns of neurons, each a button that shows its heat map, and the buttons that reshape the network.
+
+import { byId, element, heatMap, planes } from "./drawing.js";
+import { drawEdges, placeEdges } from "./edges.js";
+import { editUnit, unitName } from "./editor.js";
+import { on, publish, state, update } from "./state.js";
+
+const MAP_PIXELS = 48;
+const DEPTH = 0.82; // of the colours
+const MOVES = { ArrowUp: [0, -1], ArrowDown: [0, 1], ArrowLeft: [-1, 0], ArrowRight: [1, 0] };
+let tiles = []; // by column: all features, each hidden layer, the outputs
+let maps = []; // the plane that each tile shows
+
+const table = () => state.catalogue.table;
+const clamp = (number, low, high) => Math.max(low, Math.min(high, number));
+const resized = (size, by) => clamp(size + by, table().layers.item.low, table().layers.item.high);
+
+byId("add-layer").onclick = () =>
+  update("layers", (sizes) => [...sizes, sizes.at(-1) ?? table().layers.item.default].slice(0, table().layers.most));
+byId("remove-layer").onclick = () => update("layers", (sizes) => sizes.slice(0, -1));
+
+function stepper(layer, size) {
+  const button = (by, textContent, verb) =>
+    element("button", {
+      id: `${verb.toLowerCase()}-neuron-${layer}`,
+      textContent,
+      ariaLabel: `${verb} a neuron in layer ${layer + 1}`,
+      ariaDisabled: resized(size, by) === size,
+      onclick: () => update("layers", (sizes) => sizes.map((n, i) => (i === layer ? resized(n, by) : n))),
+    });
+  const count = element("span", { textContent: size });
+  return element("div", { className: "stepper" }, button(-1, "−", "Remove"), count, button(1, "+", "Add"));
+}
+
+function tile(column, row, name, onclick) {
+  const button = element("button", { id: `unit-${column}-${row}`, className: "unit", ariaLabel: name, onclick });
+  button.tabIndex = row ? -1 : 0; // Tab goes from column to column, and the arrows do the rest
+  button.append(element("canvas"));
+  button.onpointerenter = button.onfocus = () => publish({ preview: { column, row, name } });
+  button.onpointerleave = button.onblur = () => publish({ preview: null });
+  button.onkeydown = (event) => {
+    if (!(event.key in MOVES)) return;
+    event.preventDefault();
+    const [across, down] = MOVES[event.key];
+    const units = tiles[column + across] ?? tiles[column];
+    units[clamp(row + down, 0, units.length - 1)].focus();
+  };
+  return button;
+}
+
+function featureTile([name, label], row) {
+  const toggled = (names) => (names.includes(name) ? names.filter((other) => other !== name) : [...names, name]);
+  const button = tile(0, row, label, () => update("features", toggled));
+  button.ariaPressed = state.settings.features.includes(name);
+  button.append(element("span", { textContent: label }));
+  return button;
+}
+
+on("scene", (scene) => {
+  const { layers } = state.settings;
+  const focused = document.activeElement.id;
+  const neurons = state.frame.biases.map((biases, layer) =>
+    biases.map((_, unit) => tile(layer + 1, unit, unitName(layer, unit), () => editUnit(layer, unit))),
+  );
+  tiles = [Object.entries(table().features.item.options).map(featureTile), ...neurons];
+  const heading = (textContent) => element("div", { textContent });
+  const heads = [heading("Features"), ...layers.map((size, layer) => stepper(layer, size)), heading("Output")];
+  const column = (units, i) =>
+    element("div", { className: "column" }, heads[i], element("div", { className: "units" }, ...units));
+  byId("columns").replaceChildren(...tiles.map(column));
+  byId("depth").textContent = `${layers.length} hidden layer${layers.length === 1 ? "" : "s"}`;
+  byId("add-layer").ariaDisabled = layers.length === table().layers.most;
+  byId("remove-layer").ariaDisabled = !layers.length;
+  maps = [planes(scene.features)];
+  maps[0].forEach((plane, row) => heatMap(tiles[0][row].firstChild, [plane], MAP_PIXELS, { depth: DEPTH }));
+  state.preview = null;
+  if (focused) byId(focused)?.focus();
+  layOut();
+});
+
+on("frame", (frame) => {
+  maps = [maps[0], ...frame.maps.map(planes), planes(frame.surface)];
+  tiles.slice(1).forEach((units, layer) =>
+    units.forEach((button, unit) => {
+      heatMap(button.firstChild, [maps[layer + 1][unit]], MAP_PIXELS, { depth: DEPTH, tint: tintOf(layer + 1, unit) });
+      const mark = frame.health[layer]?.[unit] ?? "";
+      if (button.title === mark) return;
+      button.title = mark;
+      for (const kind of ["dead", "saturated"]) button.classList.toggle(kind, kind === mark);
+    }),
+  );
+  drawEdges();
+});
+
+// Among several outputs, each has the colour of its class.
+const tintOf = (column, row) => (column === tiles.length - 1 && tiles[column].length > 1 ? row : null);
+export const mapOf = ({ column, row }) => ({ plane: maps[column][row], tint: tintOf(column, row) });
+
+function layOut() {
+  if (!tiles.length) return;
+  const { clientWidth, clientHeight, style } = byId("network");
+  const pitch = Math.min(82, (clientHeight - 30) / Math.max(...tiles.map((units) => units.length)));
+  const size = Math.floor(Math.min(0.72 * pitch, 52, (0.45 * clientWidth) / tiles.length));
+  style.setProperty("--tile", `${size}px`);
+  style.setProperty("--gap", `${Math.floor(pitch - size)}px`);
+  placeEdges([tiles[0].filter((button) => button.ariaPressed === "true"), ...tiles.slice(1)]);
+}
+
+new ResizeObserver(layOut).observe(byId("network"));

@@ -1,0 +1,189 @@
+// The decision surface with the points on it. A click, or Enter at the cursor, explores a point or paints some.
+
+import { blank, byId, colour, dot, element, FONT, heatMap, INK, MUTED, planes, signedColour, ticks } from "./drawing.js";
+import { mapOf } from "./network.js";
+import { on, publish, server, set, state, update } from "./state.js";
+
+const MARGIN = 16; // for the axes, to the left and below
+const PIXELS = 256;
+const BRUSH = 0.04; // its radius; like all places here, a fraction of the picture's side
+const MOVES = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, 1], ArrowDown: [0, -1] };
+const canvas = byId("surface");
+const heat = element("canvas");
+let dots = element("canvas"); // the points, which are redrawn only when they change
+let cursor = null;
+let lastDab = null;
+
+const tool = () => document.querySelector("[name=tool]:checked").value;
+const side = () => canvas.clientWidth - MARGIN;
+const onCanvas = ([x, y]) => [MARGIN + x * side(), (1 - y) * side()];
+const distance = (a, b) => Math.hypot(a[0] - b[0], a[1] - b[1]);
+const isShown = (i) => state.settings.show_test === "1" || !state.scene.isTest[i];
+
+function drawPoints() {
+  if (!state.scene) return;
+  const { places, answers, classes, isTest } = state.scene;
+  dots = element("canvas", { width: canvas.clientWidth * devicePixelRatio, height: canvas.clientHeight * devicePixelRatio });
+  const context = dots.getContext("2d");
+  context.scale(devicePixelRatio, devicePixelRatio);
+  const radius = (side() / 120) * (places.length > 1000 ? 0.7 : 1);
+  for (let i = places.length - 1; i >= 0; i--) {
+    if (!isShown(i)) continue;
+    context.fillStyle = classes.length ? colour(answers[i]) : signedColour(answers[i]);
+    context.strokeStyle = isTest[i] ? INK : classes.length ? "#fff" : "#171c2c38";
+    dot(context, ...onCanvas(places[i]), radius);
+    context.fill();
+    context.stroke();
+  }
+  drawAxes(context);
+  draw();
+}
+
+function drawAxes(context) {
+  const { bounds, axes } = state.scene;
+  Object.assign(context, { font: FONT, textBaseline: "middle" });
+  bounds.forEach(([low, high], axis) => {
+    context.save();
+    context.translate(axis ? MARGIN / 2 - 2 : MARGIN, side() + (axis ? 0 : MARGIN / 2 + 2));
+    context.rotate((-axis * Math.PI) / 2);
+    const room = Math.min(context.measureText(axes[axis]).width, side() / 2);
+    Object.assign(context, { fillStyle: INK, textAlign: "right" });
+    context.fillText(axes[axis], side() - 2, 0, room);
+    Object.assign(context, { fillStyle: MUTED, textAlign: "center" });
+    for (const tick of ticks(low, high, 6)) {
+      const at = (side() * (tick - low)) / (high - low);
+      if (at + context.measureText(tick).width / 2 + 8 < side() - room) context.fillText(tick, at, 0);
+    }
+    context.restore();
+  });
+}
+
+function draw() {
+  const { frame, preview, settings, scene } = state;
+  if (!frame) return;
+  const { context, width, height } = blank(canvas);
+  const { plane, tint } = preview ? mapOf(preview) : {};
+  const style = { tint, isDiscrete: settings.discrete === "1", depth: scene.range ? 0.85 : 0.45 };
+  heatMap(heat, plane ? [plane] : planes(frame.surface), PIXELS, style);
+  context.save();
+  context.beginPath();
+  context.roundRect(MARGIN + 0.5, 0.5, side() - 1, side() - 1, 8);
+  Object.assign(context, { strokeStyle: "#dfe3eb", lineWidth: 1 });
+  context.stroke();
+  context.clip();
+  if (scene.rows.length) context.drawImage(heat, MARGIN, 0, side(), side());
+  context.restore();
+  context.drawImage(dots, 0, 0, width, height);
+  drawCursor(context);
+  byId("caption").textContent = caption();
+}
+
+function caption() {
+  const { rows, counts } = state.scene;
+  if (state.preview) return state.preview.name;
+  if (!rows.length) return "Choose a colour, and drag here to paint points";
+  if (cursor && tool() === "explore") return "Click a point to follow its backward pass";
+  const total = counts.train + counts.test;
+  return rows.length < total ? `${rows.length.toLocaleString("en")} of ${total.toLocaleString("en")} points drawn` : "";
+}
+
+function drawCursor(context) {
+  if (!cursor) return;
+  const ring = (place, radius) => {
+    dot(context, ...onCanvas(place), radius);
+    context.stroke();
+  };
+  Object.assign(context, { strokeStyle: INK, lineWidth: 1.5 });
+  if (tool() !== "explore") return ring(cursor, BRUSH * side());
+  const point = nearestPoint();
+  if (canvas.matches(":focus-visible")) ring(cursor, 1.5);
+  if (point !== null) ring(state.scene.places[point], 7);
+  canvas.style.cursor = point === null ? "" : "pointer";
+}
+
+// The keyboard's cursor moves in steps, so it reaches any distance.
+function nearestPoint() {
+  let [nearest, reach] = [null, canvas.matches(":focus-visible") ? Infinity : BRUSH];
+  state.scene.places.forEach((place, i) => {
+    if (isShown(i) && distance(place, cursor) < reach) [nearest, reach] = [i, distance(place, cursor)];
+  });
+  return nearest;
+}
+
+function useTool() {
+  if (tool() === "explore") {
+    const point = nearestPoint();
+    if (point === null) return;
+    publish({ isPlaying: false });
+    return server.send({ do: "explore", row: state.scene.rows[point] });
+  }
+  lastDab = cursor;
+  const extent = state.catalogue.table.painted.item.coordinate.high;
+  const inUnits = (part) => +(extent * Math.max(-1, Math.min(1, 2 * part - 1))).toFixed(2);
+  const centre = cursor.map(inUnits);
+  const spray = () => [...cursor.map((part) => inUnits(part + BRUSH * (Math.random() - 0.5) * 1.4)), +tool()];
+  dabs.push(tool() === "erase" ? { erases: (point) => distance(point, centre) < 2 * extent * BRUSH } : { adds: [spray(), spray()] });
+  if (dabs.length === 1) update("painted", applyDabs);
+}
+
+// Dabs gather here while the server is busy, and go to it as one change.
+const dabs = [];
+function applyDabs(points) {
+  for (const { adds, erases } of dabs.splice(0)) points = adds ? [...points, ...adds] : points.filter((point) => !erases(point));
+  return points;
+}
+
+function moveCursor(place) {
+  cursor = place?.map((part) => Math.max(0, Math.min(1, part)));
+  draw();
+}
+
+const placeOf = (event) => [(event.offsetX - MARGIN) / side(), 1 - event.offsetY / side()];
+canvas.onpointerdown = (event) => {
+  if (event.button || !state.scene) return;
+  moveCursor(placeOf(event));
+  if (tool() !== "explore") canvas.setPointerCapture(event.pointerId);
+  useTool();
+};
+canvas.onpointermove = (event) => {
+  moveCursor(placeOf(event));
+  if (canvas.hasPointerCapture(event.pointerId) && distance(cursor, lastDab) > BRUSH / 2) useTool();
+};
+canvas.ongotpointercapture = () => (state.isPainting = true); // training waits, since each dab starts it over
+canvas.onlostpointercapture = () => (state.isPainting = false);
+canvas.onpointerleave = canvas.onblur = () => moveCursor(null);
+canvas.onfocus = () => moveCursor(cursor ?? [0.5, 0.5]);
+canvas.onkeydown = (event) => {
+  const move = MOVES[event.key];
+  if (!move && event.key !== "Enter") return;
+  event.preventDefault();
+  moveCursor((cursor ?? [0.5, 0.5]).map((part, axis) => part + (move?.[axis] ?? 0) * (event.shiftKey ? 0.1 : 0.02)));
+  if (!move) useTool();
+};
+
+byId("tools").querySelectorAll("i").forEach((swatch, index) => (swatch.style.background = colour(index)));
+byId("tools").onchange = () => {
+  canvas.style.cursor = "";
+  if (tool() !== "explore") set("data", "painted");
+};
+byId("clear").onclick = () => set("painted", []);
+
+let shownData;
+on("settings", ({ data, painted }) => {
+  const choose = (value) => (document.querySelector(`[name=tool][value="${value}"]`).checked = true);
+  if (data !== shownData && data !== "painted") choose("explore");
+  if (data !== shownData && data === "painted" && !painted.length && tool() === "explore") choose(0);
+  shownData = data;
+  byId("clear").hidden = data !== "painted" || !painted.length;
+  requestAnimationFrame(drawPoints);
+});
+
+on("scene", ({ classes, range }) => {
+  const swatch = (name, index) => element("span", {}, element("i", { style: `background: ${colour(index)}` }), name);
+  const end = (number) => String(+number.toPrecision(3));
+  const scale = range && element("span", {}, end(range[0]), element("i", { className: "scale" }), end(range[1]));
+  byId("classes").replaceChildren(...(scale ? [scale] : classes.map(swatch)));
+});
+on("frame", draw);
+on("preview", draw);
+new ResizeObserver(drawPoints).observe(canvas);
