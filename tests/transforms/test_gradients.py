@@ -214,6 +214,8 @@ def test_graphs_are_freed_without_the_cycle_collector():
         (lambda: tn.grad(cubes, (0, -1))(X), "twice"),
         (lambda: tn.grad(cubes)("1"), "real numbers"),
         (lambda: tn.grad(cubes(X)), r"tn.grad\(f\)\(x\)"),
+        (lambda: tn.grad(cubes)([1.0, 2.0]), "If it is a vector, pass an array"),
+        (lambda: tn.grad(cubes)(tn.nn.Layer(1, 1)), r"loss.backward\(\)"),
         (lambda: tn.grad(float)(1.0), "cut its gradient"),
         (lambda: tn.jvp(np.sin, (X,), (1.0,)), r"tangent has shape \(\), but its primal has shape \(3,\)"),
         (lambda: tn.jvp(np.sin, (X,), (X, X)), "length 1"),

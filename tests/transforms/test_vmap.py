@@ -92,6 +92,14 @@ def test_a_shared_value_is_never_left_holding_an_example():
     assert_array_equal(total.data, [0, 0, 0])
 
 
+def test_batch_norm_in_training_is_refused_and_keeps_its_statistics():
+    layer = nn.BatchNorm(3)
+    before = layer.state_dict()
+    with pytest.raises(RuntimeError, match=r"model.eval\(\)"):
+        tn.vmap(layer)(X.reshape(2, 2, 3))
+    np.testing.assert_equal(layer.state_dict(), before)
+
+
 def test_an_example_that_escapes_says_so():
     kept = []
     tn.vmap(lambda x: kept.append(2 * x))(X)
@@ -104,7 +112,7 @@ def test_an_example_that_escapes_says_so():
     [
         (lambda: tn.vmap(lambda x: x if x[0] > 0 else -x)(X), "np.where"),
         (lambda: tn.vmap(lambda x: x[x > 0])(X), "boolean index"),
-        (lambda: tn.vmap(lambda i: W[i])(np.arange(2)), "np.take"),
+        (lambda: tn.vmap(lambda i: W[i])(np.arange(2)), "in_axes=None"),
         (lambda: tn.vmap(lambda x: (Value(W) @ x).backward())(X), r"vmap\(grad\(f\)\)"),
         (lambda: tn.vmap(np.add)(X, W), r"lengths \[4, 3\]"),
         (lambda: tn.vmap(np.add)(X, 1.0), "in_axes=None"),

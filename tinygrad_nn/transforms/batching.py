@@ -93,11 +93,11 @@ class Batcher(Interpreter):
             with interpreting(self):
                 result = function(*args, **kwargs)
         finally:
-            spoilt = [(value, node) for value, node in self.overwritten.values() if self.owns(value._peek())]
-            self.overwritten.clear()
-            for value, node in spoilt:
+            is_spoilt = any(self.owns(value._peek()) for value, _ in self.overwritten.values())
+            for value, node in self.overwritten.values() if is_spoilt else ():
                 value._rebind(node)
-        if spoilt:
+            self.overwritten.clear()
+        if is_spoilt:
             raise RuntimeError(
                 "The function under tn.vmap wrote one example's numbers to a Value that all examples share. "
                 "Write to a .copy() and return it. A module with running statistics needs model.eval() first."
@@ -154,8 +154,9 @@ class Batcher(Interpreter):
         if needed is not None and self.owns(needed):
             raise TypeError(
                 "Inside tn.vmap this Value stands for every example at once, so it has no single number to give to "
-                "`if`, .item(), .data, a boolean index or a function without a derivative. Use np.where for a "
-                "branch or a mask, np.stack for np.array([a, b]), and np.take(array, index) for array[index]."
+                "`if`, print, .item(), .data, a boolean index or an unsupported function. Use np.where for a branch "
+                "or a mask, and np.stack for np.array([a, b]). To index an array with it, pass that array as an "
+                "argument with in_axes=None."
             )
         if self.outer is not None:
             with interpreting(self.outer):

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_nn import ops
 from tinygrad_nn.engine import Node, Value
 from tinygrad_nn.engine.mode import thread
 from tinygrad_nn.engine.node import for_user
@@ -18,7 +19,11 @@ from tinygrad_nn.transforms.trees import flatten
 
 def as_value(data: Any) -> Value:
     """`data` if it is a Value, and otherwise a constant that holds a copy of it."""
-    return data if isinstance(data, Value) else Value.of(as_nodes([data])[0])
+    if not isinstance(data, Value):
+        return Value.of(as_nodes([data])[0])
+    if (interpreter := thread.mode.interpreter) is not None:
+        interpreter.observe(data, "node")  # from here on only its node is used, and `trace_once` must know whose it is
+    return data
 
 
 def result_node(result: Any) -> Node:
@@ -48,8 +53,9 @@ class Results:
     def release(self) -> list[Any]:
         """What the user gets. Under `jit` this runs the record, so make all of a call's results first."""
         interpreter = thread.mode.interpreter
+        if interpreter is not None:
+            copies = [ops.copy(as_value(item)) for item in self.items]  # an item may be a node from before the call
+            return copies if self.are_values else list(map(interpreter.release, copies))
         if self.are_values:
             return [Value.of(as_value(item).node) for item in self.items]
-        if interpreter is not None:
-            return [interpreter.release(Value.of(as_value(item).node)) for item in self.items]
         return [for_user(item.node.computed() if isinstance(item, Value) else np.asarray(item)) for item in self.items]

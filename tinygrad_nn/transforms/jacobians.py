@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn.engine import Node
+from tinygrad_nn.engine.mode import thread
 from tinygrad_nn.ops import Array
 from tinygrad_nn.transforms.batching import Batcher
 from tinygrad_nn.transforms.boundary import as_value
@@ -87,7 +88,9 @@ def _sweep_each_element(tape: Tape, sweep: Sweep, starts: list[Node], ends: list
         return [np.zeros((0, *node.value.shape)) for node in ends]
     if count == 1:
         return [end[None] for end in tape.run(sweep, [zeros_like(node) + 1 for node in starts])]
-    budget = min(ELEMENTS_AT_ONCE, ELEMENTS_PER_NODE * (len(tape.nodes) + 1))
+    budget = ELEMENTS_AT_ONCE
+    if thread.mode.interpreter is None:  # compiled sweeps are fused, and each chunk adds to the code
+        budget = min(budget, ELEMENTS_PER_NODE * (len(tape.nodes) + 1))
     step = max(1, budget // (_size(tape.nodes) + count))
     chunks = [
         tape.run(functools.partial(_sweep_batch, sweep, starts, range(count)[first : first + step]), ())

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_nn.engine import Node, Value
+from tinygrad_nn.engine import Node
+from tinygrad_nn.engine.arrays import own_array
 from tinygrad_nn.ops import Array
-from tinygrad_nn.ops.numpy_api.arguments import as_operand
+from tinygrad_nn.ops.numpy_api.arguments import holds_operand
 from tinygrad_nn.transforms.boundary import Results, as_value
 from tinygrad_nn.transforms.forward import push
 from tinygrad_nn.transforms.tape import ArgNums, Function, Tape, zeros_like
@@ -127,8 +128,7 @@ def _seeds(nodes: list[Node], structure: Structure, tree: Any, name: str, partne
     """The user's tangents or cotangents, each in the shape and dtype of its node."""
     seeds = []
     for node, leaf in zip(nodes, leaves_like(structure, tree, name), strict=True):
-        given = as_operand(leaf)
-        seed = given if isinstance(given, Value) else as_value(leaf).node.value
+        seed = as_value(leaf) if holds_operand(leaf) else own_array(leaf)
         if seed.shape != node.value.shape:
             raise ValueError(f"{name} has shape {seed.shape}, but its {partner} has shape {node.value.shape}.")
         dtype = node.value.dtype if node.value.dtype.kind == "f" else np.float64

@@ -48,7 +48,12 @@ class Tape:
             watched = unflatten(self.input_structure, map(Value.of, self.inputs))
             for position, argument in zip(positions, [watched] if is_one else watched, strict=True):
                 args[position] = argument
-            result = function(*args, **kwargs)
+            try:
+                result = function(*args, **kwargs)
+            except (TypeError, ValueError, AttributeError) as error:
+                if any(isinstance(args[position], list | tuple) for position in positions):
+                    error.add_note("A list or tuple is differentiated item by item. If it is a vector, pass an array.")
+                raise
             result, self.aux = _split_aux(result) if has_aux else (result, None)
             leaves, self.output_structure = flatten(result)
             self.outputs = [result_node(leaf) for leaf in leaves]
@@ -144,6 +149,11 @@ def zeros_like(node: Node) -> Array:
 def _watched(leaf: Any) -> Node:
     if isinstance(leaf, Value):
         return watch(leaf if leaf.dtype.kind == "f" else leaf.astype(np.float64)).node
+    if hasattr(leaf, "parameters"):
+        raise TypeError(
+            f"A transform differentiates by arrays and numbers, not by a {type(leaf).__name__}. "
+            "For the gradients of a module's parameters, call loss.backward() and read their .grad."
+        )
     array = own_array(leaf)
     return Node(array if array.dtype.kind == "f" else array.astype(np.float64), True)
 
