@@ -1,0 +1,141 @@
+"""Checkpoints as safetensors files, which hold only numbers and text, so that loading one runs no code.
+
+The model's arrays have their `state_dict` names. The rest of the state is a JSON tree in the metadata, where each
+array is replaced by a reference to one more tensor.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from safetensors import SafetensorError, safe_open
+
+from tinygrad_nn.nn import Module
+from tinygrad_nn.ops import Array
+from tinygrad_nn.optim import Optimizer, Schedule
+from tinygrad_nn.training.state import Learner, State
+
+PathLike = str | os.PathLike[str]
+FORMAT_VERSION = 1
+_VERSION_KEY, _STATE_KEY = "tinygrad_nn.version", "tinygrad_nn.state"
+_PREFIX = "tinygrad_nn"  # of the tensors that are not the model's
+
+
+def save(path: PathLike, model: Module, optimizer: Optimizer | None = None, schedule: Schedule | None = None) -> None:
+    """Write the model's weights. With an optimizer, write all that training needs to go on, random numbers included.
+
+    An older file at `path` stays whole until the new one is complete.
+
+    >>> model = nn.MLP(2, [3, 1])
+    >>> tn.save("run.safetensors", model, optim.Adam(model.parameters()))
+    """
+    write(_checked(path), Learner(model, optimizer, schedule).state())
+
+
+def load(path: PathLike, model: Module, optimizer: Optimizer | None = None, schedule: Schedule | None = None) -> None:
+    """Put what `save` wrote into objects that were built the same way. If anything does not fit, nothing changes.
+
+    The weights may also come from a safetensors file of PyTorch's matching layers.
+
+    >>> trained, fresh = nn.Layer(2, 1), nn.Layer(2, 1)
+    >>> tn.save("layer.safetensors", trained); tn.load("layer.safetensors", fresh)
+    >>> np.array_equal(fresh.weight.data, trained.weight.data)
+    True
+    """
+    path, learner = _checked(path), Learner(model, optimizer, schedule)
+    with loading(path):
+        learner.adopt(read(path))
+
+
+def _checked(path: PathLike) -> PathLike:
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"The file's path comes first, then the model, but a {type(path).__name__} came first.")
+    return path
+
+
+@contextlib.contextmanager
+def loading(path: PathLike) -> Iterator[None]:
+    """Report whatever is wrong with a file's content as a ValueError that names the file."""
+    try:
+        yield
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+        reason = error if isinstance(error, ValueError | TypeError) else f"It is damaged ({error!r})."
+        raise ValueError(f"Can't load {os.fspath(path)}, so nothing was changed. {reason}") from error
+
+
+def write(path: PathLike, state: State) -> None:
+    tensors = dict(state["model"])
+    tree = _without_arrays({name: part for name, part in state.items() if name != "model"}, _PREFIX, tensors)
+    metadata = {"format": "pt", _VERSION_KEY: str(FORMAT_VERSION), _STATE_KEY: json.dumps(tree)}
+    _replace(Path(path).expanduser().resolve(), safetensors.numpy.save(tensors, metadata))
+
+
+def _replace(path: Path, content: bytes) -> None:
+    """Write beside `path` and then rename, which either happens wholly or not at all."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with draft.open("xb") as file:
+            if path.is_file():
+                shutil.copymode(path, draft)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, path)
+    except OSError as error:
+        raise OSError(error.errno, f"Nothing was saved or overwritten: {error.strerror}", str(path)) from error
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def read(path: PathLike) -> State:
+    path = Path(path).expanduser()
+    path.open("rb").close()  # Python names a missing or unreadable file more clearly than safetensors does
+    try:
+        with safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+            if (version := metadata.get(_VERSION_KEY, "1")) != str(FORMAT_VERSION):
+                raise ValueError(
+                    f"It has format version {version}, but this release reads version {FORMAT_VERSION}. "
+                    "A newer tinygrad_nn wrote it, so upgrade."
+                )
+            tensors = {name: _tensor(file, name) for name in file.keys()}  # noqa: SIM118
+    except SafetensorError as error:
+        raise ValueError(
+            f"It is truncated, or is not a safetensors file ({error}). Copy it again, or if it is from torch.save, "
+            "write the weights with safetensors.torch.save_file(model.state_dict(), path) instead."
+        ) from error
+    state = json.loads(metadata.get(_STATE_KEY, "{}"), object_hook=lambda part: _resolved(part, tensors))
+    return {**state, "model": tensors}
+
+
+def _tensor(file: Any, name: str) -> Array:
+    if (dtype := file.get_slice(name).get_dtype()).startswith(("BF", "F8", "F6", "F4")):
+        raise ValueError(f"Its {name!r} is {dtype}, which NumPy lacks. Save it from PyTorch after model.float().")
+    return file.get_tensor(name)
+
+
+def _without_arrays(tree: Any, name: str, tensors: dict[str, Array]) -> Any:
+    """`tree` as JSON can hold it. Its arrays move to `tensors`."""
+    if isinstance(tree, np.ndarray):
+        tensors[name] = np.asarray(tree, order="C")  # safetensors writes an array's memory as it lies
+        return {"$tensor": name}
+    if isinstance(tree, Mapping):
+        return {key: _without_arrays(part, f"{name}/{key}", tensors) for key, part in tree.items()}
+    if isinstance(tree, list | tuple):
+        return [_without_arrays(part, f"{name}/{i}", tensors) for i, part in enumerate(tree)]
+    return tree.item() if isinstance(tree, np.generic) else tree
+
+
+def _resolved(part: dict[str, Any], tensors: dict[str, Array]) -> Any:
+    """What a piece of the JSON tree stands for. A tensor that it refers to is taken out of `tensors`."""
+    return tensors.pop(part["$tensor"]) if part.keys() == {"$tensor"} else part

@@ -1,0 +1,89 @@
+"""Everything that decides how training goes on, as one tree of arrays and plain data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tinygrad_nn.engine import Value, effects
+from tinygrad_nn.nn import Module, random
+from tinygrad_nn.nn.arguments import fitting
+from tinygrad_nn.optim import Optimizer, Schedule
+
+State = dict[str, Any]
+
+
+@dataclass
+class Learner:
+    """A model and what trains it. With an optimizer, the state includes the library's random numbers."""
+
+    model: Module
+    optimizer: Optimizer | None = None
+    schedule: Schedule | None = None
+
+    def __post_init__(self) -> None:
+        for name, kind in [("model", Module), ("optimizer", Optimizer | None), ("schedule", Schedule | None)]:
+            if not isinstance(given := getattr(self, name), kind):  # type: ignore[arg-type]
+                raise TypeError(
+                    f"The {name} can't be a {type(given).__name__}. A model is an nn.Module, and an optimizer or a "
+                    "schedule comes from optim, as optim.Adam(model.parameters()) and optim.StepLR(opt, 10) do."
+                )
+        if self.optimizer and len(self.outsiders) == len(self.optimizer.parameters):
+            raise ValueError(
+                "The optimizer holds none of this model's parameters. Build a new one from model.parameters()."
+            )
+        if self.schedule and self.schedule.optimizer is not self.optimizer:
+            raise ValueError("The schedule was built for another optimizer. Pass the optimizer that it was given.")
+
+    @cached_property
+    def outsiders(self) -> list[Value]:
+        """What the optimizer steps besides the model's own parameters, such as those of a loss."""
+        own = set(map(id, self.model.parameters()))
+        return [p for p in self.optimizer.parameters if id(p) not in own] if self.optimizer else []
+
+    def weights(self) -> State:
+        """A copy of the part of the state that has been learned."""
+        return {"model": self.model.state_dict(), "outsiders": [np.array(p._array()) for p in self.outsiders]}
+
+    def state(self) -> State:
+        """A copy of the present state."""
+        state = self.weights()
+        if self.optimizer:
+            state["random"] = random.get_state()
+        for name, part in self._helpers().items():
+            state[name] = {"kind": type(part).__name__, "state": part.state_dict()}
+        return state
+
+    def restore(self, state: State) -> None:
+        """Go back to a state that is known to fit, even if Ctrl-C arrives meanwhile."""
+        effects.all_or_nothing(self._take, state)
+
+    def adopt(self, state: State) -> None:
+        """Take on a state from elsewhere. If any of it does not fit, nothing changes."""
+        for name, part in self._helpers().items():
+            if name not in state:
+                raise ValueError(f"It was saved with no {name}. Load it without one, or pass the {name} to tn.save.")
+            if (kind := state[name]["kind"]) != type(part).__name__:
+                raise ValueError(f"Its {name} is {kind}, not {type(part).__name__}. Build the same one, or pass none.")
+        before: State | None = self.state()
+        try:
+            self._take(state)
+            before = None
+        finally:
+            if before:
+                self.restore(before)
+
+    def _helpers(self) -> dict[str, Optimizer | Schedule]:
+        return {name: part for name in ("optimizer", "schedule") if (part := getattr(self, name))}
+
+    def _take(self, state: State) -> None:
+        self.model.load_state_dict(state["model"])
+        for name, part in self._helpers().items():
+            part.load_state_dict(state[name]["state"])
+        if self.optimizer:
+            for parameter, array in zip(self.outsiders, state["outsiders"], strict=True):
+                parameter.data = fitting("parameter outside the model", array, parameter)
+            random.set_state(state["random"])
