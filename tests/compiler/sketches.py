@@ -106,10 +106,10 @@ class RandomSketch:
 
     SIZES = [1, 1, 2, 2, 3, 4, 5, 7, 8, 9, 16, 17, 25, 33, 70]
 
-    def __init__(self, seed, largest=6000):
+    def __init__(self, seed, largest=6000, constants=0.1):
         self.rng, self.largest = np.random.default_rng(seed), largest
         self.dtype = self.pick([np.float32, np.float32, np.float64])
-        self.inputs, self.made = [], []
+        self.inputs, self.made, self.constants = [], [], constants
 
     def pick(self, options):
         return options[self.rng.integers(len(options))]
@@ -128,7 +128,7 @@ class RandomSketch:
             array = np.asarray(whole_numbers(self.rng, shape, dtype))
             if array.size and array.dtype.kind == "f" and self.rng.random() < 0.1:
                 array.flat[self.rng.integers(array.size)] = self.pick([np.nan, np.inf, -np.inf])
-        if self.rng.random() < 0.1:
+        if self.rng.random() < self.constants:
             return constant(array, array.dtype)
         self.inputs.append(Traced(array))
         return self.inputs[-1]

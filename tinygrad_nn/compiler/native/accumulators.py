@@ -48,40 +48,63 @@ class Accumulator:
         return total
 
 
-class WideSum(Accumulator):
-    """Sums float32 in float64."""
+class BlockedSum(Accumulator):
+    """Adds a few terms plainly, and then moves their sum to a more exact total."""
+
+    def __init__(self, function: Function, name: str, dtype: np.dtype[Any], lanes: int) -> None:
+        super().__init__(function, name, dtype, lanes)
+        self.function, self.terms = function, function.variable(function.word(0))
+        self.exact = function.variable(function.constant(0, "double", lanes))
 
     def include(self, value: Register) -> None:
-        super().include(value.convert("fpext", "double"))
+        super().include(value)
+        self.terms.set(self.terms.get() + 1)
+        with self.function.when(self.terms.get().equals(PLAIN_SUM_TERMS)):
+            self._move()
+            self.terms.set(0)
+            self.total.set(0)
+
+    def _move(self) -> None:
+        raise NotImplementedError
+
+
+class WideSum(BlockedSum):
+    """Keeps the total of float32 terms in float64."""
+
+    def _move(self) -> None:
+        self.exact.set(self.exact.get() + self.total.get().convert("fpext", "double"))
 
     def each_lane(self) -> Register:
-        return self.total.get().convert("fptrunc", "float")
+        self._move()
+        return self.exact.get().convert("fptrunc", "float")
 
     def all_lanes(self) -> Register:
-        return self._fold(self.total.get()).convert("fptrunc", "float")
+        self._move()
+        return self._fold(self.exact.get()).convert("fptrunc", "float")
 
 
-class CompensatedSum(Accumulator):
-    """Sums float64, and apart from it the exact rounding error of each addition."""
+class CompensatedSum(BlockedSum):
+    """Keeps, beside the total of float64 terms, the exact rounding error of each addition to it."""
 
     def __init__(self, function: Function, name: str, dtype: np.dtype[Any], lanes: int) -> None:
         super().__init__(function, name, dtype, lanes)
         self.error = function.variable(self.total.initial)
 
-    def include(self, value: Register) -> None:
-        before = self.total.get()
+    def _move(self) -> None:
+        before, value = self.exact.get(), self.total.get()
         after = before + value
         taken = after - before
         self.error.set(self.error.get() + ((before - (after - taken)) + (value - taken)))
-        self.total.set(after)
+        self.exact.set(after)
 
     def each_lane(self) -> Register:
-        total, error = self.total.get(), self.error.get()
-        return total.function.select(error.equals(error), total + error, total)  # after infinity, the error is NaN
+        self._move()
+        total, error = self.exact.get(), self.error.get()
+        return self.function.select(error.equals(error), total + error, total)  # after infinity, the error is NaN
 
 
 def accumulator(function: Function, name: str, dtype: np.dtype[Any], lanes: int, terms: int) -> Accumulator:
     """One that is as accurate as NumPy over this many `terms` in each lane."""
     if name != "add" or dtype.kind != "f" or terms <= PLAIN_SUM_TERMS:
         return Accumulator(function, name, dtype, lanes)
-    return (WideSum if dtype.itemsize == 4 else CompensatedSum)(function, name, np.dtype(np.float64), lanes)
+    return (WideSum if dtype.itemsize == 4 else CompensatedSum)(function, name, dtype, lanes)

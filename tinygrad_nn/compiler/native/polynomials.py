@@ -44,14 +44,11 @@ def _fma(a: Register, b: Operand, c: Operand) -> Register:
     return a.function.intrinsic("fmuladd", a, b, c)
 
 
-def _horner(x: Register, coefficients: Sequence[float]) -> Register:
-    if len(coefficients) > 8:  # two chains that do not wait for each other
-        square = x * x
-        return _fma(_chain(square, coefficients[1::2]), x, _chain(square, coefficients[::2]))
-    return _chain(x, coefficients)
-
-
-def _chain(x: Register, coefficients: Sequence[float]) -> Register:
+def _series(x: Register, coefficients: Sequence[Operand]) -> Register:
+    """A polynomial, lowest power first. A long one is folded in pairs, so that few steps wait for one another."""
+    if len(coefficients) > 4:
+        pairs = [coefficients[at : at + 2] for at in range(0, len(coefficients), 2)]
+        return _series(x * x, [_series(x, pair) for pair in pairs])
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = _fma(total, x, coefficient)
@@ -95,7 +92,7 @@ def _exponential(x: Register, offset: int) -> tuple[Register, Register]:
     """(n + offset in the low bits, p) such that exp(x) = 2**n * (1 + p)."""
     n, r = _reduce(x, LN_2, 2, offset)
     series = [1 / math.factorial(k) for k in range(2, FORMATS[x.element].exp_terms + 1)]
-    return n, _fma(r * r, _horner(r, series), r)
+    return n, _fma(r * r, _series(r, series), r)
 
 
 def _power_of_two(biased: Register, element: str) -> Register:
@@ -119,6 +116,12 @@ def expm1(x: Register) -> Register:
 
 
 def tanh(x: Register) -> Register:
+    if x.element == "float":  # a ratio of polynomials, fitted for the least relative error up to 9, and above 1 at 10
+        x = _at_most(_at_least(x, -10), 10)
+        z = x * x
+        above = _fma(_series(z, [0.1338398, 0.0034989961, 2.0661266e-05, 1.3419818e-08]), z * x, x)
+        below = _fma(_series(z, [0.467173, 0.025890207, 0.00032910384, 7.804731e-07]), z, 1.0)
+        return _at_most(_at_least(above / below, -1), 1)
     size = _at_most(x.function.intrinsic("fabs", x), 20)
     n, p = _exponential(size + size, FORMATS[x.element].bias)
     scale = _power_of_two(n, x.element)
@@ -139,7 +142,7 @@ def log(x: Register) -> Register:
     exponent = exponent if form.integer == "i32" else exponent.convert("trunc", "i32")
     n = exponent.convert("sitofp", x.element) - select(denormal, x.like(form.bias + form.mantissa), form.bias)
     s = f / (f + 2.0)  # log(1 + f) = 2 * arctanh(s)
-    rest = (z := s * s) * _horner(z, [2 / (2 * k + 3) for k in range(form.log_terms)])
+    rest = (z := s * s) * _series(z, [2 / (2 * k + 3) for k in range(form.log_terms)])
     high, low = _parts(LN_2, form.mantissa // 2 + 1, 2)
     result = _fma(n, high, f + _fma(s, rest - f, n * low))
     return select(x > 0, select(x < math.inf, result, x), select(x.equals(0), x.like(-math.inf), math.nan))
@@ -152,7 +155,7 @@ def log1p(x: Register) -> Register:
 
 
 def _near_zero(square: float) -> float:
-    return math.erf(math.sqrt(square)) / math.sqrt(square)
+    return math.erf(math.sqrt(square)) / math.sqrt(square) - 1
 
 
 def _tail(x: float) -> float:
@@ -169,7 +172,7 @@ def _fit(function: Callable[[float], float], low: float, high: float, terms: int
 
 
 def _fitted(x: Register, function: Callable[[float], float], low: float, high: float, terms: int) -> Register:
-    return _horner(_fma(x, 2 / (high - low), (low + high) / (low - high)), _fit(function, low, high, terms))
+    return _series(_fma(x, 2 / (high - low), (low + high) / (low - high)), _fit(function, low, high, terms))
 
 
 def erf(x: Register) -> Register:
@@ -177,7 +180,7 @@ def erf(x: Register) -> Register:
     limit = 4 if x.element == "float" else 6  # past it, the result rounds to 1
     size = _at_most(function.intrinsic("fabs", x), limit)
     square = size * size
-    near = size * _fitted(square, _near_zero, 0, 1, terms[0])
+    near = _fma(size, _fitted(square, _near_zero, 0, 1, terms[0]), size)
     far = 1.0 - exp(_fitted(size, _tail, 1, limit, terms[1]) - square)
     return function.intrinsic("copysign", function.select(size < 1, near, far), x)
 
@@ -195,7 +198,7 @@ def _sinusoid(x: Register, name: str, quarter_turns: int) -> Register:
     function, form = x.function, FORMATS[x.element]
     quadrant, r = _reduce(x, HALF_PI, 4, quarter_turns)
     z, series = r * r, [(-1) ** (k // 2) / math.factorial(k) for k in range(2 * form.sine_terms + 1)]
-    sine, cosine = _fma(r * z, _horner(z, series[3::2]), r), _horner(z, series[::2])
+    sine, cosine = _fma(r * z, _series(z, series[3::2]), r), _series(z, series[::2])
     value = function.select((quadrant & 1).equals(0), sine, cosine)
     result = function.variable(function.select((quadrant & 2).equals(0), value, -value))
     too_large = function.intrinsic("fabs", x) > 2.0 ** (form.mantissa // 2)

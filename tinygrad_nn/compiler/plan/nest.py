@@ -110,7 +110,8 @@ def _unrolling(loop: Loop, size: int, lanes: int) -> int:
         return 1
     weight = sum(cost(value.name) for value in loop.body)
     if any(value.name in POLYNOMIALS for value in loop.body):
-        return 2 if size >= 2 * lanes and weight <= 64 else 1
+        most = 4 if math.prod(loop.shape) >= 256 * lanes else 2
+        return next(n for n in (most, 2, 1) if n == 1 or (size >= n * lanes and weight * n <= 640))
     return next(n for n in (4, 2, 1) if n == 1 or (loop.reduced and size >= n * lanes and weight * n <= 32))
 
 

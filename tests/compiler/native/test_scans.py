@@ -1,0 +1,86 @@
+"""Scans as native loops, against the NumPy kernel of `scan`."""
+
+import numpy as np
+import pytest
+
+from tests.compiler.sketches import RandomSketch, Sketch, Traced, whole_numbers
+from tinygrad_nn import ops
+from tinygrad_nn.compiler.build import build
+from tinygrad_nn.compiler.program import Program
+from tinygrad_nn.compiler.scan import RESULT, SCAN
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+
+def scan(body, carries, sequences, constants=(), reverse=False):
+    """Every result of a scan whose `body` takes all its inputs in a row and returns all its outputs in a row."""
+    inputs = [Traced(x.array) for x in carries] + [Traced(x.array[0]) for x in sequences]
+    inputs += [Traced(x.array) for x in constants]
+    program = Program([x.term for x in inputs], [y.term for y in body(*inputs)])
+    params = {"body": program, "carries": len(carries), "sequences": len(sequences), "reverse": reverse}
+    params["length"], operands = sequences[0].shape[0], [*carries, *sequences, *constants]
+    loop, results = Traced(0.0, SCAN, operands, params), SCAN.kernel(*(x.array for x in operands), **params)
+    return [Traced(result, RESULT, [loop], {"index": index}) for index, result in enumerate(results)]
+
+
+def cell(h, c, x, w):
+    z = ops.sign(x + h @ ops.negative(w))
+    return z * c, ops.maximum(z, h), z, h, x
+
+
+def recurrent(length, batch=5, width=19, **options):
+    rng = np.random.default_rng(0)
+    arrays = [whole_numbers(rng, shape) for shape in [(batch, width), (batch, length, width), (width, width)]]
+    steps_first = lambda x: ops.transpose(x, axes=(1, 0, 2))
+    return Sketch.of(lambda h, x, w: scan(cell, [h, h], [steps_first(x)], [w.T], **options), *arrays)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize(("length", "batch", "width"), [(1, 5, 19), (7, 1, 1), (6, 33, 3), (4, 16, 64)])
+def test_a_scan_equals_its_kernel(length, batch, width, reverse):
+    assert recurrent(length, batch, width, reverse=reverse).check().numpy_steps == 0
+
+
+def test_the_plan_does_not_grow_with_the_length_and_constant_work_is_outside_the_loop():
+    short, long = (build(recurrent(length).program) for length in (3, 300))
+    assert short.native_kernels == long.native_kernels
+    before, inside = long.describe().split("repeat 300 times")
+    assert "negative" in before and "negative" not in inside
+
+
+def test_unused_results_are_not_computed():
+    sketch = Sketch.of(
+        lambda a, x: scan(lambda a, b, x: (a + x, ops.absolute(b), x * x), [a, a], [x])[0], 1.0, np.ones(4)
+    )
+    assert "absolute" not in (plan := sketch.check().describe()) and "multiply" not in plan
+
+
+def test_carries_can_be_swapped_replaced_and_written_over_their_inputs():
+    body = lambda a, b, c, d, x, k: (b, a.T, x, k, a + c + d)
+    arrays = whole_numbers(np.random.default_rng(0), (3, 9, 9))
+    run = lambda a, b, x: scan(body, [a, b, a, b], [x], [a])
+    Sketch.of(run, arrays[0], arrays[1], arrays, overwrites={0: 0, 1: 1, 4: 2}).check()
+
+
+def test_a_body_with_no_lowering_runs_in_numpy():
+    body = lambda a, x: (ops.cumsum(a + x, axis=0),)
+    assert Sketch.of(lambda a, x: scan(body, [a], [x]), np.ones(3), np.ones((4, 3))).check().numpy_steps == 1
+
+
+def random_scan(seed):
+    draw = RandomSketch(seed, largest=600, constants=1)
+    shape, dtype = tuple(size or 1 for size in draw.shape(2)), np.dtype(draw.dtype)
+
+    def body(*inputs):
+        draw.made += inputs
+        draw.grow(6)
+        floats = [ops.astype(x, dtype=dtype) for x in draw.made]
+        carries = [ops.sign(draw.pick([x for x in floats if x.shape == shape])), draw.pick(inputs)]
+        return *carries, floats[-1], draw.pick(floats)
+
+    arrays = [whole_numbers(draw.rng, full, dtype) for full in (shape, shape, (3, *shape), shape)]
+    return Sketch.of(lambda a, b, x, k: scan(body, [a, b], [x], [k], reverse=seed % 2 == 1), *arrays)
+
+
+def test_random_bodies():
+    assert sum("repeat" in random_scan(seed).check().describe() for seed in range(40)) > 20
