@@ -32,6 +32,13 @@ def test_inputs_can_be_swapped_and_shifted():
     Sketch.of(lambda a, b, c: (b, a, c[::-1] + c), *arrays, overwrites={0: 0, 1: 1, 2: 2}).check()
 
 
+def test_denormals_become_zero_in_state_and_nowhere_else():
+    small = np.array([1.2e-38, 1e-37, np.nan], np.float32)
+    state, fresh = Sketch.of(lambda a, b: (a * 0.5, b * 0.5), small, small, overwrites={0: 0}).run()
+    np.testing.assert_array_equal(state, [0, small[1] / 2, np.nan])
+    np.testing.assert_array_equal(fresh, small / 2)
+
+
 @pytest.mark.parametrize("bad", [5, -6, 2**40, -(2**63)])
 def test_a_bad_index_raises_before_anything_is_overwritten(bad):
     sketch = Sketch.of(lambda w, x, i: (w + 1, ops.gather(x, i)), np.ones(9), np.ones(5), [0, -5, 4], overwrites={0: 0})

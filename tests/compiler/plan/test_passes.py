@@ -160,13 +160,18 @@ def test_an_array_that_is_filled_row_by_row_is_copied_once():
     assert sum(step.shape == (150,) for step in steps(fill, ones(50, 3))) == 1
 
 
+def test_a_loop_writes_over_the_buffer_that_it_reads_last():
+    _, loop, _ = steps(lambda x, w: ops.tanh(x @ w) @ w, ones(64, 64), ones(64, 64))
+    assert loop.reads[0].buffer.address == loop.writes[0].buffer.address
+
+
 def test_the_arena_is_reused_from_layer_to_layer():
     def deep(x, w):
         for _ in range(30):
             x = ops.tanh(x @ w)
         return x
 
-    assert Sketch.of(deep, ones(64, 64), ones(64, 64)).plan().arena_bytes < 4 * ones(64, 64).nbytes
+    assert Sketch.of(deep, ones(64, 64), ones(64, 64)).plan().arena_bytes < 3 * ones(64, 64).nbytes
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -179,4 +184,6 @@ def test_buffers_in_use_at_one_time_never_overlap():
         spans = [(b.address, b.size * b.dtype.itemsize, at[0], at[-1]) for b, at in uses.items() if b.in_arena]
         for number, (start, size, first, last) in enumerate(spans):
             for other, other_size, other_first, other_last in spans[:number]:
-                assert start + size <= other or other + other_size <= start or last < other_first or other_last < first
+                assert (
+                    start + size <= other or other + other_size <= start or last <= other_first or other_last <= first
+                )

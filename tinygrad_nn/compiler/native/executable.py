@@ -59,7 +59,7 @@ def write_kernel(step: Kernel, target: Target) -> Function:
 
 def likeness(step: Kernel) -> Hashable:
     """Equal for steps that differ only in where their buffers lie, and so have the same kernel."""
-    accesses = tuple((access.buffer.dtype, access.strides, access.picks) for access in step.reads + step.writes)
+    accesses = tuple((x.buffer.dtype, x.buffer.overwritten, x.strides, x.picks) for x in step.reads + step.writes)
     if not isinstance(step, Loop):
         return accesses, step.tiling if isinstance(step, Product) else (step.shape, step.split)
     body = tuple((x.name, x.dtype, x.args, x.name == "number" and repr(x.detail)) for x in step.body)

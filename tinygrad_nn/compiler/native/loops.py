@@ -8,6 +8,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
+import numpy as np
+
 from tinygrad_nn.compiler.native import arithmetic
 from tinygrad_nn.compiler.native.accumulators import Accumulator, accumulator, neutral
 from tinygrad_nn.compiler.native.ir import Operand, Pointer, Register, element_of
@@ -109,6 +111,10 @@ class LoopKernel(Kernel):
         access = store.access
         pointer = pointers[id(access)] + sum(self.values[pick] * step for pick, step in access.picks)
         value = value.convert("zext", "i8") if value.element == "i1" else value
+        if access.buffer.overwritten and value.is_float and self.loop.body[store.value].name != "load":
+            # An optimizer's averages decay into the denormal numbers and stick there, where Intel's cores are very slow.
+            is_denormal = self.intrinsic("fabs", value) < np.finfo(access.buffer.dtype).tiny
+            value = self.select(is_denormal, 0.0, value)
         if store.adds:
             value = arithmetic.apply(
                 "add", [self.read(pointer, lanes, self._stride(access)), value], access.buffer.dtype.kind

@@ -65,7 +65,7 @@ def _can_fail(step: Step) -> bool:
 
 
 def drop_copies(steps: list[Step], outside: frozenset[Buffer] = frozenset()) -> list[Step]:
-    """`steps` without needless copies. Buffers that steps `outside` these also use keep their contents and place."""
+    """`steps` without needless copies. Buffers that steps `outside` these also use keep treplaced contents and place."""
     uses = _uses(steps)
     for at, step in enumerate(steps):
         if isinstance(step, Repeat):
@@ -118,15 +118,23 @@ def _buffers(step: Step) -> Iterable[Buffer]:
 
 
 def allocate(steps: list[Step]) -> int:
-    """Give each arena buffer an address that no other has while it is in use, and return the arena's size."""
+    """Give each arena buffer an address that no other has while it is in use, and return the arena's size.
+
+    A loop that reads a buffer for the last time may write its result over it, which keeps the caches warm.
+    """
     events = [[buffer for buffer in _buffers(step) if buffer.in_arena] for step in steps]
     last = {buffer: at for at, buffers in enumerate(events) for buffer in buffers}
     gaps: list[tuple[int, int]] = []  # (start, stop), in order
     placed: dict[Buffer, int] = {}
     top = 0
     for at, buffers in enumerate(events):
+        dying = [buffer for buffer in buffers if buffer in placed and last[buffer] == at]
         for buffer in buffers:
             if buffer in placed:
+                continue
+            if replaced := next((old for old in dying if _can_replace(steps[at], old, buffer)), None):
+                dying.remove(replaced)
+                buffer.address, placed[buffer], last[replaced] = replaced.address, placed[replaced], -1
                 continue
             size = placed[buffer] = _padded_bytes(buffer)
             fits = [gap for gap in gaps if gap[1] - gap[0] >= size or gap[1] == top]
@@ -138,6 +146,11 @@ def allocate(steps: list[Step]) -> int:
             if last[buffer] == at:
                 gaps = _release(gaps, buffer.address, buffer.address + placed[buffer])
     return top
+
+
+def _can_replace(step: Step, old: Buffer, new: Buffer) -> bool:
+    same_room = (old.size, old.dtype.itemsize) == (new.size, new.dtype.itemsize)
+    return same_room and all(access.buffer is not old for access in step.writes) and _updates_in_place(step, old, new)
 
 
 def _padded_bytes(buffer: Buffer) -> int:
