@@ -5,11 +5,10 @@ import { drawEdges, placeEdges } from "./edges.js";
 import { editUnit, unitName } from "./editor.js";
 import { on, publish, state, update } from "./state.js";
 
-const MAP_PIXELS = 48;
+const MAP_PIXELS = 40;
 const DEPTH = 0.82; // of the colours
 const MOVES = { ArrowUp: [0, -1], ArrowDown: [0, 1], ArrowLeft: [-1, 0], ArrowRight: [1, 0] };
 let tiles = []; // by column: all features, each hidden layer, the outputs
-let maps = []; // the plane that each tile shows
 
 const table = () => state.catalogue.table;
 const clamp = (number, low, high) => Math.max(low, Math.min(high, number));
@@ -36,7 +35,8 @@ function tile(column, row, name, onclick) {
   const button = element("button", { id: `unit-${column}-${row}`, className: "unit", ariaLabel: name, onclick });
   button.tabIndex = row ? -1 : 0; // Tab goes from column to column, and the arrows do the rest
   button.append(element("canvas"));
-  button.onpointerenter = button.onfocus = () => publish({ preview: { column, row, name } });
+  button.onpointerenter = () => publish({ preview: { column, row, name } });
+  button.onfocus = () => button.matches(":focus-visible") && button.onpointerenter();
   button.onpointerleave = button.onblur = () => publish({ preview: null });
   button.onkeydown = (event) => {
     if (!(event.key in MOVES)) return;
@@ -59,6 +59,8 @@ function featureTile([name, label], row) {
 on("scene", (scene) => {
   const { layers } = state.settings;
   const focused = document.activeElement.id;
+  state.preview = null;
+  placeEdges([]); // the old ones have no weights in the new frame
   const neurons = state.frame.biases.map((biases, layer) =>
     biases.map((_, unit) => tile(layer + 1, unit, unitName(layer, unit), () => editUnit(layer, unit))),
   );
@@ -71,18 +73,16 @@ on("scene", (scene) => {
   byId("depth").textContent = `${layers.length} hidden layer${layers.length === 1 ? "" : "s"}`;
   byId("add-layer").ariaDisabled = layers.length === table().layers.most;
   byId("remove-layer").ariaDisabled = !layers.length;
-  maps = [planes(scene.features)];
-  maps[0].forEach((plane, row) => heatMap(tiles[0][row].firstChild, [plane], MAP_PIXELS, { depth: DEPTH }));
-  state.preview = null;
-  if (focused) byId(focused)?.focus();
+  planes(scene.features).forEach((plane, row) => heatMap(tiles[0][row].firstChild, [plane], MAP_PIXELS, { depth: DEPTH }));
   layOut();
+  if (focused) byId(focused)?.focus();
 });
 
 on("frame", (frame) => {
-  maps = [maps[0], ...frame.maps.map(planes), planes(frame.surface)];
-  tiles.slice(1).forEach((units, layer) =>
-    units.forEach((button, unit) => {
-      heatMap(button.firstChild, [maps[layer + 1][unit]], MAP_PIXELS, { depth: DEPTH, tint: tintOf(layer + 1, unit) });
+  [...frame.maps, frame.surface].forEach((maps, layer) =>
+    planes(maps).forEach((plane, unit) => {
+      const button = tiles[layer + 1][unit];
+      heatMap(button.firstChild, [plane], MAP_PIXELS, { depth: DEPTH, tint: tintOf(layer + 1, unit) });
       const mark = frame.health[layer]?.[unit] ?? "";
       if (button.title === mark) return;
       button.title = mark;
@@ -94,7 +94,11 @@ on("frame", (frame) => {
 
 // Among several outputs, each has the colour of its class.
 const tintOf = (column, row) => (column === tiles.length - 1 && tiles[column].length > 1 ? row : null);
-export const mapOf = ({ column, row }) => ({ plane: maps[column][row], tint: tintOf(column, row) });
+
+export function mapOf({ column, row }) {
+  const { scene, frame } = state;
+  return { plane: planes([scene.features, ...frame.maps, frame.surface][column])[row], tint: tintOf(column, row) };
+}
 
 function layOut() {
   if (!tiles.length) return;

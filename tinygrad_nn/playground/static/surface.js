@@ -13,6 +13,7 @@ const heat = element("canvas");
 let dots = element("canvas"); // the points, which are redrawn only when they change
 let cursor = null;
 let lastDab = null;
+const dabs = []; // they gather here while the server is busy, and go to it as one change
 
 const tool = () => document.querySelector("[name=tool]:checked").value;
 const side = () => canvas.clientWidth - MARGIN;
@@ -120,17 +121,14 @@ function useTool() {
   lastDab = cursor;
   const extent = state.catalogue.table.painted.item.coordinate.high;
   const inUnits = (part) => +(extent * Math.max(-1, Math.min(1, 2 * part - 1))).toFixed(2);
-  const centre = cursor.map(inUnits);
-  const spray = () => [...cursor.map((part) => inUnits(part + BRUSH * (Math.random() - 0.5) * 1.4)), +tool()];
-  dabs.push(tool() === "erase" ? { erases: (point) => distance(point, centre) < 2 * extent * BRUSH } : { adds: [spray(), spray()] });
-  if (dabs.length === 1) update("painted", applyDabs);
-}
-
-// Dabs gather here while the server is busy, and go to it as one change.
-const dabs = [];
-function applyDabs(points) {
-  for (const { adds, erases } of dabs.splice(0)) points = adds ? [...points, ...adds] : points.filter((point) => !erases(point));
-  return points;
+  if (tool() === "erase") {
+    const centre = cursor.map(inUnits);
+    dabs.push((points) => points.filter((point) => distance(point, centre) > 2 * extent * BRUSH));
+  } else {
+    const drops = [0, 1].map(() => [...cursor.map((part) => inUnits(part + 1.4 * BRUSH * (Math.random() - 0.5))), +tool()]);
+    dabs.push((points) => [...points, ...drops]);
+  }
+  if (dabs.length === 1) update("painted", (points) => dabs.splice(0).reduce((result, dab) => dab(result), points));
 }
 
 function moveCursor(place) {
@@ -145,6 +143,7 @@ canvas.onpointerdown = (event) => {
   if (tool() !== "explore") canvas.setPointerCapture(event.pointerId);
   useTool();
 };
+canvas.onpointerenter = () => publish({ preview: null });
 canvas.onpointermove = (event) => {
   moveCursor(placeOf(event));
   if (canvas.hasPointerCapture(event.pointerId) && distance(cursor, lastDab) > BRUSH / 2) useTool();
