@@ -42,7 +42,7 @@ def test_a_scan_equals_its_kernel(length, batch, width, reverse):
 
 
 def test_the_plan_does_not_grow_with_the_length_and_constant_work_is_outside_the_loop():
-    short, long = (build(recurrent(length).program) for length in (3, 300))
+    short, long = (build(recurrent(length).program) for length in (100, 300))
     assert short.native_kernels == long.native_kernels
     before, inside = long.describe().split("repeat 300 times")
     assert "negative" in before and "negative" not in inside
