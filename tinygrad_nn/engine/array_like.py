@@ -103,7 +103,9 @@ class ArrayLike(Operand):
         return (get_item(self, i) for i in range(len(self)))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-        return dispatch.call(ufunc if method == "__call__" else getattr(ufunc, method), args, kwargs)
+        if method == "__call__":
+            return dispatch.call(ufunc, args, kwargs)
+        return dispatch.call(getattr(np.ufunc, method), (ufunc, *args), kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return dispatch.call(function, args, kwargs)

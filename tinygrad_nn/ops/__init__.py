@@ -8,12 +8,13 @@ from __future__ import annotations
 from importlib import import_module
 
 from tinygrad_nn.ops.families import Composite, composite
-from tinygrad_nn.ops.op import NUMPY_FUNCTIONS, Array, Op, Operand, Params, Shape, implements
+from tinygrad_nn.ops.op import BUILT_IN, NUMPY_FUNCTIONS, Array, Op, Operand, Params, Shape, implements
 
 __all__ = ["NUMPY_FUNCTIONS", "TABLE", "Array", "Composite", "Op", "Operand", "Params", "Shape"]
-__all__ += ["composite", "implements"]
+__all__ += ["BUILT_IN", "composite", "implements"]
 
-_FILES = ["elementwise", "discrete", "reductions", "reshaping", "indexing", "sliding", "contractions"]
+_FILES = ["elementwise", "transcendental", "special", "discrete", "reductions", "cumulative", "sorting"]
+_FILES += ["reshaping", "indexing", "sliding", "contractions", "linalg", "decompositions"]
 
 TABLE: dict[str, Op] = {}
 for _file in _FILES:
@@ -21,6 +22,7 @@ for _file in _FILES:
     TABLE.update({op.name: op for op in [*_names.values(), *_names.get("OPS", [])] if isinstance(op, Op)})
 globals().update(TABLE)
 import_module(f"{__name__}.numpy_api")
+BUILT_IN.update(NUMPY_FUNCTIONS)
 
 
 def __getattr__(name: str) -> Op:

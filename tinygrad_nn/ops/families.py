@@ -85,6 +85,13 @@ class Contraction(Op):
     family = "contraction"
 
 
+class Stacked(Op):
+    """Acts on the matrices in the last two axes, and broadcasts over the axes before them."""
+
+    def batch(self, operands: Sequence[Array], params: Params) -> Array:
+        return self(*align_batches(operands), **params)
+
+
 class Composite(Op):
     """A pure function of other ops, with one result. `jit` records it as one node, and a drawing folds it into one."""
 
@@ -96,7 +103,7 @@ class Composite(Op):
 
 
 elementwise, reduction, reshaping, viewing = Elementwise.declare, Reduction.declare, Reshaping.declare, Viewing.declare
-contraction, composite = Contraction.declare, Composite
+contraction, stacked, composite = Contraction.declare, Stacked.declare, Composite
 
 
 def kept_shape(shape: Shape, axes: Any) -> Shape:

@@ -9,6 +9,7 @@ with no gradient, or a function of no arguments, which is called only if that op
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
@@ -19,7 +20,9 @@ Shape = tuple[int, ...]
 Params = dict[str, Any]
 Function = Callable[..., Any]
 
-NUMPY_FUNCTIONS: dict[Any, Function] = {}  # what a NumPy function or ufunc does when it is handed a Value
+# What a NumPy function does when it is handed a Value. SciPy's ufuncs are listed by name, to spare importing it.
+NUMPY_FUNCTIONS: dict[Any, Function] = {}
+BUILT_IN: set[Any] = set()  # those of its keys that come with the package
 
 
 class Operand:
@@ -67,6 +70,7 @@ class Op:
         *,
         symbol: str | None = None,
         shape: Function | None = None,
+        dtype: Any = None,
         batch: Function | None = None,
         check: Function | None = None,
         selects: bool = False,
@@ -74,16 +78,20 @@ class Op:
     ) -> None:
         """`shape(*shapes, **params)` gives the result's shape, so that `jit` can record the op without running it.
 
+        `dtype` is the result's, if it is not that of the operands.
         `batch(*operands, **params)` does the op for `vmap`: every operand has one more axis in front, of the batch's
         length or of length 1. `check(*operands, **params)` lets `jit` refuse bad indices while it records.
         `selects` says that the op drops some elements, and `numpy` names the NumPy function that it stands for.
         """
         self.name, self.kernel, self.rule = name, kernel, rule
         self.symbol = symbol or name
-        self.shape, self.batch_rule, self.check, self.selects = shape, batch, check, selects
+        self.shape, self.dtype, self.batch_rule, self.check, self.selects = shape, dtype, batch, check, selects
         self.__module__ = getattr(rule, "__module__", "tinygrad_nn.ops")
-        if numpy or isinstance(kernel, np.ufunc):
-            NUMPY_FUNCTIONS.setdefault(numpy or kernel, self)
+        function = numpy or kernel
+        if numpy or isinstance(kernel, np.ufunc | type(np.sum)):  # the two kinds that NumPy lets a Value take over
+            key = name_of(function) if name_of(function).startswith("scipy.") else function
+            if key not in BUILT_IN:  # so a corrected op replaces its first draft, but never one of ours
+                NUMPY_FUNCTIONS[key] = self
 
     @classmethod
     def declare(cls, kernel: Function, *, name: str | None = None, **options: Any) -> Callable[[Function], Self]:
@@ -117,7 +125,7 @@ class Op:
         if self.shape is None:
             return None
         shape = self.shape(*[x.shape for x in operands], **params)
-        return tuple(shape), np.result_type(*[x.dtype for x in operands])
+        return tuple(shape), np.dtype(self.dtype or np.result_type(*[x.dtype for x in operands]))
 
     def batch(self, operands: Sequence[Array], params: Params) -> Array | None:
         """The op over a leading batch axis, or None if it has to be looped."""
@@ -138,3 +146,13 @@ def implements(*numpy_functions: Any) -> Callable[[Function], Function]:
         return function
 
     return register
+
+
+def name_of(function: Any) -> str:
+    """A key of `NUMPY_FUNCTIONS`, or any other function, as users spell it: "np.linalg.det", "scipy.special.erf"."""
+    name = getattr(function, "__name__", str(function))
+    for module, spelling in (("numpy", "np"), ("numpy.linalg", "np.linalg"), ("scipy.special", "scipy.special")):
+        if module in sys.modules and vars(sys.modules[module]).get(name) is function:
+            return f"{spelling}.{name}"
+    owner = getattr(function, "__module__", None) or ("np.ufunc" if hasattr(function, "__objclass__") else None)
+    return f"{owner}.{name}".replace("numpy.", "np.", 1) if owner else name

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tinygrad_nn.ops.families import reshaping
-from tinygrad_nn.ops.op import Array, Shape
+from tinygrad_nn.ops.op import Array, Op, Shape
 
 
 def _windows(x: Array, size: Shape, stride: Shape) -> Array:
@@ -34,3 +34,13 @@ def windows(g: Array, y: Array, x: Array, size: Shape, stride: Shape) -> Any:
 @reshaping(_overlap_add, batch=lambda x, shape, **params: overlap_add(x, shape=(len(x), *shape), **params))
 def overlap_add(g: Array, y: Array, x: Array, size: Shape, stride: Shape, shape: Shape) -> Any:
     return windows(g, size=size, stride=stride)
+
+
+def _correlate_batch(signal: Array, taps: Array) -> Array:
+    return (windows(signal, size=taps.shape[1:], stride=(1,)) @ taps[..., None])[..., 0]
+
+
+@Op.declare(lambda a, b: np.correlate(a, b), shape=lambda a, b: (a[0] - b[0] + 1,), batch=_correlate_batch)
+def correlate(g: Array, y: Array, signal: Array, taps: Array) -> Any:
+    """Each window of a vector times `taps`, summed, without the memory that all the windows would take."""
+    return lambda: np.convolve(g, taps), lambda: correlate(signal, g)

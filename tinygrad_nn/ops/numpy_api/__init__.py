@@ -1,5 +1,22 @@
-"""NumPy's functions, composed of ops. Each takes NumPy's own arguments, and is called when one of them is a Value."""
+"""NumPy's functions, composed of ops. Each takes NumPy's own arguments, and is called when one of them is a Value.
 
-from tinygrad_nn.ops.numpy_api import arithmetic, shapes, statistics, subscripts
+The other arguments may be arrays, numbers or lists. A result is a view only where NumPy's is one.
+"""
+# ruff: noqa: F401
 
-__all__ = ["arithmetic", "shapes", "statistics", "subscripts"]
+from tinygrad_nn.ops.numpy_api import (
+    arithmetic,
+    building,
+    calculus,
+    einsum,
+    joining,
+    linalg,
+    picking,
+    products,
+    queries,
+    shapes,
+    statistics,
+    subscripts,
+    ufunc_methods,
+    updates,
+)

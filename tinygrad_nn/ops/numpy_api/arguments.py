@@ -6,8 +6,9 @@ import operator
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from tinygrad_nn.ops import elementwise
 from tinygrad_nn.ops.op import Array, Operand, Shape
 
 
@@ -39,3 +40,42 @@ def as_axes(axis: Any, ndim: int) -> Shape:
     if type(axis) is int and -ndim <= axis < ndim:
         return (axis % ndim,)
     return () if ndim == 0 and axis in (0, -1) else tuple(sorted(normalize_axis_tuple(axis, ndim)))
+
+
+def as_operands(*arguments: Any) -> list[Array]:
+    """Each as a Value or an array, with Python numbers in the dtype of the others, which they never widen."""
+    items = [x if type(x) in (int, float) else as_operand(x) for x in arguments]
+    if not any(type(x) in (int, float) for x in items):
+        return items
+    dtype = np.result_type(*[x if type(x) in (int, float) else x.dtype for x in items])
+    return [np.asarray(x, dtype) if type(x) in (int, float) else x for x in items]
+
+
+def as_float(data: Any) -> Array:
+    x = as_operand(data)
+    return x if x.dtype.kind == "f" else x.astype(np.float64)
+
+
+def as_plain(data: Any) -> Any:
+    """`data` with an array for each Value in it, for arguments that no gradient flows through."""
+    if isinstance(data, Operand):
+        return np.asarray(data.detach())  # type: ignore[attr-defined]
+    return type(data)(map(as_plain, data)) if type(data) in (list, tuple) else data
+
+
+def beside(value: Any, data: Any) -> Array:
+    """`data` as a Value of its own, which can be written to. `value` is any other Value."""
+    return value._apply(elementwise.copy, (data,), {})
+
+
+def along(x: Array, axis: int | None) -> tuple[Array, int]:
+    """An array and a non-negative axis of it, where `axis=None` means the flattened array."""
+    x = as_operand(x)
+    if axis is None or not x.ndim:
+        x, axis = x.reshape(-1), axis or 0
+    return x, normalize_axis_index(axis, x.ndim)
+
+
+def part(x: Array, axis: int, start: int | None = None, stop: int | None = None, step: int | None = None) -> Array:
+    """`x[start:stop:step]` along an axis."""
+    return x[(slice(None),) * normalize_axis_index(axis, x.ndim) + (slice(start, stop, step),)]

@@ -1,13 +1,16 @@
-"""Elementwise functions and products that need more than one op, or a choice between ops."""
+"""Elementwise functions that need more than one op, or a choice between ops."""
 
 from __future__ import annotations
 
+import math
+import operator
 from typing import Any
 
 import numpy as np
 
-from tinygrad_nn.ops import contractions, elementwise
-from tinygrad_nn.ops.numpy_api.arguments import as_operand
+from tinygrad_nn.ops import discrete, elementwise, special, transcendental
+from tinygrad_nn.ops.families import composite
+from tinygrad_nn.ops.numpy_api.arguments import as_float, as_operand, as_operands, as_plain
 from tinygrad_nn.ops.op import Array, implements
 
 LARGEST_UNROLLED_EXPONENT = 8
@@ -26,9 +29,30 @@ def square(x: Array) -> Array:
     return x**2
 
 
-@implements(np.positive, np.copy)
-def copy(a: Array) -> Array:
-    return elementwise.copy(a)
+implements(np.positive, np.conjugate)(elementwise.copy)
+implements(np.copy)(lambda a, order="K", subok=False: elementwise.copy(a))  # a Value has no memory order
+implements(np.real)(lambda val: val)
+implements(np.real_if_close)(lambda a, tol=100: a)
+implements(np.imag)(lambda val: np.zeros_like(val))
+implements(np.angle)(lambda z, deg=False: np.arctan2(0, z) * (180 / math.pi if deg else 1))
+implements(np.fabs)(lambda x: abs(as_float(x)))
+implements(np.reciprocal)(lambda x: (1 / x).astype(x.dtype, copy=False))
+implements(np.deg2rad, np.radians)(lambda x: x * (math.pi / 180))
+implements(np.rad2deg, np.degrees)(lambda x: x * (180 / math.pi))
+implements(np.float_power)(lambda x1, x2: np.power(*[as_operand(x).astype(np.float64) for x in (x1, x2)]))
+implements(np.divmod)(lambda x1, x2: (np.floor_divide(x1, x2), np.remainder(x1, x2)))
+implements(np.sinc)(lambda x: transcendental.sinc(x, order=0))
+implements(np.round, np.around)(lambda a, decimals=0: discrete.round(a, decimals=operator.index(decimals)))
+implements(np.fix)(lambda x: np.trunc(x))
+implements(np.isposinf)(lambda x: x == np.inf)
+implements(np.isneginf)(lambda x: x == -np.inf)
+
+implements("scipy.special.expit")(elementwise.sigmoid)
+implements("scipy.special.log_expit")(lambda x: -np.logaddexp(0, -x))
+implements("scipy.special.psi")(lambda x: special.polygamma(x, order=0))
+implements("scipy.special.ndtr")(lambda x: special.erfc(x * -math.sqrt(0.5)) / 2)
+implements("scipy.special.expm1")(elementwise.expm1)
+implements("scipy.special.log1p")(elementwise.log1p)
 
 
 @implements(np.astype)
@@ -43,22 +67,83 @@ def astype(x: Array, dtype: Any, *, copy: bool = True) -> Array:
 def where(condition: Array, *choices: Array) -> Array:
     condition = as_operand(condition)
     if not choices:
-        return np.nonzero(np.asarray(condition != 0))
+        return np.nonzero(as_plain(condition))
     x, y = [as_operand(choice) if isinstance(choice, list | tuple) else choice for choice in choices]
     return elementwise.where(condition if condition.dtype == bool else condition != 0, x, y)
 
 
-@implements(np.matmul)
-def matmul(x1: Array, x2: Array) -> Array:
-    a, b = as_operand(x1), as_operand(x2)
-    left, right = a.shape, b.shape
-    if not left or not right or left[-1] != right[-2 if len(right) > 1 else 0]:
-        raise ValueError(
-            f"Can't take the matrix product of shapes {left} and {right}: the first needs as many columns as the "
-            "second has rows. Transpose one of them, or use * to multiply element by element."
-        )
-    if len(left) > 1 and len(right) > 1:
-        return contractions.matmul(a, b)
-    in_a = tuple(range(len(left)))
-    in_b = in_a[-1:] if len(right) == 1 else (*range(1, len(right) - 1), 0, len(right))
-    return contractions.contract(a, b, labels=(in_a, in_b, tuple(i for i in in_a + in_b if i != in_a[-1])))
+@implements(np.select)
+def select(condlist: Any, choicelist: Any, default: Any = 0) -> Array:
+    result, *choices = as_operands(default, *choicelist)
+    for condition, choice in reversed(list(zip(condlist, choices, strict=True))):
+        result = np.where(as_operand(condition), choice, result)
+    return result
+
+
+@composite
+def clip(x: Array, low: Array, high: Array) -> Array:
+    return np.minimum(np.maximum(x, low), high)
+
+
+@implements(np.clip)
+def _clip(a: Array, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Array:
+    if (a_min is not None and min is not None) or (a_max is not None and max is not None):
+        raise ValueError("np.clip was given a bound twice. Pass a_min and a_max, or min and max.")
+    low, high = min if a_min is None else a_min, max if a_max is None else a_max
+    if low is None:
+        return elementwise.copy(a) if high is None else elementwise.minimum(a, high)
+    return elementwise.maximum(a, low) if high is None else clip(a, low, high)
+
+
+@implements(np.fmax)
+@composite
+def fmax(a: Array, b: Array) -> Array:
+    return np.maximum(np.where(np.isnan(a), b, a), np.where(np.isnan(b), a, b))
+
+
+@implements(np.fmin)
+@composite
+def fmin(a: Array, b: Array) -> Array:
+    return np.minimum(np.where(np.isnan(a), b, a), np.where(np.isnan(b), a, b))
+
+
+@implements(np.copysign)
+@composite
+def copysign(a: Array, b: Array) -> Array:
+    size = abs(a.astype(np.result_type(a.dtype, b.dtype, 1.0), copy=False))
+    return np.where(np.signbit(b), -size, size)
+
+
+@implements(np.heaviside)
+@composite
+def heaviside(x: Array, at_zero: Array) -> Array:
+    return np.where(x == 0, at_zero, np.maximum(np.sign(as_float(x)), 0))
+
+
+@implements(np.modf)
+def modf(x: Array) -> tuple[Array, Array]:
+    whole = np.trunc(x := as_float(x))
+    return np.where(np.isinf(x), 0, x) - np.where(np.isinf(x), 0, whole), whole
+
+
+@implements(np.frexp)
+def frexp(x: Array) -> tuple[Array, Array]:
+    exponent = discrete.binary_exponent(x)
+    return np.ldexp(x, -exponent), exponent
+
+
+@implements(np.nan_to_num)
+def nan_to_num(x: Array, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Array:
+    if x.dtype.kind != "f":
+        return x.copy()
+    largest = np.finfo(x.dtype).max
+    fills = [nan, largest if posinf is None else posinf, -largest if neginf is None else neginf]
+    return select([np.isnan(x), x == np.inf, x == -np.inf], fills, x).astype(x.dtype, copy=False)
+
+
+@implements(np.isclose)
+def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Array:
+    a, b = map(as_float, as_operands(a, b))
+    finite_b = np.where(np.isfinite(b), b, 0)
+    is_close = (abs(a - finite_b) <= atol + rtol * abs(finite_b)) & np.isfinite(b) | (a == b)
+    return is_close | (np.isnan(a) & np.isnan(b)) if equal_nan else is_close

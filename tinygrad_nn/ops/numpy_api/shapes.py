@@ -1,4 +1,4 @@
-"""Functions that ask about, change or join shapes."""
+"""Functions that ask about or change shapes. As in NumPy, their results are views."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from tinygrad_nn.ops import elementwise, reshaping
-from tinygrad_nn.ops.numpy_api.arguments import as_operand, as_shape
-from tinygrad_nn.ops.op import Array, implements
+from tinygrad_nn.ops import reshaping
+from tinygrad_nn.ops.numpy_api.arguments import as_operand, as_operands, as_shape
+from tinygrad_nn.ops.op import Array, Function, implements
 
 implements(np.shape)(lambda a: a.shape)
 implements(np.ndim)(lambda a: a.ndim)
-implements(np.size)(lambda a, axis=None: a.size if axis is None else a.shape[axis])
+implements(np.size)(lambda a, axis=None: np.size(np.empty(a.shape, []), axis))
 
 
 @implements(np.reshape)
@@ -37,7 +37,7 @@ def ravel(a: Array, order: str = "C") -> Array:
 
 @implements(np.transpose)
 def transpose(a: Array, axes: Sequence[int] | None = None) -> Array:
-    order = tuple(range(a.ndim))[::-1] if axes is None else normalize_axis_tuple(axes, a.ndim)
+    order = tuple(range(len(a.shape) - 1, -1, -1)) if axes is None else normalize_axis_tuple(axes, a.ndim)
     return reshaping.transpose(a, axes=order)
 
 
@@ -66,33 +66,66 @@ def squeeze(a: Array, axis: Any = None) -> Array:
 
 
 @implements(np.broadcast_to)
-def broadcast_to(array: Array, shape: Any) -> Array:
+def broadcast_to(array: Array, shape: Any, subok: bool = False) -> Array:
     return reshaping.broadcast_to(array, shape=as_shape(shape))
 
 
-def _joinable(arrays: Any) -> list[Array]:
-    """Operands to join, with Python numbers in the dtype of the others."""
-    parts = [part if type(part) in (int, float) else as_operand(part) for part in arrays]
-    dtype = np.result_type(*{part if type(part) in (int, float) else part.dtype for part in parts})
-    return [np.asarray(part, dtype) if type(part) in (int, float) else part for part in parts]
+@implements(np.broadcast_arrays)
+def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Array, ...]:
+    arrays = as_operands(*args)
+    shape = np.broadcast_shapes(*[x.shape for x in arrays])
+    return tuple(x if x.shape == shape else np.broadcast_to(x, shape) for x in arrays)
 
 
-@implements(np.concatenate)
-def concatenate(arrays: Any, axis: int | None = 0, *, dtype: Any = None) -> Array:
-    parts = _joinable(arrays)
-    if axis is None:
-        parts, axis = [part.reshape(-1) for part in parts], 0
-    joined = reshaping.concatenate(*parts, axis=normalize_axis_index(axis, parts[0].ndim))
-    return joined if dtype is None else elementwise.astype(joined, dtype=np.dtype(dtype))
+@implements(np.matrix_transpose, np.linalg.matrix_transpose)
+def matrix_transpose(x: Array) -> Array:
+    return swapaxes(x, -1, -2)
 
 
-@implements(np.stack)
-def stack(arrays: Any, axis: int = 0, *, dtype: Any = None) -> Array:
-    parts = _joinable(arrays)
-    shape = parts[0].shape
-    for part in parts:
-        if part.shape != shape:
-            raise ValueError(f"Can't stack shapes {shape} and {part.shape}: they must be equal. Try np.concatenate.")
-    axis = normalize_axis_index(axis, len(shape) + 1)
-    with_new_axis = (*shape[:axis], 1, *shape[axis:])
-    return concatenate([reshaping.reshape(part, shape=with_new_axis) for part in parts], axis, dtype=dtype)
+@implements(np.rollaxis)
+def rollaxis(a: Array, axis: int, start: int = 0) -> Array:
+    return transpose(a, np.rollaxis(np.empty(range(a.ndim)), axis, start).shape)
+
+
+def _at_least(function: Function) -> Function:
+    def with_enough_axes(x: Array) -> Array:
+        shape = function(np.empty(x.shape, [])).shape
+        return x if shape == x.shape else x.reshape(shape)
+
+    def at_least(*arys: Any) -> Any:
+        results = tuple(with_enough_axes(as_operand(x)) for x in arys)
+        return results if len(results) > 1 else results[0]
+
+    return at_least
+
+
+for _function in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
+    implements(_function)(_at_least(_function))
+
+
+@implements(np.flip)
+def flip(m: Array, axis: Any = None) -> Array:
+    axes = range(m.ndim) if axis is None else normalize_axis_tuple(axis, m.ndim)
+    return m[tuple(slice(None, None, -1 if i in axes else 1) for i in range(m.ndim))]
+
+
+implements(np.flipud)(lambda m: flip(m, 0))
+implements(np.fliplr)(lambda m: flip(m, 1))
+
+
+@implements(np.rot90)
+def rot90(m: Array, k: int = 1, axes: Sequence[int] = (0, 1)) -> Array:
+    first, second = normalize_axis_tuple(axes, m.ndim)
+    flipped = flip(m, [(), second, (first, second), first][k % 4])
+    return swapaxes(flipped, first, second) if k % 2 else flipped
+
+
+@implements(np.diagonal)
+def diagonal(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+    *stack, rows, columns = (a := moveaxis(a, (axis1, axis2), (-2, -1))).shape
+    length = max(min(rows + min(offset, 0), columns - max(offset, 0)), 0)
+    start, step = offset if offset >= 0 else -offset * columns, columns + 1
+    return a.reshape((*stack, rows * columns))[..., start : start + length * step : step]
+
+
+implements(np.linalg.diagonal)(lambda x, *, offset=0: diagonal(x, offset, -2, -1))
