@@ -1,0 +1,66 @@
+"""What users hand to modules, losses and optimizers, in the form that ops take, or else an error that says why not."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+import numpy as np
+
+from tinygrad_nn import ops
+from tinygrad_nn.engine import Value
+from tinygrad_nn.engine.arrays import own_array
+from tinygrad_nn.engine.value import as_nodes
+from tinygrad_nn.ops import Array
+from tinygrad_nn.ops.numpy_api.arguments import as_operand, holds_operand
+
+
+def as_input(data: Any) -> Array:
+    """A Value or an array of real numbers, from those, numbers, lists, lists of Values or DataFrames."""
+    if isinstance(data, Value) or (type(data) is np.ndarray and data.dtype.kind != "O"):
+        return data
+    return as_operand(data) if holds_operand(data) else own_array(data)
+
+
+def as_value(data: Any) -> Value:
+    """A Value. Anything else becomes a constant."""
+    return data if isinstance(data, Value) else Value.of(as_nodes([data])[0])
+
+
+def as_floats(data: Any) -> Value:
+    """A Value of floats. Whole numbers become float64, so that `uint8` cannot wrap around."""
+    value = as_value(data)
+    return value if value.dtype.kind == "f" else value.astype(np.float64)
+
+
+def cast(x: Array, dtype: Any) -> Array:
+    """`x` in this dtype, with no op if it has that already."""
+    return x if x.dtype == dtype else ops.astype(x, dtype=np.dtype(dtype))
+
+
+def fitting(name: str, saved: Any, target: Array) -> Array:
+    """A copy of the `saved` numbers that can take the place of `target`."""
+    array = own_array(saved.data if isinstance(saved, Value) else np.asarray(saved))
+    if array.shape != target.shape:
+        raise ValueError(
+            f"The saved {name!r} has shape {array.shape}, but here it has shape {target.shape}. "
+            "Build the model with the sizes that it had when saved."
+        )
+    if not np.can_cast(array.dtype, target.dtype, "same_kind"):
+        raise TypeError(f"The saved {name!r} is {array.dtype}, which {target.dtype} can't hold. Convert it first.")
+    return np.array(array, target.dtype, order="C")
+
+
+def count(name: str, number: Any, least: int = 1) -> int:
+    """A size as a Python int."""
+    if not isinstance(number, numbers.Integral) or number < least:  # type: ignore[operator]
+        raise ValueError(f"{name} must be a whole number, {least} or more, but it is {number!r}.")
+    return int(number)
+
+
+def within(name: str, number: Any, lowest: float = 0, highest: float = np.inf) -> float:
+    """A setting as a Python float."""
+    if not lowest <= number <= highest:
+        allowed = f"{lowest} or more" if highest == np.inf else f"between {lowest} and {highest}"
+        raise ValueError(f"{name} must be {allowed}, but it is {number!r}.")
+    return float(number)

@@ -1,0 +1,40 @@
+"""Dropout."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tinygrad_nn import ops
+from tinygrad_nn.engine import Value
+from tinygrad_nn.nn.arguments import as_floats, within
+from tinygrad_nn.nn.module import Module, watched
+from tinygrad_nn.nn.random import next_key, random_bits
+from tinygrad_nn.ops import Array, composite
+
+
+@composite
+def dropout(x: Array, key: Array, threshold: Array, scale: Array) -> Array:
+    return ops.where(random_bits(key, x.shape) >= threshold, x * scale, 0)
+
+
+class Dropout(Module):
+    """In training, zero each element with probability `p` and scale the rest up to keep the mean. Else do nothing.
+
+    >>> sorted(set(nn.Dropout(0.5)(np.ones(100)).tolist()))
+    [0.0, 2.0]
+    """
+
+    def __init__(self, p: float = 0.5) -> None:
+        self.p = within("Dropout's p", p, 0, 1)
+
+    def forward(self, x: Any) -> Value:
+        x = as_floats(x)
+        if not self.training or (p := within("Dropout's p", watched(self, "p"), 0, 1)) == 0:
+            return x
+        # The rate goes in as data, so that changing it compiles nothing anew.
+        return dropout(x, next_key(), np.uint32(p * (2**32 - 1)), 1 / (1 - p) if p < 1 else 0.0)
+
+    def extra_repr(self) -> str:
+        return f"{self.p}"

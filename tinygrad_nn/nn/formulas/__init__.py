@@ -1,0 +1,1 @@
+"""The mathematics of the activations and losses, as composite ops. The public functions check and then call these."""

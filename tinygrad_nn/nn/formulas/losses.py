@@ -1,0 +1,149 @@
+"""Losses as ops. `@loss` turns the formula for each element into one op that also weights and reduces."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tinygrad_nn import ops
+from tinygrad_nn.nn.arguments import cast
+from tinygrad_nn.nn.formulas.activations import below_peak, log_softmax, softplus_tail
+from tinygrad_nn.ops import Array, Composite, composite
+from tinygrad_nn.ops.op import Function
+
+LOG_FLOOR = -100  # what the logarithm of a bare probability never goes below, as in PyTorch
+
+
+def _total(x: Array) -> Array:
+    return ops.sum(x, axis=tuple(range(len(x.shape))), keepdims=False)
+
+
+def spread_over(losses: Array, weight: Array) -> Array:
+    """Weights of the leading axes, repeated along the others."""
+    column = cast(weight, losses.dtype).reshape(weight.shape + (1,) * (losses.ndim - weight.ndim))
+    return ops.broadcast_to(column, shape=losses.shape)
+
+
+def reduced(losses: Array, weights: Sequence[Array], reduction: str) -> Array:
+    """`weights` holds the samples' weights, or nothing."""
+    if not weights:
+        return (
+            losses if reduction == "none" else _total(losses) / losses.size if reduction == "mean" else _total(losses)
+        )
+    weight = spread_over(losses, weights[0])
+    weighted = weight * _finite_if_unweighted(losses, weight)
+    if reduction != "mean":
+        return weighted if reduction == "none" else _total(weighted)
+    total_weight = _total(weight)
+    return _total(weighted) / ops.where(total_weight == 0, 1, total_weight)  # a batch may be masked out altogether
+
+
+def _finite_if_unweighted(x: Array, weight: Array) -> Array:
+    """What has no weight counts for nothing, even if it is infinite."""
+    return ops.where((weight == 0) & ~ops.isfinite(x), 0, x)
+
+
+def loss(formula: Function) -> Composite:
+    @functools.wraps(formula)
+    def whole(prediction: Array, target: Array, *weights: Array, reduction: str, **settings: Any) -> Array:
+        return reduced(formula(prediction, target, **settings), weights, reduction)
+
+    return composite(whole)
+
+
+def _error(prediction: Array, target: Array) -> Array:
+    return prediction - cast(target, prediction.dtype)
+
+
+@loss
+def mse(prediction: Array, target: Array) -> Array:
+    return _error(prediction, target) ** 2
+
+
+@loss
+def mae(prediction: Array, target: Array) -> Array:
+    return ops.absolute(_error(prediction, target))
+
+
+@loss
+def msle(prediction: Array, target: Array) -> Array:
+    return (ops.log1p(prediction) - ops.log1p(cast(target, prediction.dtype))) ** 2
+
+
+@loss
+def mspe(prediction: Array, target: Array) -> Array:
+    return (_error(prediction, target) / cast(target, prediction.dtype)) ** 2
+
+
+@loss
+def huber(prediction: Array, target: Array, delta: float) -> Array:
+    error = _error(prediction, target)
+    capped = ops.maximum(ops.minimum(error, delta), -delta)
+    return capped * (error - 0.5 * capped)
+
+
+@loss
+def hinge(prediction: Array, target: Array) -> Array:
+    return ops.relu(1 - ops.where(target > 0, prediction, -prediction))
+
+
+@composite
+def root(x: Array) -> Array:
+    """The square root, with gradient 0 at 0, where the error that it measures is at its least."""
+    return ops.where(x == 0, 0, ops.sqrt(ops.where(x == 0, 1, x)))
+
+
+def _at_label(x: Array, labels: Array) -> Array:
+    """Each row's entry for its label. Unlike indexing, a comparison fuses with the loops around it."""
+    is_label = ops.reshape(labels, shape=(*labels.shape, 1)) == np.arange(x.shape[-1])
+    return ops.sum(ops.where(is_label, x, 0), axis=(len(labels.shape),), keepdims=False)
+
+
+def _expected(x: Array, target: Array) -> Array:
+    """Each row's entry for its label, or its mean under the target's probabilities."""
+    if target.shape != x.shape:
+        return _at_label(x, target)
+    target = cast(target, x.dtype)
+    return ops.sum(target * _finite_if_unweighted(x, target), axis=(x.ndim - 1,), keepdims=False)
+
+
+@loss
+def cross_entropy(logits: Array, target: Array, label_smoothing: float = 0) -> Array:
+    classes = (len(logits.shape) - 1,)
+    if target.shape != logits.shape and not label_smoothing:  # the usual case needs only one logarithm in each row
+        shifted = below_peak(logits, classes)
+        return ops.log(ops.sum(ops.exp(shifted), axis=classes, keepdims=False)) - _at_label(shifted, target)
+    surprises = -log_softmax(logits, axis=classes)
+    losses = _expected(surprises, target)
+    if not label_smoothing:
+        return losses
+    return (1 - label_smoothing) * losses + label_smoothing * ops.mean(surprises, axis=classes, keepdims=False)
+
+
+def _floored(log: Function, x: Array, is_log_of_zero: Array) -> Array:
+    return ops.where(is_log_of_zero, LOG_FLOOR, ops.maximum(log(ops.where(is_log_of_zero, 1, x)), LOG_FLOOR))
+
+
+@loss
+def categorical_cross_entropy(p: Array, target: Array) -> Array:
+    return _expected(-_floored(ops.log, p, p == 0), target)
+
+
+@loss
+def binary_cross_entropy(p: Array, target: Array) -> Array:
+    target = cast(target, p.dtype)
+    return (target - 1) * _floored(ops.log1p, -p, p == 1) - target * _floored(ops.log, p, p == 0)
+
+
+@loss
+def binary_cross_entropy_with_logits(logits: Array, target: Array) -> Array:
+    wrongness = cast(logits > 0, logits.dtype) - cast(target, logits.dtype)
+    return wrongness * _finite_if_unweighted(logits, wrongness) + softplus_tail(logits)
+
+
+@composite
+def l2_penalty(*weights: Array) -> Array:
+    return functools.reduce(ops.add, [_total(weight**2) for weight in weights])

@@ -1,0 +1,225 @@
+"""Losses. Each takes `(prediction, target, reduction="mean")` and gives a Value in the prediction's dtype.
+
+`reduction` is "mean", "sum" or "none". `sample_weight` gives each sample, or each element, a weight; the mean then
+divides by the sum of the weights, so that a weight of 2 is the same as having the sample twice.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from tinygrad_nn.engine import Value
+from tinygrad_nn.engine.value import apply
+from tinygrad_nn.nn import targets
+from tinygrad_nn.nn.arguments import as_floats, within
+from tinygrad_nn.nn.formulas import losses as formulas
+from tinygrad_nn.nn.module import Bias, Module
+from tinygrad_nn.nn.probabilities import sigmoid_logits, softmax_logits
+from tinygrad_nn.ops import Array, Op, Params, Shape
+
+_REDUCTIONS = {reduction: {"reduction": reduction} for reduction in ["mean", "sum", "none"]}
+
+
+def reduction_params(reduction: str) -> Params:
+    if not isinstance(reduction, str) or reduction not in _REDUCTIONS:
+        raise ValueError(f"reduction is 'mean', 'sum' or 'none', not {reduction!r}. Pass other options by keyword.")
+    return _REDUCTIONS[reduction]
+
+
+def evaluate(
+    loss: Op, prediction: Value, target: Array, shape: Shape, reduction: str, sample_weight: Any, **settings: float
+) -> Value:
+    """Record `loss` as one op. `shape` is that of the losses before they are reduced."""
+    params = reduction_params(reduction)
+    if 0 in shape and reduction == "mean":
+        raise ValueError(f"{loss} got an empty prediction, of shape {prediction.shape}, which has no mean.")
+    weights = () if sample_weight is None else (targets.sample_weights(loss.name, shape, sample_weight),)
+    return apply(loss, (prediction, target, *weights), {**params, **settings} if settings else params)
+
+
+def mse(prediction: Any, target: Any, reduction: str = "mean", *, sample_weight: Any = None) -> Value:
+    """The mean squared error.
+
+    >>> nn.mse([[1.0], [2.0]], [1.0, 4.0]).data
+    2.0
+    """
+    prediction, target = targets.paired("mse", prediction, target)
+    return evaluate(formulas.mse, prediction, target, prediction.shape, reduction, sample_weight)
+
+
+def rmse(prediction: Any, target: Any, reduction: str = "mean", *, sample_weight: Any = None) -> Value:
+    """The square root of `mse`, taken after the reduction.
+
+    >>> nn.rmse([3.0, 3.0], [0.0, 6.0]).data
+    3.0
+    """
+    return formulas.root(mse(*targets.paired("rmse", prediction, target), reduction, sample_weight=sample_weight))
+
+
+def mae(prediction: Any, target: Any, reduction: str = "mean", *, sample_weight: Any = None) -> Value:
+    """The mean absolute error.
+
+    >>> nn.mae([1.0, 2.0], [1.0, 4.0]).data
+    1.0
+    """
+    prediction, target = targets.paired("mae", prediction, target)
+    return evaluate(formulas.mae, prediction, target, prediction.shape, reduction, sample_weight)
+
+
+def msle(prediction: Any, target: Any, reduction: str = "mean", *, sample_weight: Any = None) -> Value:
+    """The mean squared difference of log(1 + y).
+
+    >>> round(nn.msle([np.e - 1], [0.0]).data, 6)
+    1.0
+    """
+    prediction, target = targets.paired("msle", prediction, target)
+    fault = "msle takes log(1 + y), so y must be above -1, but"
+    remedy = "Keep the model's output positive, as output='softplus' does."
+    prediction = targets.require(prediction, ~(prediction <= -1), message=f"{fault} a prediction is {{}}. {remedy}")
+    target = targets.require(target, ~(target <= -1.0), message=f"{fault} a target is {{}}. Use mse.")
+    return evaluate(formulas.msle, prediction, target, prediction.shape, reduction, sample_weight)
+
+
+def rmsle(prediction: Any, target: Any, reduction: str = "mean", *, sample_weight: Any = None) -> Value:
+    """The square root of `msle`, taken after the reduction.
+
+    >>> round(nn.rmsle([np.e**2 - 1], [0.0]).data, 6)
+    2.0
+    """
+    return formulas.root(msle(*targets.paired("rmsle", prediction, target), reduction, sample_weight=sample_weight))
+
+
+def mspe(prediction: Any, target: Any, reduction: str = "mean", *, sample_weight: Any = None) -> Value:
+    """The mean squared relative error, ((prediction - target) / target) ** 2, as a fraction and not in percent.
+
+    >>> nn.mspe([3.0], [2.0]).data
+    0.25
+    """
+    prediction, target = targets.paired("mspe", prediction, target)
+    message = "mspe divides by the target, but one is {}. Leave those samples out, or use msle or mse."
+    target = targets.require(target, target != 0, message=message)
+    return evaluate(formulas.mspe, prediction, target, prediction.shape, reduction, sample_weight)
+
+
+def huber(
+    prediction: Any, target: Any, reduction: str = "mean", delta: float = 1.0, *, sample_weight: Any = None
+) -> Value:
+    """Half the squared error up to `delta`, and a straight line beyond, so that outliers pull less.
+
+    >>> nn.huber([0.5, 3.0], [0.0, 0.0], reduction="none").data
+    array([0.125, 2.5  ])
+    """
+    prediction, target = targets.paired("huber", prediction, target)
+    delta = within("delta", delta)
+    return evaluate(formulas.huber, prediction, target, prediction.shape, reduction, sample_weight, delta=delta)
+
+
+def hinge(prediction: Any, target: Any, reduction: str = "mean", *, sample_weight: Any = None) -> Value:
+    """max(0, 1 - target * prediction), the loss of a support vector machine. A target of 0 counts as -1.
+
+    >>> nn.hinge([2.0, 0.5], [1, -1], reduction="none").data
+    array([0. , 1.5])
+    """
+    prediction, target = targets.paired("hinge", prediction, target)
+    target = targets.two_classes("hinge", target)
+    return evaluate(formulas.hinge, prediction, target, prediction.shape, reduction, sample_weight)
+
+
+def cross_entropy(
+    prediction: Any, target: Any, reduction: str = "mean", *, sample_weight: Any = None, label_smoothing: float = 0.0
+) -> Value:
+    """-log softmax(prediction)[label], from logits. `target` is a label for each row, or a row of probabilities.
+
+    >>> round(nn.cross_entropy([[0.0, 0.0]], [1]).data, 4)
+    0.6931
+    """
+    if type(prediction) is not Value and softmax_logits(prediction) is not None:
+        raise ValueError(
+            "cross_entropy takes logits and applies softmax itself, but it was given a softmax's result. "
+            "Use categorical_cross_entropy, or leave the softmax out of the model."
+        )
+    logits = as_floats(prediction)
+    shape = logits.shape
+    target = targets.class_target("cross_entropy", shape, target)
+    settings = {"label_smoothing": within("label_smoothing", label_smoothing, 0, 1)} if label_smoothing else {}
+    return evaluate(formulas.cross_entropy, logits, target, shape[:-1], reduction, sample_weight, **settings)
+
+
+def categorical_cross_entropy(
+    prediction: Any, target: Any, reduction: str = "mean", *, sample_weight: Any = None
+) -> Value:
+    """-log prediction[label], from probabilities. `target` is a label for each row, or a row of probabilities.
+
+    >>> nn.categorical_cross_entropy(nn.softmax([[0.0, -1000.0]]), [1]).data
+    1000.0
+    """
+    p = as_floats(prediction)
+    target = targets.class_target("categorical_cross_entropy", p.shape, target)
+    if (logits := softmax_logits(p)) is not None:
+        return evaluate(formulas.cross_entropy, logits, target, p.shape[:-1], reduction, sample_weight)
+    message = (
+        "categorical_cross_entropy takes probabilities, from 0 to 1, but one is {}. For logits, use cross_entropy."
+    )
+    p = targets.probabilities(p, message)
+    return evaluate(formulas.categorical_cross_entropy, p, target, p.shape[:-1], reduction, sample_weight)
+
+
+def binary_cross_entropy(prediction: Any, target: Any, reduction: str = "mean", *, sample_weight: Any = None) -> Value:
+    """-log of the probability given to the right answer, where `prediction` is the probability of a 1.
+
+    >>> nn.binary_cross_entropy(nn.sigmoid(50.0), 0).data
+    50.0
+    """
+    p, target = _with_binary_target("binary_cross_entropy", prediction, target)
+    if (logits := sigmoid_logits(p)) is not None:
+        formula = formulas.binary_cross_entropy_with_logits
+        return evaluate(formula, as_floats(logits), target, p.shape, reduction, sample_weight)
+    remedy = "For logits, use binary_cross_entropy_with_logits."
+    p = targets.probabilities(p, f"binary_cross_entropy takes probabilities, from 0 to 1, but one is {{}}. {remedy}")
+    return evaluate(formulas.binary_cross_entropy, p, target, p.shape, reduction, sample_weight)
+
+
+def binary_cross_entropy_with_logits(
+    prediction: Any, target: Any, reduction: str = "mean", *, sample_weight: Any = None
+) -> Value:
+    """`binary_cross_entropy` of `sigmoid(prediction)`.
+
+    >>> round(nn.binary_cross_entropy_with_logits(0.0, 1).data, 4)
+    0.6931
+    """
+    if sigmoid_logits(prediction) is not None:
+        raise ValueError(
+            "binary_cross_entropy_with_logits applies sigmoid itself, but it was given a sigmoid's result. "
+            "Use binary_cross_entropy, or leave the sigmoid out of the model."
+        )
+    logits, target = _with_binary_target("binary_cross_entropy_with_logits", prediction, target)
+    return evaluate(formulas.binary_cross_entropy_with_logits, logits, target, logits.shape, reduction, sample_weight)
+
+
+def _with_binary_target(name: str, prediction: Any, target: Any) -> tuple[Value, Array]:
+    prediction, target = targets.paired(name, prediction, target)
+    remedy = "Pass target == positive_class, or use cross_entropy for more than two classes."
+    return prediction, targets.probabilities(target, f"{name} takes targets from 0 to 1, but one is {{}}. {remedy}")
+
+
+def l2_penalty(model: Module | Iterable[Value], strength: Any = 1.0) -> Value:
+    """`strength` times the sum of the squared weights of a model, or of a list of parameters. Biases are left out.
+
+    >>> layer = nn.Layer(2, 1)
+    >>> layer.weight.data, layer.bias.data = [[1.0, 2.0]], [100.0]
+    >>> nn.l2_penalty(layer).data
+    5.0
+    """
+    if isinstance(model, Module):
+        model = [parameter for path, parameter in model.named_parameters() if not _names_a_bias(path)]
+    weights = [p for p in dict.fromkeys([model] if isinstance(model, Value) else model) if not isinstance(p, Bias)]
+    if not weights:
+        raise ValueError("l2_penalty found no weights. Pass a model that has some, or a list of its parameters.")
+    return formulas.l2_penalty(*weights) * strength
+
+
+def _names_a_bias(path: str) -> bool:
+    """Such as `bias`, `out_bias`, `biases.0`, `b` and `b1`."""
+    name = path.rstrip("0123456789._").rpartition(".")[2].lower()
+    return "bias" in name or name == "b"

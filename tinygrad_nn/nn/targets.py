@@ -1,0 +1,95 @@
+"""Lining a prediction up with its target and its weights, and refusing numbers that a loss is not defined for."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tinygrad_nn import ops
+from tinygrad_nn.engine import Value
+from tinygrad_nn.nn.arguments import as_floats, as_input
+from tinygrad_nn.ops import Array, Op, Shape
+
+
+def _refuse(x: Array, is_bad: Array, message: str) -> Array:
+    if np.any(is_bad):
+        raise ValueError(message.format(np.broadcast_to(x, np.shape(is_bad))[is_bad].flat[0]))
+    return x
+
+
+@Op.elementwise(lambda x, is_good, message: _refuse(x, ~is_good, message), symbol="check")
+def require(y: Array, x: Array, is_good: Array, message: str) -> Any:
+    """`x`, or an error with its first bad number in `message`. As an op, it checks under `jit` without a pause."""
+    return 1, None
+
+
+def probabilities(x: Array, message: str) -> Array:
+    """NaN passes: it is a sign of divergence, which the loss should show, and not of the wrong loss."""
+    return x if x.dtype == bool else require(x, ~((x < 0) | (x > 1)), message=message)
+
+
+def two_classes(name: str, target: Array) -> Array:
+    message = f"{name} takes targets of -1 and 1, or 0 and 1, but one is {{}}. Pass target == positive_class."
+    return require(target, (target == 1) | (target == 0) | (target == -1), message=message)
+
+
+def paired(name: str, prediction: Any, target: Any) -> tuple[Value, Array]:
+    """The prediction, and a target for each of its elements. A column pairs with a vector; nothing else broadcasts."""
+    prediction, target = as_floats(prediction), as_input(target)
+    wanted, given = prediction.shape, target.shape
+    if given == wanted:
+        return prediction, target
+    if not given:
+        return prediction, np.broadcast_to(target, wanted)
+    if wanted == (*given, 1) or given == (*wanted, 1):
+        return prediction, target.reshape(wanted)
+    remedy = "Give each prediction one target."
+    if given == wanted[:-1]:
+        remedy = "If the targets are class labels, use cross_entropy, or make them one-hot: np.eye(classes)[labels]."
+    raise ValueError(f"{name} got a prediction of shape {wanted} and a target of shape {given}. {remedy}")
+
+
+def class_target(name: str, shape: Shape, target: Any) -> Array:
+    """For scores of this shape: a label for each row, or a probability for each class."""
+    target = as_input(target)
+    given = target.shape
+    if given != shape[:-1] or not shape:
+        if shape and given == (*shape[:-1], 1):
+            target = target.reshape(shape[:-1])
+        elif shape and given == shape:
+            advice = "Pass one label for each row, or use binary_cross_entropy for one output for each sample."
+            return probabilities(
+                target, f"{name} takes a target of the scores' shape as probabilities, but one is {{}}. {advice}"
+            )
+        elif not given and shape[:-1] == (1,):
+            target = target.reshape(1)
+        else:
+            raise ValueError(
+                f"{name} got scores of shape {shape} and a target of shape {given}. The classes lie along the last "
+                f"axis, so pass labels of shape {shape[:-1]} or probabilities of shape {shape}."
+            )
+    if target.dtype.kind not in "iu":
+        target = whole_numbers(f"{name} takes class labels", target)
+    return ops.check_labels(target, classes=shape[-1])
+
+
+def whole_numbers(claim: str, x: Array) -> Array:
+    """Labels or indices that came as floats or booleans, as integers."""
+    if x.dtype.kind not in "fb":
+        raise TypeError(f"{claim} as whole numbers, not {x.dtype}. Number them: np.unique(y, return_inverse=True)[1].")
+    if x.dtype.kind == "f":
+        x = require(x, ops.isfinite(x) & (x == ops.floor(x)), message=f"{claim} as whole numbers, but one is {{}}.")
+    return x.astype(np.int64)
+
+
+def sample_weights(name: str, shape: Shape, sample_weight: Any) -> Array:
+    """Weights for losses of this shape: one for each sample, or for each loss."""
+    weight = as_input(sample_weight)
+    if weight.ndim > 1 and weight.shape != shape and weight.shape[-1] == 1:
+        weight = weight.reshape(weight.shape[:-1])
+    if weight.shape != shape[: weight.ndim]:
+        raise ValueError(
+            f"{name} got sample_weight of shape {weight.shape} for losses of shape {shape}. Give one for each sample."
+        )
+    return weight

@@ -1,0 +1,114 @@
+"""L-BFGS, for full-batch problems: SciPy searches, and the engine gives it the gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+
+from tinygrad_nn.engine import Value
+from tinygrad_nn.engine.effects import gradient_of
+from tinygrad_nn.engine.mode import flush, recording
+from tinygrad_nn.ops import Array
+from tinygrad_nn.optim.optimizer import Optimizer, Setting
+
+
+class LBFGS(Optimizer):
+    """A quasi-Newton method. Each `step(closure)` is one run of SciPy's L-BFGS-B, of up to `max_iter` iterations.
+
+    The closure computes the loss, calls `backward` and returns the loss. A line search chooses every step's length,
+    and `lr` is only the length that it tries first. What a run has learned of the curvature ends with it, so one long
+    run beats many short ones.
+
+    >>> w = nn.Parameter([0.0, 0.0])
+    >>> def closure():
+    ...     loss = ((w - [1, 2]) ** 2).sum()
+    ...     loss.backward()
+    ...     return loss
+    >>> first_loss = optim.LBFGS([w]).step(closure)
+    >>> w.data.round(6)
+    array([1., 2.])
+    """
+
+    max_iter, max_eval, history_size = Setting(), Setting(), Setting()
+    tolerance_grad, tolerance_change = Setting(), Setting()
+
+    def __init__(
+        self,
+        params: Any,
+        lr: float = 1.0,
+        max_iter: int = 20,
+        max_eval: int | None = None,
+        tolerance_grad: float = 1e-7,
+        tolerance_change: float = 1e-9,
+        history_size: int = 100,
+        line_search_fn: str | None = "strong_wolfe",
+    ) -> None:
+        if line_search_fn not in (None, "strong_wolfe"):
+            raise ValueError(f"LBFGS always searches with 'strong_wolfe', not {line_search_fn!r}.")
+        limits = {"max_iter": max_iter, "max_eval": max_eval, "history_size": history_size}
+        tolerances = {"tolerance_grad": tolerance_grad, "tolerance_change": tolerance_change}
+        super().__init__(params, {"lr": lr, **limits, **tolerances})
+
+    def _check(self, settings: Mapping[str, Any]) -> None:
+        if len(self.param_groups) > 1:
+            raise ValueError("LBFGS moves all parameters as one vector, so it takes no groups. Pass a single list.")
+        if settings["max_iter"] < 1 or settings["history_size"] < 1:
+            raise ValueError("LBFGS needs a max_iter and a history_size of 1 or more.")
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Minimise, and return the loss before the first move. After an exception the parameters are as they were."""
+        if closure is None:
+            raise TypeError(
+                "LBFGS tries several points in each step, so it needs opt.step(closure), where closure() computes the "
+                "loss, calls loss.backward() and returns the loss."
+            )
+        try:
+            from scipy.optimize import minimize
+        except ImportError as error:
+            raise ImportError("LBFGS needs SciPy: pip install 'tinygrad_nn[scipy]'.") from error
+
+        start, lr = _joined([parameter._array() for parameter in self.parameters]), self.lr
+        first: list[Any] = []
+
+        def loss_and_gradient(move: Array) -> tuple[float, Array]:
+            self._place(start + lr * move)
+            self.zero_grad()
+            loss = recording(True)(closure)()
+            if loss is None:
+                raise TypeError("The closure returned nothing. End it with `return loss`.")
+            if not first:
+                first.append(loss)
+                self._check_reached()
+            gradient = _joined([parameter.node.grad for parameter in self.parameters])
+            return loss.item() if isinstance(loss, Value) else float(loss), lr * gradient
+
+        options = {
+            "maxiter": int(self.max_iter),
+            "maxfun": np.inf if self.max_eval is None else int(self.max_eval),
+            "maxcor": int(min(self.history_size, self.max_iter)),
+            "gtol": self.tolerance_grad * lr,
+            "ftol": self.tolerance_change,
+        }
+        with ExitStack() as on_failure:
+            on_failure.callback(self._place, start)
+            best = minimize(loss_and_gradient, np.zeros_like(start), jac=True, method="L-BFGS-B", options=options)
+            self._place(start + lr * best.x)
+            on_failure.pop_all()
+        return first[0]
+
+    def _check_reached(self) -> None:
+        flush()
+        if all(gradient_of(parameter) is None for parameter in self.parameters):
+            raise RuntimeError("The closure gave no parameter a gradient. Call loss.backward() in it.")
+
+    def _place(self, vector: Array) -> None:
+        ends = np.cumsum([parameter.size for parameter in self.parameters])
+        for parameter, part in zip(self.parameters, np.split(vector, ends[:-1]), strict=True):
+            parameter.data = part.reshape(parameter.shape)
+
+
+def _joined(arrays: list[Array]) -> Array:
+    return np.concatenate([np.ravel(array) for array in arrays], dtype=np.float64)

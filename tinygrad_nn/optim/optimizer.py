@@ -1,0 +1,164 @@
+"""What all optimizers share: their groups and settings, their state, and the one call that steps every parameter."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from tinygrad_nn.engine import Value, effects
+from tinygrad_nn.engine.mode import flush, recording
+from tinygrad_nn.nn.arguments import fitting
+from tinygrad_nn.nn.module import watched
+from tinygrad_nn.ops import Array
+from tinygrad_nn.optim.groups import Group, as_groups, checked
+from tinygrad_nn.optim.rules import ByGroup, Rule
+
+
+class Setting:
+    """An optimizer's attribute that stands for the same setting of each group that was not given its own."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, optimizer: Any, owner: type | None = None) -> Any:
+        return self if optimizer is None else (self._followers(optimizer) or optimizer.param_groups)[0][self.name]
+
+    def __set__(self, optimizer: Optimizer, setting: Any) -> None:
+        if not (groups := self._followers(optimizer)):
+            raise ValueError(f"Each group has a {self.name} of its own. Set opt.param_groups[i][{self.name!r}].")
+        for group in groups:
+            group[self.name] = setting
+
+    def _followers(self, optimizer: Optimizer) -> list[Group]:
+        groups = zip(optimizer.param_groups, optimizer._overridden, strict=True)
+        return [group for group, own in groups if self.name not in own or len(optimizer.param_groups) == 1]
+
+
+class Optimizer:
+    """The base of the optimizers. `params` lists parameters, or groups: `{"params": [...], "lr": 0.01}`.
+
+    >>> w = nn.Parameter(1.0)
+    >>> opt = optim.SGD([w], lr=0.1)
+    >>> opt.zero_grad(); (w * w).backward(); opt.step()
+    >>> w.data
+    0.8
+    """
+
+    rule_type: type[Rule] = Rule
+    lr = Setting()
+
+    def __init__(self, params: Any, defaults: dict[str, Any]) -> None:
+        groups = as_groups(params, defaults)
+        self.param_groups = [Group(self, group.pop("params"), defaults | group) for group in groups]
+        self._overridden = [set(group) for group in groups]
+        self.parameters = [parameter for group in self.param_groups for parameter in group.parameters]
+        self._rule: Any = None
+        self._slots: tuple[str, ...] = ()
+        self._state: list[Array] = []  # each parameter's slots in turn; compiled code writes into these arrays
+        self._settings: list[Value] = []  # each group's rate and numbers in turn
+        self._configure([group.settings for group in self.param_groups])
+
+    def zero_grad(self) -> None:
+        """Clear the gradients, so that a parameter that the next pass does not reach is not stepped."""
+        effects.clear_gradients(self.parameters)
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update every parameter that has a gradient. A `closure` is called first, and its loss returned."""
+        loss = None if closure is None else recording(True)(closure)()
+        effects.step(watched(self, "_rule"), self.parameters, self._state, self._settings)
+        return loss
+
+    def _check(self, settings: Mapping[str, Any]) -> None:
+        """Refuse settings that don't go together."""
+
+    def _rule_for(self, settings: list[dict[str, Any]]) -> Rule:
+        switches = {}
+        for group in settings:
+            self._check(group)
+        for name in [field.name for field in dataclasses.fields(self.rule_type) if field.name in settings[0]]:
+            chosen = {bool(group[name]) for group in settings}
+            if len(chosen) > 1 and name not in self.rule_type.numbers:
+                raise ValueError(f"All groups must agree on {name}. Use an optimizer for each group instead.")
+            switches[name] = any(chosen)
+        return self.rule_type(**switches)
+
+    def _configure(self, settings: list[dict[str, Any]], saved: Mapping[Any, Any] | None = None) -> None:
+        """Take on each group's settings, and the `saved` state if there is one. Nothing changes if any is refused."""
+        rule, is_grouped = self._rule_for(settings), len(settings) > 1
+        slots = (*rule.slots, *["group"] * is_grouped)
+        state = self._state
+        if saved is not None or slots != self._slots:
+            state = self._laid_out(slots, self._state_by_name() if saved is None else saved)
+        for i, (group, own) in enumerate(zip(self.param_groups, settings, strict=True)):
+            numbers = np.hstack([[], *[own[name] for name in rule.numbers]])
+            if len(self._settings) <= 2 * i:
+                self._settings += [group.lr, Value(numbers, requires_grad=False)]
+            self._settings[2 * i + 1].data, group.settings = numbers, own
+        self._rule, self._slots, self._state[:] = ByGroup(rule) if is_grouped else rule, slots, state
+
+    def _laid_out(self, slots: tuple[str, ...], known: Mapping[Any, Any]) -> list[Array]:
+        """Fresh arrays for every slot of every parameter: what is `known`, and otherwise zeros."""
+        groups = [number for number, group in enumerate(self.param_groups) for _ in group.parameters]
+        state = []
+        for i, parameter in enumerate(self.parameters):
+            for slot in slots:
+                array = np.zeros(()) if slot == "step" else np.zeros(parameter.shape, parameter.dtype)
+                if slot in known.get(i, ()):
+                    array = fitting(f"{slot} of parameter {i}", known[i][slot], array)
+                state.append(np.array(groups[i]) if slot == "group" else array)
+        return state
+
+    def _state_by_name(self) -> dict[int, dict[str, Array]]:
+        if not self._slots:
+            return {}
+        flush()
+        arrays = iter(self._state)
+        named = [{slot: next(arrays) for slot in self._slots} for _ in self.parameters]
+        return {i: {slot: own[slot].copy() for slot in own if slot != "group"} for i, own in enumerate(named)}
+
+    def state_dict(self) -> dict[str, Any]:
+        """A copy of the state, laid out as PyTorch's: arrays by parameter number, and each group's settings."""
+        numbers = iter(range(len(self.parameters)))
+        groups = [{**group, "params": [next(numbers) for _ in group.parameters]} for group in self.param_groups]
+        return {"state": self._state_by_name(), "param_groups": groups}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Go on from a `state_dict`, ours or PyTorch's, settings included. If it does not fit, nothing changes."""
+        kind, remedy = type(self).__name__, "Build the same optimizer, on the same model, as when it was saved."
+        if not {"state", "param_groups"} <= state_dict.keys():
+            raise ValueError(f"An optimizer's state has 'state' and 'param_groups', but this has {list(state_dict)}.")
+        groups, saved = state_dict["param_groups"], {int(i): own for i, own in state_dict["state"].items()}
+        sizes, wanted = [len(g.get("params", ())) for g in groups], [len(g.parameters) for g in self.param_groups]
+        if sizes != wanted or not saved.keys() <= set(range(sum(wanted))):
+            raise ValueError(f"The saved groups hold {sizes} parameters, but this {kind}'s hold {wanted}. {remedy}")
+        names = list(self.param_groups[0].settings)
+        if missing := [name for name in ["lr", *names] if any(name not in group for group in groups)]:
+            raise ValueError(f"The saved state is not from {kind}: it has no {missing[0]!r}. {remedy}")
+        rates = [checked("lr", group["lr"]) for group in groups]
+        settings = [{name: checked(name, group[name]) for name in names} for group in groups]
+        for i, own in saved.items():
+            # PyTorch stores nothing for a parameter that it has never stepped.
+            if own and (missing := [slot for slot in self._rule_for(settings).slots if slot not in own]):
+                raise ValueError(f"The saved state of parameter {i} has no {missing[0]!r}. {remedy}")
+        flush()
+
+        def commit() -> None:
+            self._configure(settings, saved)
+            for group, rate in zip(self.param_groups, rates, strict=True):
+                group["lr"] = rate
+
+        effects.all_or_nothing(commit)
+
+    def __getstate__(self) -> dict[str, Any]:
+        flush()
+        return vars(self)
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        # Unpickled arrays may be read-only or mapped from a file.
+        vars(self).update(attributes, _state=[np.array(array) for array in attributes["_state"]])
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({'; '.join(map(repr, self.param_groups))})"

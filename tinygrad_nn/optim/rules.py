@@ -1,0 +1,127 @@
+"""How one parameter moves: `data, state = rule(data, gradient, state, lr, numbers)`.
+
+A rule runs on arrays in an eager step and on Values when `jit` compiles it. Its fields are the switches that decide
+which ops run. Its `numbers` are data, so that changing them compiles nothing anew. Factors are worked out once, in
+float64, and only then cast to the parameter's dtype.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from tinygrad_nn.ops import Array
+
+Update = tuple[Array, list[Array]]
+
+
+@dataclass(frozen=True)
+class Rule:
+    numbers: ClassVar[tuple[str, ...]] = ()  # the settings in the vector `numbers`, in order
+    maximize: bool = False
+    weight_decay: bool = False
+
+    @property
+    def slots(self) -> tuple[str, ...]:
+        """The names of the arrays in `state`. "step" is a count, and the others are shaped like the parameter."""
+        return ()
+
+    def __call__(self, data: Array, gradient: Array, state: Sequence[Array], lr: Array, numbers: Array) -> Update:
+        raise NotImplementedError
+
+    def _signed(self, gradient: Array) -> Array:
+        return -gradient if self.maximize else gradient
+
+    def _with_decay(self, data: Array, gradient: Array, decay: Array) -> Array:
+        """The gradient to descend, with that of the L2 penalty added."""
+        return self._signed(gradient) + decay.astype(data.dtype) * data if self.weight_decay else self._signed(gradient)
+
+
+def _averaged(average: Array, latest: Array, memory: Array) -> Array:
+    return memory.astype(latest.dtype) * average + (1 - memory).astype(latest.dtype) * latest
+
+
+@dataclass(frozen=True)
+class SGDRule(Rule):
+    numbers = ("momentum", "dampening", "weight_decay")
+    momentum: bool = False
+    dampening: bool = False
+    nesterov: bool = False
+
+    @property
+    def slots(self) -> tuple[str, ...]:
+        return (("momentum_buffer", "step") if self.dampening else ("momentum_buffer",)) if self.momentum else ()
+
+    def __call__(self, data: Array, gradient: Array, state: Sequence[Array], lr: Array, numbers: Array) -> Update:
+        direction = gradient = self._with_decay(data, gradient, numbers[2])
+        if self.momentum:
+            (velocity, *step), momentum = state, numbers[0].astype(data.dtype)
+            if self.dampening:  # the first gradient is taken whole
+                gradient, step = (1 - numbers[1] * (step[0] > 0)).astype(data.dtype) * gradient, [step[0] + 1]
+            velocity = momentum * velocity + gradient
+            direction, state = gradient + momentum * velocity if self.nesterov else velocity, [velocity, *step]
+        return data - lr.astype(data.dtype) * direction, list(state)
+
+
+@dataclass(frozen=True)
+class AdamRule(Rule):
+    numbers = ("betas", "eps", "weight_decay")
+    amsgrad: bool = False
+    decoupled_weight_decay: bool = False
+
+    @property
+    def slots(self) -> tuple[str, ...]:
+        return ("step", "exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * self.amsgrad)
+
+    def __call__(self, data: Array, gradient: Array, state: Sequence[Array], lr: Array, numbers: Array) -> Update:
+        beta1, beta2, eps, decay = numbers[0], numbers[1], numbers[2], numbers[3]
+        if self.weight_decay and self.decoupled_weight_decay:
+            data, gradient = data * (1 - lr * decay).astype(data.dtype), self._signed(gradient)
+        else:
+            gradient = self._with_decay(data, gradient, decay)
+        step = state[0] + 1
+        mean, square = _averaged(state[1], gradient, beta1), _averaged(state[2], gradient * gradient, beta2)
+        state = [step, mean, square, *[np.maximum(highest, square) for highest in state[3:]]]
+        # Both averages start at zero. Correcting the two scalars for that, not the arrays, saves two passes.
+        correction = np.sqrt(1 - beta2**step)
+        rate, floor = (lr * correction / (1 - beta1**step)).astype(data.dtype), (eps * correction).astype(data.dtype)
+        return data - rate * mean / (np.sqrt(state[-1]) + floor), state
+
+
+@dataclass(frozen=True)
+class RMSpropRule(Rule):
+    numbers = ("alpha", "eps", "weight_decay", "momentum")
+    momentum: bool = False
+    centered: bool = False
+
+    @property
+    def slots(self) -> tuple[str, ...]:
+        return ("square_avg", *["grad_avg"] * self.centered, *["momentum_buffer"] * self.momentum)
+
+    def __call__(self, data: Array, gradient: Array, state: Sequence[Array], lr: Array, numbers: Array) -> Update:
+        alpha, eps, decay, momentum = numbers[0], numbers[1], numbers[2], numbers[3]
+        gradient = self._with_decay(data, gradient, decay)
+        spread = _averaged(state[0], gradient * gradient, alpha)
+        new_state = [spread]
+        if self.centered:
+            new_state.append(mean := _averaged(state[1], gradient, alpha))
+            spread = np.maximum(spread - mean * mean, 0)  # rounding can take a steady gradient's variance below 0
+        direction = gradient / (np.sqrt(spread) + eps.astype(data.dtype))
+        if self.momentum:
+            new_state.append(direction := momentum.astype(data.dtype) * state[-1] + direction)
+        return data - lr.astype(data.dtype) * direction, new_state
+
+
+@dataclass(frozen=True)
+class ByGroup:
+    """One rule with each group's own settings. A parameter's state ends with the number of its group."""
+
+    rule: Rule
+
+    def __call__(self, data: Array, gradient: Array, state: Sequence[Array], *settings: Any) -> Update:
+        *own, group = state
+        data, own = self.rule(data, gradient, own, np.stack(settings[::2])[group], np.stack(settings[1::2])[group])
+        return data, [*own, group]
