@@ -80,11 +80,11 @@ class Canvas:
 
     def along(self, start: Point, end: Point, fraction: float, *lines: str) -> None:
         x, y = np.add(start, fraction * np.subtract(end, start))
-        self.text((x, y), *lines, bgcolor=WHITE)
+        self.text((x, y), *lines, bgcolor=WHITE, cellpadding=2)
 
     def neuron(self, point: Point, value: Any, gradient: Any, *, is_input: bool = False, name: str = "") -> None:
         """A circle with its activation and, in colour, its gradient. Without an input, it holds `name`."""
-        lines, fill = [span(name, MUTED, 11)], "#e7f5ec" if is_input else WHITE
+        lines, fill = [span(name, MUTED, self.diameter // 3)], "#e7f5ec" if is_input else WHITE
         if self.gradient_scale is not None:
             size, digits = (14, 3) if self.diameter > 60 else (12, 2)
             lines = [span(number(value, digits), size=size, bold=True), span(number(gradient, 2), INK, size - 2)]

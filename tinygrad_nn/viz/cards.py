@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tinygrad_nn.engine import Node, history
-from tinygrad_nn.ops import matmul, reshape
+from tinygrad_nn.nn.dense import dense
+from tinygrad_nn.ops import Op, matmul, reshape
 from tinygrad_nn.viz.graph import Call, Graph, inputs_of
 
 MOST_OPERANDS = 8  # past this, an operand that is used again gets no second arrow
@@ -26,6 +27,11 @@ class Card:
     alike: list[Card] = field(default_factory=list)  # the cards that were folded into it
     note: str = ""
 
+    @property
+    def plain_kind(self) -> str:
+        """Its kind or, for a stack, the kind of what was stacked."""
+        return self.alike[0].kind if self.alike else self.kind
+
 
 Cards = dict[Node, Card]  # a card comes after its sources
 
@@ -43,23 +49,27 @@ def make_cards(graph: Graph, opened: dict[Node, int]) -> Cards:
     return _with_leaves_placed(graph, cards)
 
 
-def opened_to(graph: Graph, depth: int) -> dict[Node, int]:
-    """Open `depth` levels of modules and composite ops. A dense layer's own op is no level of its own."""
-    levels = {path: depth + _is_dense(path, depth) for path in set(graph.calls.values())}
+def opened_to(graph: Graph, depth: int, transparent: Container[Op]) -> dict[Node, int]:
+    """Open `depth` levels of modules and, with any levels that are left over, of composite ops.
+
+    The composite ops in `transparent` are no level of their own: they open with the module around them.
+    """
+
+    def count_open(path: tuple[Call, ...]) -> int:
+        modules, composites = depth, depth - graph.module_depth
+        for level, call in enumerate(path):
+            if call.is_module:
+                modules -= 1
+            elif call.owner not in transparent:
+                composites -= 1
+            else:
+                continue
+            if (modules if call.is_module else composites) < 0:
+                return level
+        return len(path)
+
+    levels = {path: count_open(path) for path in set(graph.calls.values())}
     return {node: levels[path] for node, path in graph.calls.items()}
-
-
-def modules_opened_to(graph: Graph, depth: int) -> dict[Node, int]:
-    """Open `depth` levels of modules, and leave each composite op as one card."""
-    levels = {
-        path: next((i for i, call in enumerate(path[:depth]) if not call.is_module), depth)
-        for path in set(graph.calls.values())
-    }
-    return {node: levels[path] for node, path in graph.calls.items()}
-
-
-def _is_dense(path: tuple[Call, ...], level: int) -> bool:
-    return 0 < level < len(path) and path[level].title == "dense"
 
 
 def _is_shown(graph: Graph, node: Any, boxes: dict[Node, Call | None]) -> bool:
@@ -70,7 +80,7 @@ def _is_shown(graph: Graph, node: Any, boxes: dict[Node, Call | None]) -> bool:
         return any(boxes[user] is not box for user in users)
     if node.op.name == "transpose":  # reads better as part of the product
         return bool(graph.name(node)) or any(user.op.family != "contraction" for user in users)  # type: ignore[union-attr]
-    if graph.calls[node] and graph.calls[node][-1].title == "dense":  # it reshapes its input to a matrix, and back
+    if graph.calls[node] and graph.calls[node][-1].owner is dense:  # it reshapes its input to a matrix, and back
         if node.op is reshape:
             return node.inputs[0].op is matmul and graph.calls[node.inputs[0]] == graph.calls[node]
         if node.op is matmul:
@@ -95,7 +105,7 @@ def _op_card(graph: Graph, node: Node, shown: Container[Node], place: tuple[Call
     if call is not None:
         sources = [source for source in sources if not _belongs_to(graph, source, call)]
     kind = "module" if call is not None and call.is_module else "computed"
-    return Card(node, kind, graph.name(node), sources, inside, tuple(c for c in place if c.title != "dense"), call)
+    return Card(node, kind, graph.name(node), sources, inside, tuple(c for c in place if c.owner is not dense), call)
 
 
 def _belongs_to(graph: Graph, node: Node, call: Call) -> bool:

@@ -14,9 +14,9 @@ from tinygrad_nn.ops import Array
 from tinygrad_nn.viz import faces
 from tinygrad_nn.viz.arithmetic import slopes
 from tinygrad_nn.viz.cards import Card, cluster_key, common_place
-from tinygrad_nn.viz.folding import action, fitted, holds
+from tinygrad_nn.viz.folding import fitted, holds, tangle
 from tinygrad_nn.viz.formulas import formula, name_cards
-from tinygrad_nn.viz.graph import Graph, gradient_of
+from tinygrad_nn.viz.graph import Graph
 from tinygrad_nn.viz.markup import (
     ALARM,
     FONT,
@@ -45,6 +45,7 @@ STYLES = {
     "module": {"style": "rounded,filled", "fillcolor": "#f6f7fa", "color": "#475467", "peripheries": "2"},
     "folded": {"shape": "box3d", "style": "filled", "fillcolor": WHITE, "color": "#475467"},
 }
+MOST_CURVED = 1200  # curving the arrows of a worse tangle would take minutes, so they go straight
 CLUSTER_FILLS = ("#f7f8fb", "#eceff5")
 
 
@@ -67,7 +68,7 @@ def draw(
     >>> tn.draw(y, "square.svg").source.count("->")
     2
     """
-    picture = Drawing(Graph(value, caller_variables()), gradient_of, depth, max_nodes).picture(direction)
+    picture = Drawing(Graph(value, caller_variables()), Node.gradient, depth, max_nodes).picture(direction)
     if path is not None:
         picture.write(path)
     return picture
@@ -98,22 +99,21 @@ class Drawing:
     def picture(self, direction: str | None) -> Picture:
         if direction not in (None, "LR", "TB"):
             raise ValueError(f'direction is "LR" (left to right), "TB" (top to bottom) or None, not {direction!r}.')
-        across = self._picture(direction or "LR")
-        if direction is not None or (width := across.width()) <= self.page_width:
-            return across
-        down = self._picture("TB")
-        return down if down.width() < width else across
-
-    def _picture(self, direction: str) -> Picture:
         spacing = {"nodesep": "0.22", "ranksep": "0.3", "pad": "0.12"}
         picture = Picture(
-            graph_attr={"fontname": FONT, "rankdir": direction, "newrank": "true", **spacing},
+            graph_attr={"fontname": FONT, "rankdir": direction or "LR", "newrank": "true", **spacing},
             node_attr={"fontname": FONT, "shape": "box", "margin": "0.08,0.06", "width": "0.3", "height": "0.3"},
             edge_attr={"fontname": FONT, "color": LINE, "arrowsize": "0.7", "penwidth": "1.3"},
         )
+        if tangle(self.cards) > MOST_CURVED:
+            picture.graph_attr.update(splines="line", nslimit="2", mclimit="0.3")
         self._add_cards(picture, list(self.cards.values()), 0)
         has_slopes = [self._add_arrows(picture, card) for card in self.cards.values()]
         picture.attr(label=caption(self._legend(any(has_slopes)), self.notes))
+        if direction is None and (across := picture.width()) > self.page_width:
+            picture.graph_attr["rankdir"] = "TB"
+            if picture.width() > across:
+                picture.graph_attr["rankdir"] = "LR"
         return picture
 
     def anchor(self, node: Node, part: str) -> dict[str, Any]:
@@ -146,7 +146,7 @@ class Drawing:
 
     def _style(self, card: Card) -> dict[str, str]:
         if card.alike and not card.inside:
-            return {**STYLES[card.alike[0].kind], "shape": "box3d", "style": "filled", "penwidth": "1"}
+            return {**STYLES[card.plain_kind], "shape": "box3d", "style": "filled", "penwidth": "1"}
         return {**STYLES[card.kind], **({"color": ALARM, "penwidth": "3.5"} if holds(card, self.origin) else {})}
 
     def _face(self, card: Card) -> str:
@@ -168,22 +168,26 @@ class Drawing:
         found = slopes(card, self.cards)
         for position, (source, slope) in enumerate(zip(card.sources, found, strict=True)):
             look = {} if source.requires_grad or self.cards[source].alike else {"style": "dashed", "penwidth": "1"}
-            look |= self._pull(self.cards[source], card, picture.graph_attr["rankdir"])
+            look |= self._pull(self.cards[source], card)
             if slope is not None:
                 look["label"] = f"<{span(f' {number(slope)} ', SLOPE if np.isfinite(slope) else ALARM, bold=True)}>"
             picture.edge(self.ids[source], self.ids[card.node], id=f"{self.ids[card.node]}_{position}", **look)
         return any(slope is not None for slope in found)
 
-    def _pull(self, source: Card, card: Card, direction: str) -> dict[str, str]:
-        """Keep a run of ops in a straight line and, down a page, each layer below the last instead of beside it."""
-        if not source.inside or sum(bool(self.cards[other].inside) for other in card.sources) > 1:
-            return {}
-        is_entering = source.place and len(common_place(source.place, card.place)) < len(card.place)
-        has_parameters = any(self.cards[other].kind == "parameter" for other in card.sources)
-        return {"weight": "8", "minlen": "2" if direction == "TB" and is_entering and has_parameters else "1"}
+    def _pull(self, source: Card, card: Card) -> dict[str, str]:
+        """Keep a run of ops in a straight line, and leave room for a layer's parameters after the layer before."""
+        others = [self.cards[other] for other in card.sources if other is not source.node]
+        is_entering = len(common_place(source.place, card.place)) < len(card.place)
+        if (
+            is_entering
+            and source.plain_kind != "parameter"
+            and any(other.plain_kind == "parameter" for other in others)
+        ):
+            return {"weight": "8", "minlen": "2"}
+        return {"weight": "8"} if source.inside and not any(other.inside for other in others) else {}
 
     def _legend(self, has_slopes: bool) -> list[str]:
-        kinds = {action(card.alike[0]) if card.alike else card.kind for card in self.cards.values()}
+        kinds = {card.plain_kind for card in self.cards.values()}
         legend = [
             swatch(kind, STYLES[kind]["fillcolor"], border=1, color=STYLES[kind]["color"], **outline)
             for kind, outline in [("input", {}), ("parameter", {}), ("constant", {"style": "dashed"})]

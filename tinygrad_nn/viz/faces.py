@@ -47,7 +47,8 @@ def stack_title(card: Card) -> list[str]:
     if len(actions) > 1:
         lines = [f"{n:,} × {shortened(word)}" for word, n in actions.most_common(4)] + ["…"] * (len(actions) > 4)
     elif all(names):
-        lines = [", ".join(names) if len(names) < 4 else f"{names[0]} … {names[-1]}"]
+        lines = names if len(names) < 3 else [names[0], f"… {names[-1]}"]
+        lines = [", ".join(lines)] if sum(map(len, lines)) <= LONGEST_LINE else lines
     return [span(stack_name(card), size=14, bold=True), *[span(line, MUTED, 12) for line in lines]]
 
 

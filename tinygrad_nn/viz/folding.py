@@ -13,22 +13,23 @@ from itertools import groupby
 from typing import Any
 
 from tinygrad_nn.engine import Node
-from tinygrad_nn.viz.cards import Card, Cards, cluster_key, common_place, make_cards, modules_opened_to, opened_to
+from tinygrad_nn.nn.dense import dense
+from tinygrad_nn.viz.cards import Card, Cards, cluster_key, common_place, make_cards, opened_to
 from tinygrad_nn.viz.graph import Graph
 from tinygrad_nn.viz.markup import counted
 
 FEWEST_NODES, MOST_NODES = 10, 1000  # Graphviz needs minutes for more, and nobody could read the result
-ARROWS_PER_CARD = 3
+ARROWS_PER_CARD, MOST_TANGLE = 3, 10_000
 CHAINS = {"add": ("sum", "term"), "multiply": ("product", "factor")}
 
 
 def fitted(graph: Graph, depth: int | None, max_nodes: int, keep: Node | None) -> tuple[Cards, list[str]]:
     """The cards to draw, and notes on what they leave out. The card that holds `keep` is never folded."""
     _check_settings(depth, max_nodes)
-    deepest = max(sum(call.is_module for call in path) for path in set(graph.calls.values()))
+    deepest = graph.module_depth
     tried: list[tuple[Cards, list[str]]] = []
     for level in range(deepest, 0, -1) if depth is None and deepest else [depth or 0]:
-        cards = make_cards(graph, (modules_opened_to if depth is None else opened_to)(graph, level))
+        cards = make_cards(graph, opened_to(graph, level, [] if depth is None else [dense]))
         notes = [f"Modules below depth {level} are folded to fit. depth={level + 1} opens them."] if tried else []
         if _fits(cards, max_nodes):
             return cards, notes
@@ -67,7 +68,18 @@ def _summary(graph: Graph, cards: Cards, notes: list[str]) -> list[str]:
 
 
 def _fits(cards: Cards, budget: int) -> bool:
-    return len(cards) <= budget and sum(len(card.sources) for card in cards.values()) <= ARROWS_PER_CARD * budget
+    if len(cards) > budget or sum(len(card.sources) for card in cards.values()) > ARROWS_PER_CARD * budget:
+        return False
+    return tangle(cards) <= MOST_TANGLE
+
+
+def tangle(cards: Cards) -> int:
+    """How many columns the arrows cross in all. This, not the number of cards, is what makes Graphviz slow."""
+    column = dict.fromkeys(cards, 0)  # counted back from the result
+    for node, card in reversed(cards.items()):
+        for source in card.sources:
+            column[source] = max(column[source], column[node] + 1)
+    return sum(column[source] - column[node] for node, card in cards.items() for source in card.sources)
 
 
 def holds(card: Card, node: Node | None) -> bool:
@@ -142,7 +154,7 @@ def _merged(cards: Cards, groups: dict[Node, Any], keep: Node | None) -> Cards:
     members: dict[Any, list[Card]] = defaultdict(list)
     for node, card in cards.items():
         if not card.inside:
-            members[(card.alike or [card])[0].kind, frozenset(users[node]), node is keep].append(card)
+            members[card.plain_kind, frozenset(users[node]), node is keep].append(card)
     for node, card in cards.items():
         if card.inside:
             members[groups[node]].append(card)

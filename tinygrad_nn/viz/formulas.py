@@ -8,6 +8,7 @@ from itertools import count
 from typing import Any
 
 from tinygrad_nn.engine import Node
+from tinygrad_nn.nn.dense import dense
 from tinygrad_nn.ops import Op
 from tinygrad_nn.viz.cards import Card, Cards
 from tinygrad_nn.viz.markup import number, shortened
@@ -45,26 +46,33 @@ def formula(card: Card, cards: Cards, names: dict[Node, str]) -> str:
     operands = {source: _as_operand(names[source], cards[source]) for source in card.sources}
     if card.call is None:
         return _spelled(card.node, operands, set(card.inside))
-    if card.call.title == "dense":
+    if card.call.owner is dense:
         return _dense(card, operands)
-    parts = [operands[source] for source in sorted(card.sources, key=lambda source: not source.requires_grad)]
-    return _call(card.call.title, parts + _operand_names(card.call.owner)[len(parts) :])
+    return _call(card.call.title, _arguments(card, cards, operands))
+
+
+def _arguments(card: Card, cards: Cards, operands: dict[Node, str]) -> list[str]:
+    """The operands of a closed call. The graph has no trace of data that the call reworked before it used them."""
+    owner = card.call.owner  # type: ignore[union-attr]
+    if not isinstance(owner, Op):
+        return [operands[source] for source in card.sources]
+    first, *others = inspect.signature(owner.kernel).parameters
+    if "target" in others:
+        parts = [operands[source] for source in sorted(card.sources, key=lambda source: not source.requires_grad)]
+        return parts + [first, "target"][len(parts) :]
+    data = [operands[source] for source in card.sources if cards[source].kind != "parameter"]
+    parameters = [operands[source] for source in card.sources if cards[source].kind == "parameter"]
+    return (data or [first] * ("weight" in others)) + parameters
 
 
 def _dense(card: Card, operands: dict[Node, str]) -> str:
     """Spelled out, as in `tanh(x @ weight.T + bias)`. An activation of several ops goes by its name."""
-    inner = [node for node in card.inside if node.scope and node.scope[1] is card.call.owner]  # type: ignore[union-attr]
+    inner = [node for node in card.inside if node.scope and node.scope[1] is dense]
     affine = next((node for node in reversed(inner) if node.op and node.op.name in AFFINE), card.node)
     text = _spelled(affine, operands, set(card.inside))
     if affine is card.node:
         return text
     return _call(card.node.op.symbol if card.node in inner else card.node.scope[1].symbol, [text])  # type: ignore[union-attr,index]
-
-
-def _operand_names(owner: Any) -> list[str]:
-    """A loss keeps no record of its target if it used only something made from it, so we write the argument's name."""
-    names = inspect.signature(owner.kernel).parameters if isinstance(owner, Op) else {}
-    return ["prediction", "target"] if "target" in names else []
 
 
 def _as_operand(name: str, card: Card) -> str:

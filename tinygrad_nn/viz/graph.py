@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_nn.checks.opening import opened_graph
 from tinygrad_nn.checks.origins import backward_origin, forward_origin
 from tinygrad_nn.engine import Node, Value, history
 from tinygrad_nn.engine.backward import array_gradients
-from tinygrad_nn.engine.mode import Scope, Setting, flush, interpreting, recording
-from tinygrad_nn.engine.node import next_order
-from tinygrad_nn.engine.value import expand
+from tinygrad_nn.engine.mode import Scope, flush
 from tinygrad_nn.nn import Module
 from tinygrad_nn.ops import Array, Op
 from tinygrad_nn.viz.markup import number
@@ -43,18 +42,18 @@ class Graph:
         for node in self.nodes:
             if node.op is not None and node.op.family == "discarded":
                 node.op.rule()  # type: ignore[misc]
-        for node in self.nodes:
-            node.computed()
+        self.root, recorded = opened_graph(value.node)
         self._originals: dict[Node, Node] = {}
-        if any(_is_composite(node) for node in self.nodes):
-            self._open_composites()
-        self.root = self.nodes[-1]
+        if recorded:
+            self.nodes = history([self.root])
+            self._adopt(recorded)
         self.users: dict[Node, list[Node]] = defaultdict(list)
         for node in self.nodes:
             for source in inputs_of(node):
                 self.users[source].append(node)
         self._paths: dict[int, tuple[Call, ...]] = {id(None): ()}
         self.calls = {node: self._path(node.scope if inputs_of(node) else None) for node in self.nodes}
+        self.module_depth = max(sum(call.is_module for call in path) for path in self._paths.values())
         outermost = {id(path[0].owner): path[0].owner for path in self._paths.values() if path}
         self.names = Names(variables, [owner for owner in outermost.values() if isinstance(owner, Module)])
 
@@ -79,41 +78,18 @@ class Graph:
             self._paths[id(scope)] = self._path(outer) + ((Call(owner),) if isinstance(owner, Module | Op) else ())
         return self._paths[id(scope)]
 
-    def _open_composites(self) -> None:
-        """`jit` keeps a composite as one node. Work on a copy of the graph that is as it would have been eagerly."""
-        copies: dict[Node, Node] = {}
+    def _adopt(self, recorded: dict[Node, Node]) -> None:
+        """Give the nodes of the opened graph the names and gradients that they would have had, had it run eagerly."""
+        insides = defaultdict(list)
         for node in self.nodes:
-            inputs = tuple(copies.get(source, source) for source in inputs_of(node))
-            if inputs:
-                copy = _opened(node, inputs) if _is_composite(node) else None
-                copies[node] = copy or Node(node.value, node.requires_grad, node.op, inputs, node.params, node.scope)
-                copies[node].adjoint = node.adjoint
-        self._originals = {copy: node for node, copy in copies.items()}
-        self.nodes = history([copies[self.nodes[-1]]])
-
-
-def _is_composite(node: Node) -> bool:
-    return bool(node.op and inputs_of(node) and node.op.family == "composite")
-
-
-def _opened(node: Any, inputs: tuple[Node, ...]) -> Node:
-    start = next_order()
-    with interpreting(None), recording(True), Setting("scope", node.scope), np.errstate(all="ignore"):
-        result = expand(node.op, inputs, node.params)
-    if node.adjoint is not None:
-        inside = history([result], lambda inner: inner.requires_grad and inner.order > start)
-        for inner, gradient in array_gradients(inside, {result: node.adjoint}, inside).items():
-            inner.adjoint = gradient
-    return result
+            if node in recorded and node.requires_grad:
+                insides[recorded[node]].append(node)
+        for original, inside in insides.items():
+            self._originals[inside[-1]] = original
+            for node, gradient in array_gradients(inside, {inside[-1]: original.gradient()}, inside).items():
+                node.adjoint = gradient
 
 
 def inputs_of(node: Node) -> tuple[Node, ...]:
     """A leaf is where a gradient ends, whatever update gave it its numbers."""
     return () if node.leaf else node.inputs
-
-
-def gradient_of(node: Node) -> Array | None:
-    """What `.grad` holds, or None if no pass has reached the node."""
-    if node.leaf is None:
-        return node.adjoint
-    return node.leaf.adjoint if node.leaf.lent is None else node.leaf.lent

@@ -13,6 +13,7 @@ from tinygrad_nn.engine import Node, Value
 from tinygrad_nn.nn import Module
 from tinygrad_nn.viz.markup import LONGEST_LABEL, shortened
 
+COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<genexpr>")
 MOST_ITEMS, MOST_SEARCHED = 1000, 50_000  # in each list or dict, and in all: the caller may hold a large data set
 
 
@@ -24,6 +25,9 @@ def caller_variables() -> dict[str, Any]:
     if frame is None:
         return {}
     variables = dict(frame.f_locals)
+    while frame.f_code.co_name in COMPREHENSIONS and frame.f_back:  # it has a frame of its own
+        frame = frame.f_back
+        variables = {**frame.f_locals, **variables}
     variables.update({name: found for name, found in frame.f_globals.copy().items() if name not in variables})
     # A notebook keeps old results in Out, _ and _7.
     return {

@@ -82,9 +82,8 @@ def _draw_layers(probe: Probe, has_input: bool, max_neurons: int) -> Canvas:
         points.append(canvas.column(k * across, rows[k], down))
         top = (tallest - 1) * down / 2 + canvas.diameter / 2 + 26
         canvas.text((k * across, top), span(column.heading, size=15, bold=True), span(column.detail, MUTED))
-        is_elided = None in rows[k]
         for i, point in points[k].items():
-            canvas.neuron(point, column.values[i], column.gradients[i], is_input=k == 0, name=str(i) * is_elided)
+            canvas.neuron(point, column.values[i], column.gradients[i], is_input=k == 0, name=str(i))
             if is_roomy and k and (bias := probe.stages[k - 1].layer.bias) is not None:
                 canvas.beside(point, (0, -1), span(f"bias {number(bias.node.computed().flat[i], 2)}", MUTED, 12))
             if has_input and not is_roomy and k in (0, len(weights)):

@@ -46,8 +46,9 @@ def draw_neuron(probe: Probe, has_input: bool, max_inputs: int) -> Canvas:
         canvas.line(BIAS, SUM, **ARROW)
     rows = canvas.rows(len(weights), max_inputs)
     for i, point in canvas.column(0, rows, 110 if len(rows) <= 4 else 84).items():
-        canvas.neuron(point, inputs[i], input_gradients[i], is_input=True)
-        canvas.beside(point, (-1.1, 0), span(f"x{i}", size=15, bold=True))
+        canvas.neuron(point, inputs[i], input_gradients[i], is_input=True, name=f"x{i}")
+        if has_input:
+            canvas.beside(point, (-1.1, 0), span(f"x{i}", size=15, bold=True))
         canvas.weight(point, SUM, weights[i], widest=6)
         canvas.along(point, SUM, 0.36, *described(f"w{i} = {number(weights[i], 3)}", weight_gradients[i]))
     return canvas

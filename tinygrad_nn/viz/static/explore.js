@@ -84,13 +84,15 @@ function accumulation({ to, remaining, sum }) {
   const parts = arrived.slice(-6).flatMap((step, i, shown) => [
     sign("+"), term(`from ${cards[step.card].name}`, step.contribution, "", i === shown.length - 1 ? "new" : ""),
   ]).slice(arrived.length > 6 ? 0 : 1);
-  const total = remaining ? term("so far", sum, "", "waiting total") : term("gradient", cards[to].grad, slope(root, to), "total");
   const uses = arrived.length + remaining;
+  const ending = position === steps.length - 1 && note("That was the last step: every gradient is complete.");
+  if (uses === 1 && sum) return element("div", "", note(`${cards[to].name} is used once, so this is its whole gradient.`), ending);
+  const total = remaining ? term("so far", sum, "", "waiting total") : term("gradient", cards[to].grad, slope(root, to), "total");
   const adding = uses > 1 ? [arrived.length > 6 && sign("…"), ...parts, sign("=")] : [];
   return block(uses > 1 ? "Contributions add up" : "Result", `Gradient of ${cards[to].name}`,
     equation(...adding, total),
-    uses > 1 && note(`${cards[to].name} is used ${uses} times. ` + (remaining ? `Still to come: ${remaining}.` : "Every use has now reported back.")),
-    position === steps.length - 1 && note("That was the last step: every gradient is complete."));
+    uses > 1 && note(`${cards[to].name} is used ${uses} times. ` + (remaining ? `Still to come: ${remaining}.` : "Its gradient is the sum over all of them.")),
+    ending);
 }
 
 // The state of the graph after each step.
@@ -265,7 +267,10 @@ document.addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey) return;
   if (event.target === byId("search")) {
     if (event.key === "Enter") nextMatch();
-    if (event.key === "Escape") event.target.blur();
+    if (event.key === "Escape") {
+      event.preventDefault(); // which would empty the box, but leave its matches marked
+      event.target.blur();
+    }
     return;
   }
   const action = event.key === "/"
