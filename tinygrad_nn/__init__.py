@@ -30,7 +30,7 @@ _NAMES = {
     "viz": ["draw", "draw_network", "explore"],
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names}
-_MODULES = ["datasets", "estimators", "nn", "optim", "playground", "plots", "testing"]
+_MODULES = ["datasets", "estimators", "nn", "optim", "playground", "plots", "testing", "training"]
 
 __all__ = ["Op", "Value", "nn", "no_grad", "optim", *_HOMES]
 

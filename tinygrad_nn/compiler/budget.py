@@ -25,6 +25,7 @@ class Budget:
         self.credit: float = FIRST_CREDIT
         self.pause = 0  # calls to run eagerly, without even recording
         self._last_pause = 0
+        self.streak = 0  # calls that have run the same as the one before them
         self.compiles = 0
         self.reason = ""
         self.last_call: list[Runner] = []
@@ -36,7 +37,7 @@ class Budget:
         runner.work_done += 1 + self._last_pause + runner.size / ELEMENTS_PER_CALL
         if has_run_before and runner.work_done > CALLS_WORTH_COMPILING:
             self._compile(runner)
-        elif self.credit > 0 and len(set(call)) < COMPILES_PER_CALL:
+        elif self.credit >= (0 if call else 1) and len(set(call)) < COMPILES_PER_CALL:
             self.credit -= 1 / COMPILES_PER_CALL if call else 1
             self._compile(runner)
 
@@ -45,19 +46,20 @@ class Budget:
         self.compiles += 1
         self.reason, self._last_compiled = _difference(self._last_compiled, runner), runner
 
-    def settle(self, call: list[Runner]) -> None:
-        """Book a finished call."""
+    def settle(self, call: list[Runner], unbooked: int = 0) -> None:
+        """Book a finished call, and the number of compiled ones before it that were too quick to book."""
+        self.credit = min(self.credit + (1 + unbooked) / CALLS_PER_CREDIT, MOST_CREDIT)
+        self.streak += 1
         if call != self.last_call:
+            self.streak = 0
             for runner in self.last_call:
                 runner.drop_spare()
-            self.last_call = call
+        self.last_call = call
         for runner in call:
             if runner.executable is None and runner.work_done <= 1 + self._last_pause + runner.size / ELEMENTS_PER_CALL:
                 self.pause = self._last_pause = min(2 * self._last_pause + 1, LONGEST_PAUSE)
                 return
         self._last_pause = 0
-        if self.credit < MOST_CREDIT:
-            self.credit += 1 / CALLS_PER_CREDIT
 
     def explain(self) -> str:
         if not self.last_call:

@@ -9,10 +9,14 @@ from types import MethodType
 from typing import Any
 
 from tinygrad_nn.compiler.budget import Budget
+from tinygrad_nn.compiler.lesson import Lesson
 from tinygrad_nn.compiler.recorder import Recorder
-from tinygrad_nn.engine.mode import thread
+from tinygrad_nn.compiler.routine import Routine
+from tinygrad_nn.engine.mode import Mode, thread
 
 Function = Callable[..., Any]
+FIRST_PATIENCE, MOST_PATIENCE = 1, 256  # how many calls must repeat the one before, for a routine to be learned
+CALLS_WORTH_A_ROUTINE = 6
 
 
 def jit(f: Function | None = None, trace_once: bool = False) -> Any:
@@ -45,22 +49,57 @@ class Jitted:
     def __init__(self, function: Function) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self._budget = function, Budget()
+        self._routines: list[Routine] = []  # at most one, which a call takes out so that no other thread has it
+        self._patience = FIRST_PATIENCE
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        mode, budget = thread.mode, self._budget
+        mode = thread.mode
         if mode.interpreter is not None:  # it joins the record of the function around it, or `debug` runs it eagerly
             return self._function(*args, **kwargs)
+        try:
+            routine = self._routines.pop()
+        except IndexError:
+            routine = None
+        if routine is None:
+            return self._record(mode, args, kwargs)
+        routine.mode, routine.move = mode, routine.first
+        try:
+            mode.interpreter = routine
+            return self._function(*args, **kwargs)
+        finally:
+            mode.interpreter = None
+            try:
+                if routine.finish():
+                    routine.calls += 1
+                    self._routines, routine = [routine], None
+            finally:
+                if routine is not None:
+                    self._give_up(routine)
+
+    def _give_up(self, routine: Routine) -> None:
+        is_short_lived = routine.calls < CALLS_WORTH_A_ROUTINE
+        self._patience = min(2 * self._patience, MOST_PATIENCE) if is_short_lived else FIRST_PATIENCE
+        recorder = routine.leave()
+        recorder.run(is_last=True)
+        self._budget.settle(recorder.runners, routine.calls)
+        self._budget.streak = 0
+
+    def _record(self, mode: Mode, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        budget = self._budget
         if budget.pause > 0:
             budget.pause -= 1
             return self._function(*args, **kwargs)
-        recorder = Recorder(budget)
+        recorder = Lesson(budget) if budget.streak == self._patience else Recorder(budget)
         try:
             mode.interpreter = recorder
-            return self._function(*args, **kwargs)
+            result = self._function(*args, **kwargs)
         finally:
             mode.interpreter = None
             recorder.run(is_last=True)
             budget.settle(recorder.runners)
+        if isinstance(recorder, Lesson) and recorder.can_be_followed():
+            self._routines = [Routine(recorder)]
+        return result
 
     def explain(self) -> str:
         """Print the plan of the last call: what was fused, what runs as a NumPy step, and why it last recompiled."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn.compiler.jitted import Function, Jitted
-from tinygrad_nn.compiler.replay import Replay
+from tinygrad_nn.compiler.replay import STALE, Replay
 from tinygrad_nn.compiler.trace import KEEPS_A_VALUE, Trace
 from tinygrad_nn.engine import Value
 from tinygrad_nn.engine.mode import thread
@@ -50,8 +50,8 @@ class TracedOnce(Jitted):
             self._obstacle = replays
             return super().__call__(*args, **kwargs)
         for replay in replays:
-            if (call := replay.bind(leaves)) is not None:  # type: ignore[union-attr]
-                return replay.run(call, leaves, self._budget)  # type: ignore[union-attr]
+            if (result := replay.run(leaves, self._budget)) is not STALE:  # type: ignore[union-attr]
+                return result
         return self._trace(key, args, kwargs)
 
     def _trace(self, key: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -16,14 +16,15 @@ import numpy as np
 
 from tinygrad_nn import ops
 from tinygrad_nn.compiler.budget import Budget
-from tinygrad_nn.compiler.runner import UNSHARED, Runner, make_writable, runner_for
+from tinygrad_nn.compiler.runner import UNSHARED, Runner, is_writable, runner_for
 from tinygrad_nn.compiler.script import MEASURED, UPDATED, Entry, Line, Step, lines_of, tree
 from tinygrad_nn.engine import Node, Pending, Value, history
 from tinygrad_nn.engine.backward import array_gradients, needs_gradient, seed_array
 from tinygrad_nn.engine.mode import interpreting
-from tinygrad_nn.engine.node import Leaf
+from tinygrad_nn.engine.node import NO_PARAMS, Leaf
 from tinygrad_nn.ops import Array, Op
 
+FAILURES = (IndexError, ValueError, ArithmeticError)  # what ops raise about the numbers that they are given
 MOST_PATTERNS = 16  # of reference counts, for one script
 
 
@@ -126,12 +127,13 @@ class Record:
                 if leaf.lent is not None:
                     self.holds_lent_gradient = True
 
-    def adopt(self, node: Any) -> None:
+    def adopt(self, node: Any, is_recording: bool) -> None:
         """Record a node that was made earlier, as if it were being made now."""
-        self.has_adopted = True
-        key = self.key([node.op, True, *node.params.items()], node.inputs)
+        key = self.key([node.op, is_recording, *node.params.items()], node.inputs)
         spec = Pending(node.value.shape, node.value.dtype)
-        self.add(key, lambda: [Line(spec, True, node.op, self.slots_of(node.inputs), node.params)], [node])
+        self.add(
+            key, lambda: [Line(spec, node.requires_grad, node.op, self.slots_of(node.inputs), node.params)], [node]
+        )
 
     def take_nodes(self) -> list[Node]:
         """The nodes by slot. The record lets go of them, so that their reference counts can be read."""
@@ -170,10 +172,16 @@ class Record:
         for leaf in runner.input_leaves:
             buffers.append(gradients[leaf])
         for slot, position in runner.overwritten:
-            make_writable(buffers, position, discards and not is_held[slot])
+            if (
+                not discards
+                or is_held[slot]
+                or sys.getrefcount(buffers[position]) > UNSHARED + 1
+                or not is_writable(buffers[position])
+            ):
+                buffers[position] = np.array(buffers[position], order="C")  # someone can still see the old numbers
         done: list[bool] = []
         try:
-            runner.run(buffers, states, partial(_commit, runner, nodes, leaves, discards, done))
+            runner.run(buffers, states, leaves, partial(_commit, runner, nodes, discards, done))
         except KeyboardInterrupt as interrupt:
             raise _Finished(interrupt) if done else interrupt from None
 
@@ -204,7 +212,7 @@ class Record:
             try:
                 self._run(nodes[: steps[end].size], None, [], may_discard=False)
                 break
-            except (IndexError, ValueError, ArithmeticError):
+            except FAILURES:
                 continue
         for node in nodes:
             if isinstance(node.value, Pending) and (node.op is UPDATED or node.op is ops.assign):
@@ -238,26 +246,25 @@ def wanted_slots(lines: Sequence[Line], is_held: Sequence[bool], discards: bool)
     )
 
 
-def _commit(
-    runner: Runner, nodes: list[Node], leaves: list[Leaf], discards: bool, done: list[bool], results: list[Array]
-) -> None:
+def deliver(node: Node, array: Array, discards: bool) -> None:
+    """Give a wanted node its array, and drop what it no longer needs of its graph."""
+    if node.leaf:
+        node.value, node.op, node.inputs = array, None, ()
+        return
+    if isinstance(node.value, Pending):
+        node.value = array
+    if not node.requires_grad:
+        node.inputs = ()
+    elif discards:
+        node.op, node.inputs, node.params = DISCARDED, NO_HISTORY, NO_PARAMS
+
+
+def _commit(runner: Runner, nodes: list[Node], discards: bool, done: list[bool], results: list[Array]) -> None:
     done.append(True)
     for slot, position in runner.values:
-        node = nodes[slot]
-        if node.leaf:
-            node.value, node.op, node.inputs = results[position], None, ()
-            continue
-        if isinstance(node.value, Pending):
-            node.value = results[position]
-        if not node.requires_grad:
-            node.inputs = ()
-        elif discards:
-            node.op, node.inputs, node.params = DISCARDED, NO_HISTORY, {}
+        deliver(nodes[slot], results[position], discards)
     for slot, position in runner.adjoints:
         nodes[slot].adjoint = results[position]
-    for number, position in runner.gradients:
-        leaf = leaves[number]
-        leaf.adjoint, leaf.lent = results[position], None
     if not discards and runner.passes:
         redo = _Passes([(nodes[root], None if seed is None else nodes[seed]) for root, seed in runner.passes])
         for slot in runner.unkept:

@@ -27,6 +27,10 @@ def is_built_in(op: Op) -> bool:
     return op.__module__.startswith("tinygrad_nn.")
 
 
+def is_plain_data(node: Node) -> bool:
+    return not node.requires_grad and not isinstance(node.value, Pending)
+
+
 class Recorder(Interpreter):
     """Records one call, and runs what it has whenever a number is needed."""
 
@@ -35,6 +39,7 @@ class Recorder(Interpreter):
         self.record = Record()
         self.runners: list[Runner] = []
         self.mode = thread.mode
+        self.has_gone_eager = False
         self._stepped: list[int] = []
 
     def apply(self, op: Op, inputs: tuple[Node, ...], params: Params, operands: Sequence[Any]) -> Node:
@@ -73,12 +78,13 @@ class Recorder(Interpreter):
         return infer(op, inputs, params)
 
     def _without_shape(self, op: Op, inputs: tuple[Node, ...], params: Params) -> Node:
+        self.has_gone_eager = True
         for node in inputs:
             self.flush(node)
         return self._eagerly(op, inputs, params)
 
     def _is_plain_data(self, node: Node) -> bool:
-        return not node.requires_grad and not isinstance(node.value, Pending)
+        return is_plain_data(node)
 
     def _eagerly(self, op: Op, inputs: tuple[Node, ...], params: Params) -> Node:
         self.mode.interpreter = None
@@ -108,6 +114,7 @@ class Recorder(Interpreter):
         return result
 
     def _perform_eagerly(self, effect: Callable[..., Any], *args: Any) -> None:
+        self.has_gone_eager = True
         self.flush()
         with interpreting(None):
             effect(*args)
@@ -136,36 +143,38 @@ class Recorder(Interpreter):
         made: list[Any] = [node for node in history([root], needs_gradient) if not node.leaf]
         if not all(node.inputs and is_built_in(node.op) and node.op.family != "discarded" for node in made):
             return self._perform_eagerly(effects.backward, root, seed)
+        self.record.has_adopted = True
         for node in made:
-            self.record.adopt(node)
+            self.record.adopt(node, True)
         self.backward(root, seed)
 
     def clear_gradients(self, values: Sequence[Value]) -> None:
-        if self.record.has_effects or self._replays():
-            self._record_clearing(values)
-        else:
+        if not (self.record.has_effects or self._replays()):
             effects.clear_gradients.__wrapped__(values)  # type: ignore[attr-defined]
+        elif None in (leaves := [value._peek().leaf for value in values]):
+            self._perform_eagerly(effects.clear_gradients, values)
+        else:
+            self.record_clearing(leaves)
 
     def _replays(self) -> bool:
         return False
 
-    def _record_clearing(self, values: Sequence[Value]) -> None:
-        leaves = [value._peek().leaf for value in values]
-        if None in leaves:
-            return self._perform_eagerly(effects.clear_gradients, values)
+    def record_clearing(self, leaves: Sequence[Any]) -> None:
         numbers = tuple(map(self.record.number_of, leaves))
         self.record.add_effect((Clear, numbers), lambda: [Clear(numbers)])
 
     def edit_gradients(self, edit: Callable[..., Any], parameters: Sequence[Value], settings: Sequence[Any]) -> Value:
-        record, result = self.record, Node(_FLOAT, False, MEASURED)
-        nodes, numbers = [parameter.node for parameter in parameters], as_nodes(settings)
-        nodes = [node for node in nodes if node.leaf]
+        result = Node(_FLOAT, False, MEASURED)
+        self.record_edit(edit, [node for node in as_nodes(parameters) if node.leaf], as_nodes(settings), result)
+        return Value.of(result)
+
+    def record_edit(self, edit: Any, parameters: Sequence[Node], settings: Sequence[Node], result: Node) -> None:
+        record = self.record
         record.add_effect(
-            record.key([Edit, edit, len(nodes)], nodes + numbers),
-            lambda: [Edit(edit, record.slots_of(nodes), record.slots_of(numbers)), Line(_FLOAT, False, MEASURED)],
+            record.key([Edit, edit, len(parameters)], [*parameters, *settings]),
+            lambda: [Edit(edit, record.slots_of(parameters), record.slots_of(settings)), Line(_FLOAT, False, MEASURED)],
             [result],
         )
-        return Value.of(result)
 
     def step(self, rule: Any, parameters: Sequence[Value], state: list[Array], settings: Sequence[Value]) -> None:
         olds = [parameter._node or parameter.node for parameter in parameters]

@@ -13,7 +13,7 @@ import numpy as np
 
 from tinygrad_nn.compiler.budget import Budget
 from tinygrad_nn.compiler.record import DISCARDED, NO_HISTORY, Record
-from tinygrad_nn.compiler.runner import UNSHARED, Runner, make_writable, runner_for
+from tinygrad_nn.compiler.runner import UNSHARED, Runner, is_writable, runner_for
 from tinygrad_nn.compiler.script import Clear, Line, entries_of, lines_of
 from tinygrad_nn.engine import Node, Value
 from tinygrad_nn.engine.arrays import own_array
@@ -23,7 +23,8 @@ from tinygrad_nn.ops import Array, Composite
 from tinygrad_nn.transforms.trees import LEAF, unflatten
 
 Cell = Value | int  # a Value that the function captured, or the position of one among its arguments
-_order_of = attrgetter("order")
+STALE = object()
+_node_of, _order_of, _value_of, _count = attrgetter("_node"), attrgetter("order"), attrgetter("value"), sys.getrefcount
 
 
 class Result(NamedTuple):
@@ -59,10 +60,18 @@ class Replay:
         inputs = {slot: node.value for node, slot in record.slots.items() if slot in record.inputs}
         self.constants = {slot: array for slot, array in inputs.items() if slot not in live}
         self.numbers = {slot: array for slot, array in self.constants.items() if not array.ndim}  # built into the code
+        self.arrays = [array for array in self.constants.values() if array.ndim]
+        # A call lines up its cells' arrays, its arguments and the constant arrays. `sources` picks the inputs from those.
+        places = {slot: i for i, (slot, _) in enumerate(wiring.cells)}
+        places |= {slot: len(self.cells) + at for slot, at in wiring.arrays}
+        arrays = [slot for slot in self.constants if slot not in self.numbers]
+        places |= {slot: i for i, slot in enumerate(arrays, len(self.cells) + len(arguments))}
         positions = {slot: i for i, slot in enumerate(slot for slot in inputs if slot not in self.numbers)}
-        self.template = [self.constants.get(slot) for slot in positions]
-        self.cell_positions = [positions[slot] for slot, _ in wiring.cells]
-        self.array_positions = [(positions[slot], at) for slot, at in wiring.arrays]
+        self.sources = [places[slot] for slot in positions]
+        self.array_positions = [positions[slot] for slot, _ in wiring.arrays]
+        self.array_arguments = [at for _, at in wiring.arrays]
+        self.written = [cell for _, cell in wiring.writes]
+        self.unshared = (2 * UNSHARED + 2) * len(self.written)
 
         slots = [result.source for result in wiring.results if not isinstance(result.kind, str)]
         self.wanted = tuple(sorted({*slots, *[slot for slot, _ in wiring.writes]}))
@@ -73,21 +82,68 @@ class Replay:
         self._checked: tuple[Any, list[Leaf]] = (None, [])
         self._runners: dict[Any, tuple[Runner, _Places]] = {}
 
-    def bind(self, arguments: Sequence[Any]) -> tuple[list[Any], list[Node], list[Leaf]] | None:
-        """The cells, their nodes and the script's leaves, or None if the trace does not hold for them any more."""
+    def run(self, arguments: Sequence[Any], budget: Budget) -> Any:
+        """What the function would return, or STALE if the trace no longer holds for the Values that it reads."""
         for owner, attribute, expected in self.wiring.observed:
-            if getattr(owner, attribute) != expected:
-                return None
+            if (found := getattr(owner, attribute)) is not expected and found != expected:
+                return STALE
         cells: list[Any] = self.cells
         if self.has_argument_cells:
             cells = [arguments[cell] if type(cell) is int else cell for cell in cells]
-        nodes = [cell._node or cell.node for cell in cells]
-        orders, (checked, leaves) = list(map(_order_of, nodes)), self._checked
-        if orders != checked:
-            if (leaves := self._leaves_if_alike(nodes)) is None:  # type: ignore[assignment]
-                return None
-            self._checked = orders, leaves
-        return cells, nodes, leaves
+        nodes = list(map(_node_of, cells))
+        orders, leaves = self._checked
+        if None in nodes or list(map(_order_of, nodes)) != orders or self._is_shared(nodes):
+            del nodes
+            nodes, leaves = self._checked_anew(cells)
+            if leaves is None:
+                return STALE
+        for leaf in map(leaves.__getitem__, self.cleared):
+            leaf.adjoint = leaf.lent = None
+        pattern = tuple([leaves[number].gradient() is None for number in self.accumulated]) if self.accumulated else ()
+        runner, places = self._runners.get(pattern) or self._find_runner(pattern, leaves)
+        if runner.executable is None or budget.last_call is not places.call:
+            if runner.executable is None:
+                budget.prepare(runner, [])
+            budget.settle(places.call)
+
+        given = [*map(_value_of, nodes), *arguments, *self.arrays]
+        if self.copies_arguments:
+            for at in self.array_arguments:
+                given[len(nodes) + at] = own_array(arguments[at])
+        buffers = list(map(given.__getitem__, self.sources))
+        for number in runner.input_leaves:
+            buffers.append(leaves[number].adjoint)
+        results = runner.run(
+            buffers, self.states, leaves, partial(self._commit, places, cells, nodes) if places.writes else _same
+        )
+        if self.wiring.structure is LEAF:
+            return self._result(self.wiring.results[0], results, places, cells, nodes)
+        outputs = [self._result(result, results, places, cells, nodes) for result in self.wiring.results]
+        return unflatten(self.wiring.structure, outputs)
+
+    def _is_shared(self, nodes: list[Node]) -> bool:
+        """Whether a node that is to be written to, or its array, is held by more than its handle."""
+        if not self.written:
+            return False
+        written = list(map(nodes.__getitem__, self.written))
+        return sum(map(_count, written), sum(map(_count, map(_value_of, written)))) != self.unshared
+
+    def _checked_anew(self, cells: list[Value]) -> tuple[list[Node], Any]:
+        """The cells' nodes and the script's leaves. Each cell that is written to gets a node that is its alone."""
+        if (leaves := self._leaves_if_alike([cell.node for cell in cells])) is None:
+            return [], None
+        nodes = [cell.node for cell in cells]
+        for i in self.written:
+            array = nodes[i].value
+            if (
+                _count(nodes[i]) > UNSHARED + 1
+                or _count(array) > UNSHARED + 1
+                or (array.ndim and not is_writable(array))
+            ):
+                nodes[i] = Node(own_array(array), nodes[i].requires_grad, leaf=nodes[i].leaf)
+            cells[i]._rebind(nodes[i])
+        self._checked = list(map(_order_of, nodes)), leaves
+        return nodes, leaves
 
     def _leaves_if_alike(self, nodes: list[Node]) -> list[Leaf] | None:
         by_slot: dict[int, Node] = {}
@@ -107,73 +163,37 @@ class Replay:
             return None
         return [leaves.get(number) or Leaf() for number in range(self.leaf_count)]
 
-    def run(self, bound: tuple[list[Any], list[Node], list[Leaf]], arguments: Sequence[Any], budget: Budget) -> Any:
-        cells, nodes, leaves = bound
-        for number in self.cleared:
-            leaf = leaves[number]
-            leaf.adjoint = leaf.lent = None
-        pattern = self.accumulated and tuple([leaves[number].gradient() is None for number in self.accumulated])
-        runner, places = self._runners.get(pattern or None) or self._find_runner(pattern or None, leaves)
-        if runner.executable is None:
-            budget.prepare(runner, [])
-
-        buffers = self.template.copy()
-        for position, node in zip(self.cell_positions, nodes, strict=True):
-            buffers[position] = node.value
-        for position, at in self.array_positions:
-            buffers[position] = own_array(arguments[at]) if self.copies_arguments else arguments[at]
-        for number in runner.input_leaves:
-            buffers.append(leaves[number].adjoint)
-        node = None  # type: ignore[assignment]
-        counts = list(map(sys.getrefcount, nodes)) if places.writes else []
-        for position, cell in places.overwritten:
-            make_writable(buffers, position, counts[cell] == UNSHARED + 1)
-
-        results = runner.run(buffers, self.states, partial(self._commit, runner, places, bound, counts))
-        budget.settle([runner])
-        if self.wiring.structure is LEAF:
-            return self._result(self.wiring.results[0], results, places, bound)
-        outputs = [self._result(result, results, places, bound) for result in self.wiring.results]
-        return unflatten(self.wiring.structure, outputs)
-
     def _find_runner(self, pattern: Any, leaves: list[Leaf]) -> tuple[Runner, _Places]:
         gradients = [leaf.adjoint if number in self.accumulated else None for number, leaf in enumerate(leaves)]
         runner = runner_for(self.steps, self.wanted, gradients, self.states, self.numbers)
-        values, cell_of = dict(runner.values), {slot: cell for cell, (slot, _) in enumerate(self.wiring.cells)}
-        places = _Places(
-            values,
-            dict(runner.adjoints),
-            [(values[slot], cell) for slot, cell in self.wiring.writes],
-            [(position, cell_of[slot]) for slot, position in runner.overwritten],
-        )
-        self._runners[pattern] = runner, places
-        return runner, places
+        values, in_place = dict(runner.values), {position for _, position in runner.overwritten}
+        writes = [(values[slot], cell) for slot, cell in self.wiring.writes if values[slot] not in in_place]
+        self._runners[pattern] = runner, _Places(values, dict(runner.adjoints), writes, [runner])
+        return self._runners[pattern]
 
-    def _commit(self, runner: Runner, places: _Places, bound: Any, counts: list[int], results: list[Array]) -> Any:
-        cells, nodes, leaves = bound
+    def _commit(self, places: _Places, cells: list[Value], nodes: list[Node], results: list[Array]) -> list[Array]:
         for position, cell in places.writes:
             node = nodes[cell]
-            if counts[cell] == UNSHARED + 1 and not self.graphs:  # only its handle holds it, so nobody can tell
-                node.value = results[position]
-            else:
+            if self.graphs:  # a result's graph goes on reading the old node
                 cells[cell]._rebind(Node(results[position], node.requires_grad, leaf=node.leaf))
-        for number, position in runner.gradients:
-            leaf = leaves[number]
-            leaf.adjoint, leaf.lent = results[position], None
+            else:
+                node.value = results[position]
         return results
 
-    def _result(self, result: Result, results: list[Array], places: _Places, bound: Any) -> Any:
+    def _result(
+        self, result: Result, results: list[Array], places: _Places, cells: list[Value], nodes: list[Node]
+    ) -> Any:
         kind, source, label = result
         if kind == "constant":
             return source.copy() if isinstance(source, np.ndarray) else source
         if kind == "cell":
-            return bound[0][source]
+            return cells[source]
         array = results[places.values[source]]
         if kind is not Value:
             return array.item() if kind is float else array
         if source in self.graphs:
-            arguments = [Node(results[position]) for position, _ in self.array_positions]
-            node = Node(array, True, self.graphs[source], (*bound[1], *arguments), NO_PARAMS, thread.mode.scope)
+            arguments = [Node(results[position]) for position in self.array_positions]
+            node = Node(array, True, self.graphs[source], (*nodes, *arguments), NO_PARAMS, thread.mode.scope)
         elif self.lines[source].requires_grad:
             node = Node(array, True, DISCARDED, NO_HISTORY)
         else:
@@ -210,7 +230,11 @@ class _Places(NamedTuple):
     values: dict[int, int]  # by slot
     adjoints: dict[int, int]
     writes: list[tuple[int, int]]  # (position, cell)
-    overwritten: list[tuple[int, int]]
+    call: list[Runner]  # for the budget
+
+
+def _same(results: list[Array]) -> list[Array]:
+    return results
 
 
 def _cleared_first(record: Record) -> list[int]:

@@ -12,10 +12,12 @@ import numpy as np
 from tinygrad_nn.compiler.expansion import Expansion
 from tinygrad_nn.compiler.interpret import interpret
 from tinygrad_nn.compiler.program import Program, Term
-from tinygrad_nn.compiler.script import UPDATED, Backward, Entry, Line, Step, entries_of
+from tinygrad_nn.compiler.script import UPDATED, Backward, Clear, Entry, Line, Step, entries_of
 from tinygrad_nn.compiler.tracing import term_of
+from tinygrad_nn.engine.node import Leaf
 from tinygrad_nn.ops import Array
 
+Function = Callable[..., Any]
 MOST_COMPILED = 128
 _WRITABLE = 0x505  # NumPy's flags for an array that is C-contiguous, aligned, writeable and owns its memory
 
@@ -59,9 +61,11 @@ class Runner:
         self._overwrite_states(world)
         self.overwritten: list[tuple[int, int]] = []  # (slot, position) of each parameter that is updated in place
         updates = self._overwrite_parameters(world, lines, wanted)
-        if self.program.overwrites:
-            self.program.inputs.append(Term((), np.dtype(bool)))  # set with the rest: did Ctrl-C come before or after?
-            self._overwrite(len(self.program.inputs) - 1, term_of(np.True_))
+        self._first_fresh = len(self.program.inputs)
+        if self.program.overwrites:  # a flag that is set with the rest tells whether Ctrl-C came before or after
+            self._fresh.append(Term((), np.dtype(bool)))
+            self.program.inputs.append(self._fresh[0])
+            self._overwrite(self._first_fresh, term_of(np.True_))
 
         self.values = [(slot, updates[slot]) for slot in updates]
         self.values += [(slot, self._output(world.nodes[slot])) for slot in wanted if slot not in updates]
@@ -72,10 +76,11 @@ class Runner:
         ]
         changes = enumerate(zip(world.gradients_before, world.gradients, strict=True))
         self.gradients = [(leaf, self._output(after)) for leaf, (before, after) in changes if after is not before]
-        self._scalars = [len(self.program.inputs) + i for i, term in enumerate(self._fresh) if not term.shape]
+        fresh = enumerate(self._fresh, self._first_fresh)
+        self._scalars = [at for at, term in fresh if not term.shape and at >= len(self.program.inputs)]
         self._constants.reverse()
 
-        self.is_stepping = any(line.op is UPDATED for line in lines)
+        self.cleared = {leaf for entry in entries if type(entry) is Clear for leaf in entry.leaves}
         self.passes = [entry for entry in entries if type(entry) is Backward]
         self.unkept = [slot for slot, node in enumerate(world.nodes) if node in world.adjoints and slot not in wanted]
         self.size = sum(np.prod(line.spec.shape) for line in lines if line.spec.shape)
@@ -115,59 +120,60 @@ class Runner:
             return -len(self._constants)
         self._fresh.append(term)
         self.program.outputs.append(term)
-        return len(self.program.inputs) + len(self._fresh) - 1
+        return self._first_fresh + len(self._fresh) - 1
 
     def compile(self) -> None:
         from tinygrad_nn.compiler.tape import build_any
 
         self.executable = build_any(self.program)
+        self._execute = self.executable.run  # type: ignore[method-assign]
         _compiled[self.key] = self
         if len(_compiled) > MOST_COMPILED:
             _compiled.popitem(last=False)
 
-    def run(self, buffers: list[Array], states: Sequence[list[Array]], commit: Callable[[list[Array]], Any]) -> Any:
-        """Run, and hand the results to `commit`, which must be safe to call twice. If this fails, nothing has changed.
+    def run(self, buffers: list[Array], states: Sequence[list[Array]], leaves: Sequence[Leaf], commit: Function) -> Any:
+        """Run, give `leaves` their gradients, and hand the buffers to `commit`. If it fails, nothing has changed.
 
         `buffers` holds the arrays of `input_slots`, then the gradients of `input_leaves`. Those at the positions in
-        `overwritten` will be written to.
+        `overwritten` will be written to. After Ctrl-C, `commit` may be called a second time.
         """
-        for state in states:
-            buffers += state
-        has_written = np.zeros((), bool)
-        if self.program.overwrites:
-            buffers.append(has_written)
-        outputs = self._outputs()
-        buffers += outputs
         try:
-            if self.executable is None:
-                interpret(self.program, buffers)
-            else:
-                self.executable.run(buffers)
-                self._spare.append(outputs)
-            has_written = np.True_  # type: ignore[assignment]
-            return commit(self._results(buffers))
-        except KeyboardInterrupt:
-            if has_written:
-                commit(self._results(buffers))
-            raise
-
-    def _outputs(self) -> list[Array]:
-        """Arrays for the results. Those of the last run serve again if nobody holds them any more."""
-        try:
-            outputs = self._spare.pop()
+            outputs = self._spare.pop()  # the last run's arrays serve again, if nobody holds them any more
         except IndexError:
-            return [np.empty(term.shape, term.dtype) for term in self._fresh]
+            outputs = [np.empty(term.shape, term.dtype) for term in self._fresh]
         if sum(map(sys.getrefcount, outputs)) != UNSHARED * len(outputs):
             for i, count in enumerate(list(map(sys.getrefcount, outputs))):
                 if count != UNSHARED:
                     outputs[i] = np.empty(self._fresh[i].shape, self._fresh[i].dtype)
-        return outputs
+        for state in states:
+            buffers += state
+        buffers += outputs
+        has_written = False
+        if self.program.overwrites:
+            outputs[0][()] = False
+        try:
+            self._execute(buffers)
+            has_written = True
+            buffers += self._constants
+            return self._hand_over(buffers, leaves, commit)
+        except KeyboardInterrupt:
+            if has_written or (self.program.overwrites and outputs[0]):
+                self._hand_over(buffers + self._constants, leaves, commit)
+            raise
+        finally:
+            if self.executable:
+                self._spare.append(outputs)
 
-    def _results(self, buffers: list[Array]) -> list[Array]:
-        results = buffers + self._constants
+    def _execute(self, buffers: list[Array]) -> None:
+        interpret(self.program, buffers)
+
+    def _hand_over(self, results: list[Array], leaves: Sequence[Leaf], commit: Function) -> Any:
         for position in self._scalars:
-            results[position] = buffers[position][()]
-        return results
+            results[position] = results[position][()]
+        for number, position in self.gradients:
+            leaf = leaves[number]
+            leaf.adjoint, leaf.lent = results[position], None
+        return commit(results)
 
     def drop_spare(self) -> None:
         self._spare.clear()
@@ -196,14 +202,6 @@ def runner_for(
     return runner
 
 
-def make_writable(buffers: list[Array], position: int, is_last_use: bool) -> None:
-    """Replace a parameter's array by a copy, unless nobody can tell if it is overwritten.
-
-    Its node and `buffers` hold it. `is_last_use` says that the node will never be read again.
-    """
-    if not (
-        is_last_use
-        and sys.getrefcount(buffers[position]) == UNSHARED + 1
-        and buffers[position].flags.num & _WRITABLE == _WRITABLE
-    ):
-        buffers[position] = np.array(buffers[position], order="C")
+def is_writable(array: Array) -> bool:
+    """Whether native code may overwrite it, provided that nobody else holds it."""
+    return bool(array.flags.num & _WRITABLE == _WRITABLE)

@@ -62,7 +62,7 @@ class Trace(Recorder):
             if not self.obstacle:
                 self.replay = Replay(self.name, self.record, wiring, leaves)
                 self._undo()
-                return self.replay.run(self.replay.bind(leaves), leaves, self.budget)
+                return self.replay.run(leaves, self.budget)
         finally:
             if self.replay is None:
                 self.run(is_last=True)
@@ -230,6 +230,8 @@ class Trace(Recorder):
         cells = self._wire_cells(wiring, leaves, slots)
         for value in written:
             wiring.writes.append((slots[value.node.order], cells[id(value)]))
+            if sum(other == wiring.cells[cells[id(value)]][0] for other, _ in wiring.cells) > 1:
+                self.obstacle = "it writes to a Value that shares its node with another"
             if type(value) is View or (value.requires_grad and not value.node.leaf):
                 self.obstacle = "it leaves a graph, or a view, in a Value that outlives it"
         for output in outputs:

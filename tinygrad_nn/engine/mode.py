@@ -7,6 +7,8 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from tinygrad_nn import engine
+
 if TYPE_CHECKING:
     from tinygrad_nn.engine.node import Node
     from tinygrad_nn.engine.value import Value
@@ -17,6 +19,11 @@ Scope = tuple[Any, Any] | None  # (the scope around this one, the module or comp
 
 class Interpreter:
     """The engine's one hook. `jit`, `vmap` and `debug` each install one, and every op is then handed to it."""
+
+    def handle(self, op: Op, operands: Sequence[Any], params: Params) -> Value:
+        """The result of `op`."""
+        node = self.apply(op, tuple(engine.value.as_nodes(operands)), params, operands)
+        return engine.value.wrap(node, op, operands, params)
 
     def apply(self, op: Op, inputs: tuple[Node, ...], params: Params, operands: Sequence[Any]) -> Node:
         """The node for `op` of `inputs`, which the caller passed as `operands`. Its value may be `Pending`."""
@@ -38,7 +45,7 @@ class Interpreter:
         return False
 
     def observe(self, owner: Any, attribute: str) -> None:
-        """Which ops follow depends on this attribute, as it does on a module's `training`."""
+        """What follows depends on this attribute: a module's `training`, say, or the `node` of a Value."""
 
     def rebinding(self, value: Value) -> None:
         """`value` is about to be pointed at another node."""

@@ -27,28 +27,24 @@ _NUMBERS = (float, int, bool)
 
 def apply(op: Op, operands: Sequence[Any], params: Params) -> Value:
     """Compute `op`, and record it if a gradient may have to flow back through it."""
-    nodes = []
-    for operand in operands:
-        if not isinstance(operand, Value):
-            nodes = as_nodes(operands)
-            break
-        nodes.append(operand._node or operand.node)
-    inputs = tuple(nodes)
     mode = thread.mode
     if mode.interpreter is not None:
-        node = mode.interpreter.apply(op, inputs, params, operands)
-    elif op.family == "composite":
-        node = expand(op, inputs, params)
-    else:
-        arrays, wanted = [], False
-        for source in inputs:
-            arrays.append(source.computed() if isinstance(source.value, Pending) else source.value)
-            wanted |= source.requires_grad
-        result = run(op, arrays, params)
-        if wanted and mode.recording and op.rule and result.dtype.kind == "f":
-            node = Node(result, True, op, inputs, params, mode.scope)
-        else:
-            node = Node(result, False, op)
+        return mode.interpreter.handle(op, operands, params)
+    inputs = as_nodes(operands)
+    if op.family == "composite":
+        return Value.of(expand(op, inputs, params))
+    arrays, wanted = [], False
+    for source in inputs:
+        arrays.append(source.computed() if isinstance(source.value, Pending) else source.value)
+        wanted |= source.requires_grad
+    result = run(op, arrays, params)
+    if wanted and mode.recording and op.rule and result.dtype.kind == "f":
+        return wrap(Node(result, True, op, tuple(inputs), params, mode.scope), op, operands, params)
+    return wrap(Node(result, False, op), op, operands, params)
+
+
+def wrap(node: Node, op: Op, operands: Sequence[Any], params: Params) -> Value:
+    """A handle for the result of an op."""
     if op.is_view and node.value.shape:
         return engine.writing.View(node, operands[0], op, params)
     value = _new(Value)
@@ -59,18 +55,16 @@ def apply(op: Op, operands: Sequence[Any], params: Params) -> Value:
 def as_nodes(operands: Sequence[Any]) -> list[Node]:
     """A node for each operand. Arrays and numbers become constants."""
     nodes: list[Any] = []
-    has_numbers = False
     for operand in operands:
         if isinstance(operand, Value):
             nodes.append(operand._node or operand.node)
         elif type(operand) in _NUMBERS:
-            has_numbers = True
             nodes.append(None)
         elif type(operand) is not np.ndarray and holds_operand(operand):
             nodes.append(as_operand(operand).node)
         else:
             nodes.append(Node(own_array(operand)))
-    if has_numbers:
+    if None in nodes:
         dtypes = [node.value.dtype for node in nodes if node]
         return [node or Node(as_scalar(number, dtypes)) for node, number in zip(nodes, operands, strict=True)]
     return nodes
@@ -121,6 +115,8 @@ class Value(ArrayLike):
     @property
     def node(self) -> Node:
         """The recorded graph that ends here, with whatever has been written into `.data` taken into account."""
+        if (interpreter := thread.mode.interpreter) is not None:
+            interpreter.observe(self, "node")
         if self._node is None and (loan := self._loan):
             node, lent = loan
             if lent.tobytes() != node.value.tobytes():
@@ -143,9 +139,10 @@ class Value(ArrayLike):
     @property
     def data(self) -> Any:
         """A float for a scalar, otherwise an ndarray. Writing to it changes this Value but no recorded graph."""
-        node = self._node
-        if node is None:
-            return loan[1] if (loan := self._loan) else self.data
+        if self._node is None and (loan := self._loan):
+            flush()
+            return self._loan[1] if self._loan is loan else self.data
+        node = self.node
         flush(node)
         data = for_user(node.computed())
         if node.value.ndim:

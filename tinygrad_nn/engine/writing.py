@@ -144,7 +144,7 @@ class View(Value):
 
     @property
     def node(self) -> Node:
-        if (current := self.base._node or self.base.node) is not self._seen:
+        if (current := self.base.node) is not self._seen:
             is_copy = self._steps is None or not self._is_shared()
             with recording(self._was_recording):
                 self._latest, self._seen = self._latest if is_copy else self._taken_from(self.base).node, current

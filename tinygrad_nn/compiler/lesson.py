@@ -1,0 +1,141 @@
+"""One recorded call, noted in enough detail for a `Routine` to follow the next ones."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tinygrad_nn import ops
+from tinygrad_nn.compiler.budget import Budget
+from tinygrad_nn.compiler.record import Record
+from tinygrad_nn.compiler.recorder import Recorder, is_built_in
+from tinygrad_nn.compiler.script import UPDATED, Backward, Clear, Edit, Line, Update, lines_of
+from tinygrad_nn.engine import Node, Value, effects
+from tinygrad_nn.engine.node import next_order
+from tinygrad_nn.ops import Op, Params
+
+
+@dataclass(eq=False, slots=True)
+class Move:
+    """An op or an effect that a routine expects."""
+
+    op: Any = None  # or a function of `effects`
+    params: Any = None  # for an effect: its rule, or the leaves that it clears
+    slots: tuple[int, ...] = ()  # that it reads
+    slot: int | None = None  # that it fills
+    recording: bool = True
+    kinds: Sequence[type] = ()  # of its operands, as the caller passed them
+    count: int = 0  # of an effect's operands, how many are parameters
+    state: Any = None
+    # The routine keeps the rest up to date.
+    inputs: tuple[Node, ...] = ()
+    node: Any = None
+    fills: Any = ()
+    is_special: bool = False
+    parameters: Sequence[Value] = ()
+    next: Any = None
+
+    def link(self, nodes: list[Node]) -> None:
+        self.inputs = tuple(map(nodes.__getitem__, self.slots))
+        if self.slot is not None:
+            self.node = nodes[self.slot]
+            self.node.inputs = self.inputs if isinstance(self.op, Op) else ()
+
+    def redo(self, recorder: Recorder) -> None:
+        """Record this move, which a routine had matched."""
+        parameters, settings = self.inputs[: self.count], self.inputs[self.count :]
+        if self.op is effects.backward:
+            recorder.backward(self.inputs[0], None)
+        elif self.op is effects.step:
+            recorder.step(self.params, self.parameters, self.state, list(map(Value.of, settings)))
+        elif self.op is effects.edit_gradients:
+            self.node.order = next_order()
+            recorder.record_edit(self.params, parameters, settings, self.node)
+        elif self.op is not effects.clear_gradients:
+            recorder.record.adopt(self.node, self.recording)
+        elif self.params is not None:
+            recorder.record_clearing(self.params)
+
+
+class Lesson(Recorder):
+    """A recorder that also lists its `moves`."""
+
+    def __init__(self, budget: Budget) -> None:
+        super().__init__(budget)
+        self.moves: list[Move] = []
+        self.taught: Record = self.record
+
+    def apply(self, op: Op, inputs: tuple[Node, ...], params: Params, operands: Sequence[Any]) -> Node:
+        node = super().apply(op, inputs, params, operands)
+        if (slot := self.taught.slots.get(node)) is not None:
+            kinds, slots = list(map(type, operands)), self.taught.slots_of(inputs)
+            self.moves.append(Move(op, dict(params), slots, slot, self.mode.recording, kinds))
+        return node
+
+    def perform(self, effect: Callable[..., Any], *args: Any) -> Any:
+        steps = self.taught.steps
+        before = len(steps)
+        result = super().perform(effect, *args)
+        entries = [entry for step in steps[before:] for entry in step.entries if type(entry) is not Line]
+        move = Move(
+            effect, kinds=[type(operand) for part in args[1:] if isinstance(part, Sequence) for operand in part]
+        )
+        match entries:
+            case [Backward(root, None)]:
+                move.slots = (root,)
+            case [Clear()]:
+                move.params = [value._peek().leaf for value in args[0]]
+            case [Edit(edit, parameters, settings)] if len(parameters) == len(args[1]):
+                move.params, move.slots, move.count, move.slot = (
+                    edit,
+                    parameters + settings,
+                    len(parameters),
+                    steps[-1].size - 1,
+                )
+            case [Update(rule, parameters, settings)]:
+                move.params, move.slots, move.count, move.state = rule, parameters + settings, len(parameters), args[2]
+                move.kinds = ()
+            case _ if effect is not effects.clear_gradients:
+                move.op = None
+        self.moves.append(move)
+        return result
+
+    def can_be_followed(self) -> bool:
+        """Whether the call was one compiled run that keeps no graph, and reads no parameter that it has updated."""
+        if len(self.runners) != 1 or self.taught.has_adopted or self.has_gone_eager or len(self.record.steps) > 1:
+            return False
+        (runner,), lines = self.runners, lines_of(self.taught.steps)
+        results = [lines[slot] for slot, _ in runner.values if lines[slot].op is not UPDATED]
+        if (
+            runner.executable is None
+            or runner.input_leaves
+            or (not self.taught.states and any(r.requires_grad for r in results))
+        ):
+            return False
+        stepped: set[int] = set()
+        for move in self.moves:
+            if move.op is None or any(slot in stepped or lines[slot].op is UPDATED for slot in move.slots):
+                return False
+            if move.op is effects.step:
+                stepped.update(move.slots[: move.count])
+            # A transform's copy needs a gradient even if the original does not, and a user's settings may be anything.
+            elif isinstance(move.op, Op) and (
+                (move.op is ops.copy and not lines[move.slots[0]].requires_grad)
+                or (move.params and not is_built_in(move.op))
+            ):
+                return False
+        return True
+
+
+def fills_of(move: Move, lines: Sequence[Line], nodes: list[Node]) -> list[tuple[Any, ...]]:
+    """For each operand that was an array or a number: its place, type, shape and dtype, and a constant to hold it."""
+    return [
+        (at, kind, lines[slot].spec.shape, lines[slot].spec.dtype, Value.of(nodes[slot]))
+        for at, (kind, slot) in enumerate(zip(move.kinds, move.slots, strict=False))
+        if (kind is np.ndarray and lines[slot].spec.shape)
+        or kind is lines[slot].spec.dtype.type
+        or (kind in (int, float) and lines[slot].spec.dtype.kind == "f")
+    ]

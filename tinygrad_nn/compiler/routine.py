@@ -1,0 +1,233 @@
+"""The quick way to record a call that does just what the last few did.
+
+A routine keeps the nodes of one script from call to call. Each op is then only compared with the one that is expected,
+and is given the waiting node. At the first difference, what has matched is handed to a `Recorder`, which goes on as if
+it had been there from the start. So a routine changes no result: it only spares a small step most of its Python.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from itertools import pairwise, takewhile
+from operator import attrgetter
+from typing import Any
+
+from tinygrad_nn import ops
+from tinygrad_nn.compiler.lesson import Lesson, Move, fills_of
+from tinygrad_nn.compiler.record import FAILURES, deliver
+from tinygrad_nn.compiler.recorder import Recorder, is_plain_data
+from tinygrad_nn.compiler.runner import UNSHARED, is_writable
+from tinygrad_nn.compiler.script import UPDATED, lines_of
+from tinygrad_nn.engine import Interpreter, Node, Pending, Value, effects
+from tinygrad_nn.engine.mode import Mode, interpreting
+from tinygrad_nn.engine.node import next_order
+from tinygrad_nn.engine.value import apply, as_nodes
+from tinygrad_nn.engine.writing import View
+from tinygrad_nn.ops import Array, Op, Params
+
+END, DONE = Move(), Move()  # every move has matched; and the record has also run
+_node_of, _value_of, _count, _new = attrgetter("_node"), attrgetter("value"), sys.getrefcount, object.__new__
+_clear = effects.clear_gradients.__wrapped__  # type: ignore[attr-defined]
+
+
+class Routine(Interpreter):
+    """Follows calls for as long as it has no `successor`. After that it is spent, and passes everything on."""
+
+    mode: Mode
+
+    def __init__(self, lesson: Lesson) -> None:
+        record, (runner,) = lesson.taught, lesson.runners
+        self.budget, self.runner, self.moves, self.lines = lesson.budget, runner, lesson.moves, lines_of(record.steps)
+        self.leaves, self.states = list(record.leaves), [state for _, state in record.states.values()]
+        self.successor: Recorder | None = None
+        self.stepped: Sequence[Value] = ()
+        self.calls = 0
+        # The node of an input is a blank until the real one is met. A parameter is updated within its own node.
+        self.nodes = [Node(line.spec, line.requires_grad, line.op, (), line.params) for line in self.lines]
+        self.touching: dict[int | None, list[Move]] = {}  # by slot: the moves that fill or read it
+        for move, following in pairwise([*self.moves, END]):
+            move.link(self.nodes)
+            move.next, move.fills = following, fills_of(move, self.lines, self.nodes)
+            move.is_special = isinstance(move.op, Op) and bool(move.op.check or move.op.is_view)
+            for slot in {move.slot, *move.slots}:
+                self.touching.setdefault(slot, []).append(move)
+        self.first = self.move = self.moves[0]
+
+        adjoints, updated = (
+            dict(runner.adjoints),
+            {s: line.args[0] for s, line in enumerate(self.lines) if line.op is UPDATED},
+        )
+        self.kept = [(slot, at, adjoints.get(slot)) for slot, at in runner.values if slot not in updated]
+        self.scalars = [(updated[s], at) for s, at in runner.values if s in updated and not self.lines[s].spec.shape]
+        self.written = set(updated.values())
+        self.accounts = self.leaves if record.has_effects else []
+        # Nothing else may hold a node that is to be used again, nor a parameter's, apart from the parameter itself.
+        reused = {move.slot for move in self.moves} - {None, *[slot for slot, _, _ in self.kept]}
+        self.watched_slots: list[Any] = [*reused, *self.written]
+        self._gather()
+        counts = zip(self.watched_slots, list(map(_count, self.watched)), strict=True)
+        self.counts = [count + (slot in self.written) for slot, count in counts]
+        self.positions = [position for _, position in runner.overwritten]
+
+    def _gather(self) -> None:
+        self.inputs = list(map(self.nodes.__getitem__, self.runner.input_slots))
+        self.watched = list(map(self.nodes.__getitem__, self.watched_slots))
+
+    def handle(self, op: Op, operands: Sequence[Any], params: Params) -> Value:
+        move = self.move
+        if op is move.op and params == move.params and self.mode.recording is move.recording and self._reads(operands):
+            node = move.node
+            if move.is_special and op.check:
+                op.check(*map(_value_of, move.inputs), **params)
+            self.move, node.order = move.next, next_order()
+            if move.is_special and op.is_view and node.value.shape:
+                return View(node, operands[0], op, params)
+            value = _new(Value)
+            value._node = node
+            return value
+        if op is ops.slice and is_plain_data(operands[0].node):
+            with interpreting(None):
+                return apply(op, operands, params)
+        return self.leave().handle(op, operands, params)
+
+    def _reads(self, operands: Sequence[Any]) -> bool:
+        """Whether these are the operands that the next move expects, or can be made so."""
+        move = self.move
+        try:
+            if move.fills:
+                operands = list(operands)
+                for at, kind, shape, dtype, constant in move.fills:
+                    if type(operand := operands[at]) is not kind:
+                        continue
+                    if not shape:
+                        constant._node.value, operands[at] = dtype.type(operand), constant
+                    elif operand.shape == shape and operand.dtype is dtype:
+                        constant._node.value, operands[at] = operand.copy(), constant
+            if tuple(map(_node_of, operands)) == move.inputs:
+                return True
+        except (AttributeError, IndexError):  # something that is no Value, or too few
+            pass
+        return self._takes(move, as_nodes(operands))
+
+    def _takes(self, move: Move, nodes: list[Node]) -> bool:
+        """Accept other inputs than last time, if this move is the first to read them and they are of the same kind."""
+        if self.successor or len(nodes) != len(move.slots):
+            return False
+        for at, (slot, node) in enumerate(zip(move.slots, nodes, strict=True)):
+            if node is not self.nodes[slot]:
+                if self.touching[slot][0] is not move or slot in move.slots[:at] or not self._fits(slot, node):
+                    return False
+                self._replace(slot, node)
+                self._gather()
+        return True
+
+    def _fits(self, slot: int, node: Node) -> bool:
+        line, array = self.lines[slot], node.value
+        if line.op or isinstance(array, Pending) or (slot in self.written and array.ndim and not is_writable(array)):
+            return False
+        if (array.shape, array.dtype, node.requires_grad) != (line.spec.shape, line.spec.dtype, line.requires_grad):
+            return False
+        if line.leaf is None or node.leaf is None:
+            return line.leaf is node.leaf
+        if node.leaf is not self.leaves[line.leaf]:
+            is_shared = sum([other.leaf == line.leaf for other in self.lines]) > 1
+            if is_shared or line.leaf in self.runner.cleared or node.leaf in self.leaves:
+                return False
+            self.leaves[line.leaf] = node.leaf
+        return True
+
+    def _replace(self, slot: int, node: Node) -> None:
+        self.nodes[slot] = node
+        for move in self.touching[slot]:
+            move.link(self.nodes)
+
+    def perform(self, effect: Callable[..., Any], *args: Any) -> Any:
+        move = self.move
+        if effect is not move.op:
+            pass
+        elif effect is effects.step:
+            rule, parameters, state, settings = args
+            if (
+                rule is move.params
+                and state is move.state
+                and len(parameters) == move.count
+                and self._reads([*parameters, *settings])
+            ):
+                self.move, move.parameters, self.stepped = move.next, parameters, [*self.stepped, *parameters]
+                return None
+        elif effect is effects.backward:
+            if args[0] is move.inputs[0] and args[1] is None:
+                self.move = move.next
+                return None
+        elif effect is effects.edit_gradients:
+            if args[0] == move.params and len(args[1]) == move.count and self._reads([*args[1], *args[2]]):
+                self.move = move.next
+                return Value.of(move.node)
+        elif move.params is None:  # gradients are cleared at once if no effect is waiting
+            self.move = move.next
+            return _clear(*args)
+        elif [value._peek().leaf for value in args[0]] == move.params:
+            self.move = move.next
+            return None
+        return self.leave().perform(effect, *args)
+
+    def apply(self, op: Op, inputs: tuple[Node, ...], params: Params, operands: Sequence[Any]) -> Node:
+        return self.leave().apply(op, inputs, params, operands)
+
+    def observe(self, owner: Any, attribute: str) -> None:
+        if self.stepped and any(owner is parameter for parameter in self.stepped):
+            self.flush()
+
+    def rebinding(self, value: Value) -> None:
+        self.observe(value, "node")
+
+    def flush(self, needed: Node | None = None) -> None:
+        if self.successor or ((needed is None or isinstance(needed.value, Pending)) and not self.finish()):
+            self.leave().flush(needed)
+
+    def finish(self) -> bool:
+        """Run, if the call has done all that was expected and holds no more than was expected."""
+        if self.move is not END or list(map(_count, self.watched)) != self.counts:
+            return self.move is DONE and self.successor is None
+        for leaf in self.accounts:
+            if leaf.adjoint is not None or leaf.lent is not None:
+                return False
+        buffers = list(map(_value_of, self.inputs))
+        if sum(map(_count, map(buffers.__getitem__, self.positions))) != (UNSHARED + 1) * len(self.positions):
+            return False
+        mode = self.mode
+        interpreter, mode.interpreter = mode.interpreter, None
+        try:
+            self.runner.run(buffers, self.states, self.leaves, self._commit)
+        except FAILURES:
+            return False  # nothing has changed, and a Recorder knows how much to do before it raises
+        finally:
+            mode.interpreter = interpreter
+        return True
+
+    def _commit(self, results: list[Array]) -> None:
+        self.move, self.stepped, nodes = DONE, (), self.nodes
+        for slot, position in self.scalars:
+            nodes[slot].value = results[position]
+        for slot, position, adjoint in self.kept:
+            node = nodes[slot]
+            self._replace(slot, Node(node.value, node.requires_grad, node.op, (), node.params))
+            deliver(node, results[position], True)
+            node.adjoint = None if adjoint is None else results[adjoint]
+
+    def leave(self) -> Recorder:
+        """Hand what has matched so far to a Recorder, and install that."""
+        if self.successor is None:
+            recorder = self.successor = Recorder(self.budget)
+            if self.mode.interpreter is self:
+                self.mode.interpreter = recorder
+            stop, self.move, self.stepped = self.move, DONE, ()
+            with interpreting(recorder):
+                for move in takewhile(lambda move: stop not in (move, DONE), self.moves):
+                    move.redo(recorder)
+            for part in (self.nodes, self.inputs, self.watched):
+                part.clear()
+            for move in self.moves:  # whoever still holds one must not make its nodes look wanted
+                move.inputs, move.node, move.fills = (), None, ()
+        return self.successor
