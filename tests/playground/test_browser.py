@@ -216,3 +216,11 @@ def test_the_command_works_from_the_installed_wheel(open_page, tmp_path):
             expect(page.locator("#epoch")).to_have_text("1")
         finally:
             process.terminate()
+
+
+def test_a_tab_too_many_is_told_so(open_page, monkeypatch):
+    page = open_page(SMALL)
+    monkeypatch.setattr("tinygrad_nn.playground.server.MOST_TABS", 1)
+    extra = page.context.new_page()
+    extra.goto(page.url)
+    expect(extra.locator("#error")).to_contain_text("tabs at most")

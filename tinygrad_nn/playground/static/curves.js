@@ -26,7 +26,10 @@ on("frame", (frame) => {
 function draw() {
   const { context, width, height } = blank(byId("curves"));
   const power = (loss) => Math.log10(Math.max(loss, SMALLEST));
-  const powers = samples.flatMap(({ train, test }) => [train, test]).filter((loss) => loss !== null).map(power);
+  const powers = samples
+    .flatMap(({ train, test }) => [train, test])
+    .filter((loss) => loss !== null)
+    .map(power);
   const low = Math.floor(Math.min(-1, ...powers));
   const high = Math.max(0, ...powers);
   const epochs = Math.max(10, samples.at(-1)?.epoch ?? 0);

@@ -6,8 +6,16 @@ export const INK = "#171c2c";
 export const MUTED = "#636c80";
 export const FONT = `10px ${getComputedStyle(document.body).fontFamily}`;
 export const PALETTE = [
-  [43, 112, 228], [240, 138, 36], [22, 163, 122], [214, 51, 108], [132, 88, 220],
-  [140, 98, 57], [20, 176, 208], [168, 170, 20], [90, 100, 120], [245, 140, 190],
+  [43, 112, 228],
+  [240, 138, 36],
+  [22, 163, 122],
+  [214, 51, 108],
+  [132, 88, 220],
+  [140, 98, 57],
+  [20, 176, 208],
+  [168, 170, 20],
+  [90, 100, 120],
+  [245, 140, 190],
 ];
 
 export const byId = (id) => document.getElementById(id);
@@ -19,7 +27,8 @@ export function element(tag, properties = {}, ...children) {
 }
 
 // A class's colour, faded towards white as `strength` goes to 0.
-export const colour = (index, strength = 1) => `rgb(${PALETTE[index].map((c) => Math.round(255 + (c - 255) * strength))})`;
+export const colour = (index, strength = 1) =>
+  `rgb(${PALETTE[index].map((c) => Math.round(255 + (c - 255) * strength))})`;
 export const signedColour = (value) => colour(value > 0 ? 1 : 0, Math.min(1, Math.abs(value)));
 
 export function short(number) {
@@ -71,10 +80,17 @@ export function heatMap(canvas, layers, size, { depth = 1, isDiscrete = false, t
   const isSigned = layers.length === 1 && tint === null;
   const scale = (side - 1) / size;
   for (let row = 0, at = 0; row < size; row++) {
-    const y = (row + 0.5) * scale, top = y | 0, down = y - top;
+    const y = (row + 0.5) * scale,
+      top = y | 0,
+      down = y - top;
     for (let column = 0; column < size; column++, at += 4) {
-      const x = (column + 0.5) * scale, left = x | 0, across = x - left, corner = top * side + left;
-      let best = -128, second = -127, winner = 0;
+      const x = (column + 0.5) * scale,
+        left = x | 0,
+        across = x - left,
+        corner = top * side + left;
+      let best = -128,
+        second = -127,
+        winner = 0;
       for (let k = 0; k < layers.length; k++) {
         const plane = layers[k];
         const upper = plane[corner] + across * (plane[corner + 1] - plane[corner]);

@@ -71,7 +71,9 @@ function edgeAt({ offsetX, offsetY }) {
   context.setLineDash([]);
   for (const reach of [2, 5, 10]) {
     context.lineWidth = reach;
-    const found = edges.find(({ path }) => context.isPointInStroke(path, offsetX * devicePixelRatio, offsetY * devicePixelRatio));
+    const found = edges.find(({ path }) =>
+      context.isPointInStroke(path, offsetX * devicePixelRatio, offsetY * devicePixelRatio),
+    );
     if (found) return found;
   }
   return null;

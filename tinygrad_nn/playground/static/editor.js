@@ -26,7 +26,12 @@ export function editUnit(layer, unit, firstSource = 0) {
     const input = element("input", { type: "number", step: 0.1, ariaLabel: name });
     input.onchange = () => server.send({ do: "edit", layer, unit, source, value: input.value });
     const gradient = element("td");
-    return { source, input, gradient, row: element("tr", {}, element("td", {}, name), element("td", {}, input), gradient) };
+    return {
+      source,
+      input,
+      gradient,
+      row: element("tr", {}, element("td", {}, name), element("td", {}, input), gradient),
+    };
   });
   const tile = byId(`unit-${layer + 1}-${unit}`);
   opened = { layer, unit, rows, tile };

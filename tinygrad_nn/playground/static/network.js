@@ -73,7 +73,9 @@ on("scene", (scene) => {
   byId("depth").textContent = `${layers.length} hidden layer${layers.length === 1 ? "" : "s"}`;
   byId("add-layer").ariaDisabled = layers.length === table().layers.most;
   byId("remove-layer").ariaDisabled = !layers.length;
-  planes(scene.features).forEach((plane, row) => heatMap(tiles[0][row].firstChild, [plane], MAP_PIXELS, { depth: DEPTH }));
+  planes(scene.features).forEach((plane, row) =>
+    heatMap(tiles[0][row].firstChild, [plane], MAP_PIXELS, { depth: DEPTH }),
+  );
   layOut();
   if (focused) byId(focused)?.focus();
 });

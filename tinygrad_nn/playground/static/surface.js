@@ -1,6 +1,19 @@
 // The decision surface with the points on it. A click, or Enter at the cursor, explores a point or paints some.
 
-import { blank, byId, colour, dot, element, FONT, heatMap, INK, MUTED, planes, signedColour, ticks } from "./drawing.js";
+import {
+  blank,
+  byId,
+  colour,
+  dot,
+  element,
+  FONT,
+  heatMap,
+  INK,
+  MUTED,
+  planes,
+  signedColour,
+  ticks,
+} from "./drawing.js";
 import { mapOf } from "./network.js";
 import { on, publish, server, set, state, update } from "./state.js";
 
@@ -24,7 +37,10 @@ const isShown = (i) => state.settings.show_test === "1" || !state.scene.isTest[i
 function drawPoints() {
   if (!state.scene) return;
   const { places, answers, classes, isTest } = state.scene;
-  dots = element("canvas", { width: canvas.clientWidth * devicePixelRatio, height: canvas.clientHeight * devicePixelRatio });
+  dots = element("canvas", {
+    width: canvas.clientWidth * devicePixelRatio,
+    height: canvas.clientHeight * devicePixelRatio,
+  });
   const context = dots.getContext("2d");
   context.scale(devicePixelRatio, devicePixelRatio);
   const radius = (side() / 120) * (places.length > 1000 ? 0.7 : 1);
@@ -125,7 +141,10 @@ function useTool() {
     const centre = cursor.map(inUnits);
     dabs.push((points) => points.filter((point) => distance(point, centre) > 2 * extent * BRUSH));
   } else {
-    const drops = [0, 1].map(() => [...cursor.map((part) => inUnits(part + 1.4 * BRUSH * (Math.random() - 0.5))), +tool()]);
+    const drops = [0, 1].map(() => [
+      ...cursor.map((part) => inUnits(part + 1.4 * BRUSH * (Math.random() - 0.5))),
+      +tool(),
+    ]);
     dabs.push((points) => [...points, ...drops]);
   }
   if (dabs.length === 1) update("painted", (points) => dabs.splice(0).reduce((result, dab) => dab(result), points));
@@ -160,7 +179,9 @@ canvas.onkeydown = (event) => {
   if (!move) useTool();
 };
 
-byId("tools").querySelectorAll("i").forEach((swatch, index) => (swatch.style.background = colour(index)));
+byId("tools")
+  .querySelectorAll("i")
+  .forEach((swatch, index) => (swatch.style.background = colour(index)));
 byId("tools").onchange = () => {
   canvas.style.cursor = "";
   if (tool() !== "explore") set("data", "painted");
