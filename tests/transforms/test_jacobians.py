@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, special
 
 import tinygrad_nn as tn
+from tinygrad_nn.nn.recurrent import GRU
 from tinygrad_nn.transforms import jacobians
 
 A = np.random.default_rng(0).uniform(0.5, 2, (3, 3))
@@ -199,3 +200,13 @@ def test_users_ops_work_in_every_direction(x, mode):
     found = mode(lambda x: (by_columns(function, x), by_rows(function, x), tn.hessian(function)(x)))(x)
     assert_allclose(found[:2], [differences(function, x)] * 2, atol=1e-7)
     assert_allclose(found[2], differences(tn.jacobian(function), x), atol=1e-7)
+
+
+def test_a_recurrent_layer_works_in_every_direction():
+    tn.seed(0)
+    layer, x = GRU(3, 2, dtype=np.float64), A[:2, None]
+    function = lambda x: layer(x)[0]
+    with tn.no_grad():
+        expected = differences(lambda x: function(x).data, x)
+        assert_allclose([by_columns(function, x), by_rows(function, x)], [expected] * 2, atol=1e-7)
+        assert_allclose(tn.hessian(function)(x), differences(tn.jacobian(function), x), atol=1e-7)
