@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -32,10 +33,10 @@ PathLike = str | os.PathLike[str]
 MAX_CLASSES = 2000
 MAX_WRITTEN_CLASSES = 30  # beyond this, a confusion matrix has no room for its numbers
 _GRID = 300
-_AS_TYPED = {"text.parse_math": False}  # a class called "$5 to $10" is not a formula
+_text_as_typed: Any = plt.rc_context({"text.parse_math": False})  # a class called "$5 to $10" is no formula
 
 
-@plt.rc_context(_AS_TYPED)
+@_text_as_typed
 def learning_curves(history: Mapping[str, Sequence[float]], path: PathLike | None = None) -> Figure:
     """The loss and each metric of a `tn.fit` history by epoch, with the validation curve beside the training one.
 
@@ -59,7 +60,7 @@ def learning_curves(history: Mapping[str, Sequence[float]], path: PathLike | Non
     return _finish(figure, path)
 
 
-@plt.rc_context(_AS_TYPED)
+@_text_as_typed
 def decision_boundary(
     model: Any, X: Any, y: Any, path: PathLike | None = None, *, threshold: float | None = None, ax: Axes | None = None
 ) -> Figure:
@@ -94,7 +95,7 @@ def decision_boundary(
         extent=(across.min(), across.max(), up.min(), up.max()),
     )
     dots = [
-        ax.scatter(*points[y == label].T, s=20, color=colour, edgecolors="white", linewidths=0.5)
+        ax.scatter(points[y == label, 0], points[y == label, 1], s=20, color=colour, edgecolors="white", linewidths=0.5)
         for label, colour in zip(classes, colours, strict=True)
     ]
     ax.legend(dots, map(str, classes), title="class", fontsize="small")
@@ -113,7 +114,7 @@ def _chosen(model: Any, grid: Array, classes: Array, threshold: float | None) ->
     return (classes if len(classes) == 2 else np.arange(2))[(scores[:, 0] > threshold).astype(int)]
 
 
-@plt.rc_context(_AS_TYPED)
+@_text_as_typed
 def confusion_matrix(
     prediction: Any, target: Any, path: PathLike | None = None, *, names: Any = None, ax: Axes | None = None
 ) -> Figure:
@@ -200,6 +201,7 @@ def _classes(labels: Array) -> Array:
 def _finish(figure: Any, path: PathLike | None) -> Figure:
     figure = figure.figure  # the whole, if the caller's axes are in a subfigure
     if path is not None:
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
         figure.savefig(path)
         plt.close(figure)  # or pyplot would keep every figure of a long run
     return figure

@@ -119,7 +119,7 @@ def read(path: PathLike) -> State:
 
 
 def _tensor(file: Any, name: str) -> Array:
-    if (dtype := file.get_slice(name).get_dtype()).startswith(("BF", "F8", "F6", "F4")):
+    if (dtype := file.get_slice(name).get_dtype()).split("_")[0] in ("BF16", "F8", "F6", "F4"):
         raise ValueError(f"Its {name!r} is {dtype}, which NumPy lacks. Save it from PyTorch after model.float().")
     return file.get_tensor(name)
 

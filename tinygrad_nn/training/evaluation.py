@@ -88,6 +88,6 @@ def evaluate(
 
 
 def _number(name: str, score: Value | float) -> float:
-    if np.size(score) != 1:  # type: ignore[arg-type]
-        raise ValueError(f"{name} must give one number, but it gave shape {np.shape(score)}. Take its mean.")  # type: ignore[arg-type]
+    if np.size(score) != 1:
+        raise ValueError(f"{name} must give one number, but it gave shape {np.shape(score)}. Take its mean.")
     return float(np.asarray(score).item())

@@ -26,7 +26,7 @@ class Learner:
 
     def __post_init__(self) -> None:
         for name, kind in [("model", Module), ("optimizer", Optimizer | None), ("schedule", Schedule | None)]:
-            if not isinstance(given := getattr(self, name), kind):  # type: ignore[arg-type]
+            if not isinstance(given := getattr(self, name), kind):
                 raise TypeError(
                     f"The {name} can't be a {type(given).__name__}. A model is an nn.Module, and an optimizer or a "
                     "schedule comes from optim, as optim.Adam(model.parameters()) and optim.StepLR(opt, 10) do."

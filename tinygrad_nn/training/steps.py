@@ -90,9 +90,10 @@ class Stepper:
         batches = [rows for rows in batches if self.examples.weight(rows)]  # a weightless batch has no mean
         start, total = self.learner.state(), 0.0
         with np.errstate(all="ignore"):  # the error below says more than NumPy's warnings would
-            for rows in batches:
+            for taken, rows in enumerate(batches, start=1):
                 total += self.step(rows).item() * self.examples.weight(rows)
                 if not math.isfinite(total):
+                    batches = batches[:taken]
                     break
                 tick()
         if not math.isfinite(total) or spoiled(start, self.learner.weights()):
