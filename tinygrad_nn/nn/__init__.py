@@ -38,6 +38,7 @@ from tinygrad_nn.nn.metrics import accuracy, r2
 from tinygrad_nn.nn.module import Bias, Module, Parameter
 from tinygrad_nn.nn.normalization import BatchNorm, LayerNorm
 from tinygrad_nn.nn.random import seed
+from tinygrad_nn.nn.recurrent import GRU, LSTM, RNN
 from tinygrad_nn.nn.sequential import Flatten, Sequential
 
 __all__ = [
@@ -48,6 +49,8 @@ __all__ = [
     "Dropout",
     "Embedding",
     "Flatten",
+    "GRU",
+    "LSTM",
     "Layer",
     "LayerNorm",
     "MLP",
@@ -55,6 +58,7 @@ __all__ = [
     "Module",
     "Neuron",
     "Parameter",
+    "RNN",
     "Sequential",
     "accuracy",
     "binary_cross_entropy",

@@ -53,7 +53,7 @@ def fitting(name: str, saved: Any, target: Array) -> Array:
 
 def count(name: str, number: Any, least: int = 1) -> int:
     """A size as a Python int."""
-    if not isinstance(number, numbers.Integral) or number < least:  # type: ignore[operator]
+    if not isinstance(number, numbers.Integral) or int(number) < least:
         raise ValueError(f"{name} must be a whole number, {least} or more, but it is {number!r}.")
     return int(number)
 

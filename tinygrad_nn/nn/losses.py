@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from tinygrad_nn import ops
 from tinygrad_nn.engine import Value
 from tinygrad_nn.engine.value import apply
 from tinygrad_nn.nn import targets
@@ -76,8 +77,8 @@ def msle(prediction: Any, target: Any, reduction: str = "mean", *, sample_weight
     prediction, target = targets.paired("msle", prediction, target)
     fault = "msle takes log(1 + y), so y must be above -1, but"
     remedy = "Keep the model's output positive, as output='softplus' does."
-    prediction = targets.require(prediction, ~(prediction <= -1), message=f"{fault} a prediction is {{}}. {remedy}")
-    target = targets.require(target, ~(target <= -1.0), message=f"{fault} a target is {{}}. Use mse.")
+    prediction = ops.require(prediction, ~(prediction <= -1), message=f"{fault} a prediction is {{}}. {remedy}")
+    target = ops.require(target, ~(target <= -1.0), message=f"{fault} a target is {{}}. Use mse.")
     return evaluate(formulas.msle, prediction, target, prediction.shape, reduction, sample_weight)
 
 
@@ -98,7 +99,7 @@ def mspe(prediction: Any, target: Any, reduction: str = "mean", *, sample_weight
     """
     prediction, target = targets.paired("mspe", prediction, target)
     message = "mspe divides by the target, but one is {}. Leave those samples out, or use msle or mse."
-    target = targets.require(target, target != 0, message=message)
+    target = ops.require(target, target != 0, message=message)
     return evaluate(formulas.mspe, prediction, target, prediction.shape, reduction, sample_weight)
 
 

@@ -9,29 +9,17 @@ import numpy as np
 from tinygrad_nn import ops
 from tinygrad_nn.engine import Value
 from tinygrad_nn.nn.arguments import as_floats, as_input
-from tinygrad_nn.ops import Array, Op, Shape
-
-
-def _refuse(x: Array, is_bad: Array, message: str) -> Array:
-    if np.any(is_bad):
-        raise ValueError(message.format(np.broadcast_to(x, np.shape(is_bad))[is_bad].flat[0]))
-    return x
-
-
-@Op.elementwise(lambda x, is_good, message: _refuse(x, ~is_good, message), symbol="check")
-def require(y: Array, x: Array, is_good: Array, message: str) -> Any:
-    """`x`, or an error with its first bad number in `message`. As an op, it checks under `jit` without a pause."""
-    return 1, None
+from tinygrad_nn.ops import Array, Shape
 
 
 def probabilities(x: Array, message: str) -> Array:
     """NaN passes: it is a sign of divergence, which the loss should show, and not of the wrong loss."""
-    return x if x.dtype == bool else require(x, ~((x < 0) | (x > 1)), message=message)
+    return x if x.dtype == bool else ops.require(x, ~((x < 0) | (x > 1)), message=message)
 
 
 def two_classes(name: str, target: Array) -> Array:
     message = f"{name} takes targets of -1 and 1, or 0 and 1, but one is {{}}. Pass target == positive_class."
-    return require(target, (target == 1) | (target == 0) | (target == -1), message=message)
+    return ops.require(target, (target == 1) | (target == 0) | (target == -1), message=message)
 
 
 def paired(name: str, prediction: Any, target: Any) -> tuple[Value, Array]:
@@ -79,7 +67,7 @@ def whole_numbers(claim: str, x: Array) -> Array:
     if x.dtype.kind not in "fb":
         raise TypeError(f"{claim} as whole numbers, not {x.dtype}. Number them: np.unique(y, return_inverse=True)[1].")
     if x.dtype.kind == "f":
-        x = require(x, ops.isfinite(x) & (x == ops.floor(x)), message=f"{claim} as whole numbers, but one is {{}}.")
+        x = ops.require(x, ops.isfinite(x) & (x == ops.floor(x)), message=f"{claim} as whole numbers, but one is {{}}.")
     return x.astype(np.int64)
 
 

@@ -14,7 +14,7 @@ __all__ = ["NUMPY_FUNCTIONS", "TABLE", "Array", "Composite", "Op", "Operand", "P
 __all__ += ["BUILT_IN", "composite", "implements"]
 
 _FILES = ["elementwise", "transcendental", "special", "discrete", "reductions", "cumulative", "sorting"]
-_FILES += ["reshaping", "indexing", "sliding", "contractions", "linalg", "decompositions"]
+_FILES += ["reshaping", "indexing", "sliding", "contractions", "linalg", "decompositions", "checking"]
 
 TABLE: dict[str, Op] = {}
 for _file in _FILES:
