@@ -19,6 +19,10 @@ def _method(function: Any) -> Any:
     return lambda self, *args, **kwargs: dispatch.call(function, (self, *args), kwargs)
 
 
+def _unary(op: Op) -> Any:
+    return lambda self: self._apply(op, (self,), NO_PARAMS)
+
+
 def _operator(ufunc: np.ufunc) -> Any:
     op = NUMPY_FUNCTIONS.get(ufunc)
     if isinstance(op, Op):
@@ -61,7 +65,7 @@ class ArrayLike(Operand):
     __rshift__, __rrshift__, __irshift__ = _operators(np.right_shift)
     __lt__, __le__, __gt__, __ge__ = map(_operator, (np.less, np.less_equal, np.greater, np.greater_equal))
     __eq__, __ne__ = _equality(np.equal), _equality(np.not_equal)
-    __neg__, __pos__, __abs__, __invert__ = map(_method, (np.negative, np.positive, np.absolute, np.invert))
+    __neg__, __pos__, __abs__, __invert__ = map(_unary, (ops.negative, ops.copy, ops.absolute, ops.invert))
     __hash__ = object.__hash__
     __getitem__ = get_item
 
@@ -71,19 +75,13 @@ class ArrayLike(Operand):
     ravel, squeeze, swapaxes, repeat, take = map(_method, (np.ravel, np.squeeze, np.swapaxes, np.repeat, np.take))
     astype, copy, clip, round, conj = map(_method, (np.astype, np.copy, np.clip, np.round, np.conj))
     dot, trace, diagonal, searchsorted = map(_method, (np.dot, np.trace, np.diagonal, np.searchsorted))
-    exp, log, sqrt, tanh = map(_method, (np.exp, np.log, np.sqrt, np.tanh))
+    exp, log, sqrt, tanh, relu, sigmoid = map(_unary, (ops.exp, ops.log, ops.sqrt, ops.tanh, ops.relu, ops.sigmoid))
     __round__ = round
     T = property(_method(np.transpose))
     mT = property(lambda self: self.swapaxes(-1, -2))
     real = property(lambda self: self)
     ndim = property(lambda self: len(self.shape))
     size = property(lambda self: math.prod(self.shape))
-
-    def relu(self) -> Any:
-        return self._apply(ops.relu, (self,), NO_PARAMS)
-
-    def sigmoid(self) -> Any:
-        return self._apply(ops.sigmoid, (self,), NO_PARAMS)
 
     def reshape(self, *shape: Any, order: str = "C") -> Any:
         return NUMPY_FUNCTIONS[np.reshape](self, shape[0] if len(shape) == 1 else shape, order)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import chain
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
+from tinygrad_nn import ops
 from tinygrad_nn.engine.marks import Marks
 from tinygrad_nn.engine.mode import recording
 from tinygrad_nn.engine.node import Node, Pending, history, next_order
@@ -16,7 +18,9 @@ from tinygrad_nn.ops import Array
 from tinygrad_nn.ops.reductions import unbroadcast
 
 Gradients = dict[Node, Any]  # None for a node that no gradient has reached
-needs_gradient = attrgetter("requires_grad")
+needs_gradient, _array_of, _inputs_of = attrgetter("requires_grad"), attrgetter("value"), attrgetter("inputs")
+_SIMPLEST = {ops.add, ops.subtract, ops.multiply}
+_ONE = 1  # the slope of a sum, by which nothing needs multiplying
 
 
 def pull_back(nodes: list[Node], seeds: Gradients, read: Callable[[Node], Array], marks: Marks | None) -> Gradients:
@@ -26,25 +30,37 @@ def pull_back(nodes: list[Node], seeds: Gradients, read: Callable[[Node], Array]
     """
     gradients: Gradients = dict.fromkeys(nodes)
     gradients.update(seeds)
-    waiting = nodes.copy()
+    waiting, double, simplest = nodes.copy(), np.float64, _SIMPLEST if marks is None else ()
     while waiting:
-        node = waiting.pop()
+        node: Any = waiting.pop()
         g, op, inputs = gradients[node], node.op, node.inputs
-        if g is None or op is None or node.leaf or not inputs:
+        if g is None or not inputs:
+            continue
+        if op in simplest:  # most nodes: the chain rule, with nothing to broadcast, cast or mark
+            a, b = inputs
+            x, z = read(a), read(b)
+            if type(x) is double is type(z) or (x.shape == z.shape and x.dtype is z.dtype):
+                by_a, by_b = op.rule(read(node), x, z)
+                if a in gradients:
+                    share = g if by_a is _ONE else g * by_a
+                    gradients[a] = share if (so_far := gradients[a]) is None else so_far + share
+                if b in gradients:
+                    share = g if by_b is _ONE else g * by_b
+                    gradients[b] = share if (so_far := gradients[b]) is None else so_far + share
+                continue
+        if node.leaf:
             continue
         if op.family == "composite":
             waiting += _open(node, gradients, marks)
             continue
-        upstream, entries = op.pull(g, read(node), list(map(read, inputs)), node.params)
+        upstream, entries = op.pull(g, read(node), [*map(read, inputs)], node.params)
         if type(entries) is not tuple:
             entries = (entries,)
         if len(entries) != len(inputs):
             raise TypeError(f"{op} has {len(inputs)} operands, so its rule must return a tuple of that many entries.")
-        position = -1
-        for entry in entries:
-            position += 1
+        for position, entry in enumerate(entries):
             source = inputs[position]
-            if entry is None or source not in gradients:
+            if source not in gradients or entry is None:
                 continue
             if callable(entry):
                 entry = entry()
@@ -53,8 +69,8 @@ def pull_back(nodes: list[Node], seeds: Gradients, read: Callable[[Node], Array]
             elif upstream is None:
                 contribution = entry
             else:  # the chain rule
-                contribution = upstream if type(entry) is int and entry == 1 else upstream * entry
-            if type(contribution) is not np.float64 or type(source.value) is not np.float64:
+                contribution = upstream if entry is _ONE else upstream * entry
+            if contribution.shape != source.value.shape or contribution.dtype is not source.value.dtype:
                 contribution = _fitted(contribution, source, node)
             so_far = gradients[source]
             gradients[source] = contribution if so_far is None else so_far + contribution
@@ -66,7 +82,8 @@ def _fitted(contribution: Array, source: Node, node: Node) -> Array:
     shape, dtype = source.value.shape, source.value.dtype
     if contribution.shape != shape:
         given = contribution.shape
-        if len(given) < len(shape) or any(n not in (1, m) for n, m in zip(shape[::-1], given[::-1], strict=False)):
+        last = given[max(len(given) - len(shape), 0) :]
+        if last != shape and (len(last) < len(shape) or any(n not in (1, m) for n, m in zip(shape, last, strict=True))):
             raise ValueError(f"The rule of {node.op} gave a gradient of shape {given} for an operand of shape {shape}.")
         contribution = unbroadcast(contribution, shape)
     return contribution if contribution.dtype == dtype else contribution.astype(dtype)
@@ -88,9 +105,8 @@ def _open(node: Any, gradients: Gradients, marks: Marks | None) -> list[Node]:
 @np.errstate(all="ignore")  # a NaN in a branch that was dropped is nobody's fault
 def array_gradients(nodes: list[Node], seeds: Gradients, ends: list[Node], kept: Gradients | None = None) -> Gradients:
     """`pull_back` on arrays. Marks matter only if a NaN turns up at `ends`, so the first try goes without them."""
-    read: Callable[[Node], Array] = attrgetter("value")
-    if any(isinstance(source.value, Pending) for node in nodes for source in (node, *node.inputs)):
-        read = Node.computed
+    kinds = set(map(type, map(_array_of, chain(seeds, chain.from_iterable(map(_inputs_of, nodes))))))
+    read: Callable[[Node], Array] = Node.computed if any(issubclass(kind, Pending) for kind in kinds) else _array_of
     gradients = pull_back(nodes, seeds, read, None)
     if any(_has_nan(gradients[end]) for end in ends):
         return pull_back(nodes, seeds, read, Marks(read, kept))

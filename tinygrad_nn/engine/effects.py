@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -36,14 +37,15 @@ def gradient_of(parameter: Value) -> Array | None:
 def backward(root: Node, seed: Node | None) -> None:
     """Run a backward pass. Leaves add its gradient to theirs, and intermediates keep it until the next pass."""
     nodes = history([root], needs_gradient)
-    gradients = array_gradients(nodes, {root: seed_array(root, seed)}, [node for node in nodes if node.leaf])
-    for node in nodes:
-        gradient = gradients[node]
-        if node.leaf is None:
-            node.adjoint = gradient
-        elif gradient is not None:
+    ends: list[Any] = list(filter(attrgetter("leaf"), nodes))
+    gradients = array_gradients(nodes, {root: seed_array(root, seed)}, ends)
+    for node in ends:
+        gradient, gradients[node] = gradients[node], None
+        if gradient is not None:
             so_far = node.leaf.gradient()
             node.leaf.set_gradient(gradient if so_far is None else so_far + gradient)
+    for node, gradient in gradients.items():
+        node.adjoint = gradient
 
 
 @_effect

@@ -23,6 +23,7 @@ class Pending:
     """Stands where a node's array would be, until it has been computed."""
 
     __slots__ = ("dtype", "shape")
+    __array_ufunc__ = None  # so arithmetic on it is a TypeError
 
     def __init__(self, shape: Shape, dtype: np.dtype[Any]) -> None:
         self.shape, self.dtype = shape, dtype

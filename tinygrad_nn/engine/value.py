@@ -35,12 +35,34 @@ def apply(op: Op, operands: Sequence[Any], params: Params) -> Value:
         return Value.of(expand(op, inputs, params))
     arrays, wanted = [], False
     for source in inputs:
-        arrays.append(source.computed() if isinstance(source.value, Pending) else source.value)
+        arrays.append(source.value if type(source.value) is np.ndarray else source.computed())
         wanted |= source.requires_grad
     result = run(op, arrays, params)
     if wanted and mode.recording and op.rule and result.dtype.kind == "f":
-        return wrap(Node(result, True, op, tuple(inputs), params, mode.scope), op, operands, params)
-    return wrap(Node(result, False, op), op, operands, params)
+        node = Node(result, True, op, tuple(inputs), params, mode.scope)
+    else:  # no history is kept, except that a sigmoid remembers its logits for the losses
+        node = Node(result, False, op, tuple(inputs) if op is ops.sigmoid else ())
+    return wrap(node, op, operands, params)
+
+
+def _arithmetic(op: Op) -> Any:
+    """The method for one of + - * /. It takes a short cut through `apply` for the commonest case by far."""
+    kernel = op.kernel
+
+    def method(self: Value, other: Any) -> Value:
+        a, mode = self._node, thread.mode
+        if a and a.requires_grad and mode.recording and not mode.interpreter:
+            b = other._node if isinstance(other, Value) else type(other) is float and Node(a.value.dtype.type(other))
+            if b:
+                try:
+                    value = _new(Value)
+                    value._node = Node(kernel(a.value, b.value), True, op, (a, b), NO_PARAMS, mode.scope)
+                    return value
+                except TypeError:  # an operand is still Pending
+                    pass
+        return apply(op, (self, other), NO_PARAMS)
+
+    return method
 
 
 def wrap(node: Node, op: Op, operands: Sequence[Any], params: Params) -> Value:
@@ -72,7 +94,7 @@ def as_nodes(operands: Sequence[Any]) -> list[Node]:
 
 def expand(op: Op, inputs: Sequence[Node], params: Params) -> Node:
     """Run a composite op as the ops that it is made of."""
-    result = call_in_scope(op, op.kernel, [Value.of(node) for node in inputs], params)
+    result = call_in_scope(op, op.kernel, list(map(Value.of, inputs)), params)
     (node,) = as_nodes([result])
     return apply(ops.copy, (result,), NO_PARAMS).node if node in inputs else node
 
@@ -91,6 +113,7 @@ class Value(ArrayLike):
     _node: Node | None
     _loan: tuple[Node, np.ndarray[Any, Any]] | None
     _apply = staticmethod(apply)
+    __add__, __sub__, __mul__, __truediv__ = map(_arithmetic, (ops.add, ops.subtract, ops.multiply, ops.divide))
     is_parameter = False  # a parameter is only ever written to on purpose, under no_grad
 
     def __init__(self, data: Any, *, label: str | None = None, requires_grad: bool = True, dtype: Any = None) -> None:
