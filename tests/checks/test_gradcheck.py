@@ -38,6 +38,7 @@ slightly_off = sine("slightly_off", lambda y, x: 1.001 * np.cos(x))
         (np.log, 1e-9),
         (np.log, [1e-300, 1e-9, 1.0, 1e300]),
         (np.sin, 1e6),
+        (lambda x: x**-1e-13, 1e-11),
         (np.sin, 1e12),
         (np.cos, 0.0),
         (np.tanh, [-1000.0, -20.0, 1e-8, 10.0]),
@@ -194,6 +195,12 @@ class TestInputs:
         w = Value(RNG(0).normal(size=(3, 3)), dtype=np.float32)
         report = gradcheck(lambda x: np.tanh(x.astype(np.float32) @ np.sin(w)), np.ones(3))
         assert (report.inputs, report.unresolved) == (["x"], 0)
+
+    def test_a_captured_recurrent_layer_is_widened(self):
+        tn.seed(0)
+        layer = nn.GRU(2, 2)
+        assert gradcheck(lambda x: layer(x)[0], RNG(0).normal(size=(2, 1, 2)), order=2).inputs == ["x"]
+        assert all(parameter.dtype == np.float32 for parameter in layer.parameters())
 
     def test_transforms_and_no_grad(self):
         with tn.no_grad():

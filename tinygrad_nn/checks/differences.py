@@ -75,6 +75,7 @@ def judge(change: Change, claimed: Array, unit: Array, noise: Array) -> Verdict:
     scatter = np.maximum(_scatter(steps, ahead), _scatter(steps, behind))
     is_rough, noise = scatter > 100 * noise, np.fmax(noise, scatter) + SMALLEST
     rounding = (noise + EPSILON * np.fmax(abs(ahead), abs(behind))) / steps
+    rounding[_levels_off(steps, ahead, noise) & _levels_off(steps, behind, noise)] = np.inf
 
     left, right = (_sharpest(_extrapolate(side / steps, steps, 1, rounding)) for side in (behind, ahead))
     quotients = (ahead + behind) / (2 * steps)
@@ -110,6 +111,12 @@ def _scatter(steps: Array, changes: Array) -> Array:
     share = (steps[1:5] - steps[:4]) / (steps[2:6] - steps[:4])
     strays = abs(changes[1:5] - changes[:4] - share * (changes[2:6] - changes[:4]))
     return np.max(strays, axis=0, where=np.isfinite(strays), initial=0)
+
+
+def _levels_off(steps: Array, changes: Array, noise: Array) -> Array:
+    """The steps beyond which a clear change has stopped keeping pace, or has left the domain. They see no slope."""
+    lags = (abs(changes[:-1]) > 10 * noise) & (abs(changes[1:] / changes[:-1]) < np.sqrt(steps[1:] / steps[:-1]))
+    return np.logical_or.accumulate(np.vstack([np.zeros_like(lags[:1]), lags]) | np.isnan(changes), axis=0)
 
 
 def _steep_at_jumps(side: Estimate, changes: Array, noise: Array) -> Estimate:

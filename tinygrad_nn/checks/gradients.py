@@ -40,7 +40,9 @@ def gradcheck(f: Callable[..., Any], *inputs: Any, order: int = 1, gradient: Any
     with _random_state_kept(), interpreting(None), np.errstate(all="ignore"):
         subject = Subject(f, inputs)
         report = Report([variable.name for variable in subject.variables], order)
-        _require_deterministic(subject.call if gradient is None else subject.call_on_arrays, subject.start)
+        call = subject.call if gradient is None else subject.call_on_arrays
+        subject.widen_captured(call(subject.start))
+        _require_deterministic(call, subject.start)
         if gradient is not None:
             HandCheck(subject, gradient).run(report)
         else:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_nn import ops
 from tinygrad_nn.checks import differences
 from tinygrad_nn.checks.comparison import WORK_BUDGET, Comparison, backward_passes, weights_for
 from tinygrad_nn.checks.wording import apart, element, number
@@ -53,6 +54,8 @@ def _alone(node: Any, operands: list[Array], position: int) -> tuple[Node, Node]
 
 
 def _with(node: Any, operands: list[Array], position: int, operand: Array) -> Array:
+    if node.op is ops.assign:  # an edit of .data is meant to pass the gradient on as if nothing had changed
+        return operand
     return run(node.op, [*operands[:position], operand, *operands[position + 1 :]], node.params)
 
 
@@ -64,11 +67,12 @@ def _check_slopes(node: Any, position: int, matters: Array, found: Audit) -> str
         operands = [operand[evenly] for operand in operands]
     (root, leaf), x = _alone(node, operands, position), operands[position]
     claimed = backward_passes(root, [leaf], np.ones((1, x.size))).gradients[0]
-    noise = np.finfo(root.value.dtype).eps * (abs(root.value) + abs(claimed * x))
+    result = _with(node, operands, position, x)
+    noise = np.finfo(result.dtype).eps * (abs(result) + abs(claimed * x))
 
     def change(step: Array) -> Array:
         try:
-            return _with(node, operands, position, x + step) - root.value
+            return _with(node, operands, position, x + step) - result
         except (ValueError, ArithmeticError):  # the step has left the kernel's domain
             return np.full(x.shape, np.nan)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,7 @@ class Sandbox(Interpreter):
 
     def apply(self, op: Op, inputs: tuple[Node, ...], params: Params, operands: Sequence[Any]) -> Node:
         for operand, node in zip(operands, inputs, strict=True):
-            if node.leaf and node.requires_grad and node.order < self.start and isinstance(operand, Value):
+            if node.leaf and node.order < self.start and isinstance(operand, Value):
                 self.captured[operand] = None
         if isinstance(params.get("dtype"), np.dtype) and params["dtype"].kind == "f":
             params = {**params, "dtype": FLOAT64}
@@ -91,6 +92,7 @@ class Subject:
 
     def __init__(self, function: Callable[..., Any], inputs: Sequence[Any]) -> None:
         self.function = function
+        self._widened: dict[Value, Node] = {}
         names = _argument_names(function, len(inputs))
         for kinds in ("f", "fiu"):
             self.variables: list[Variable] = []
@@ -114,6 +116,13 @@ class Subject:
         if np.isnan(self.start).any():
             variable, index = self.locate(int(np.isnan(self.start).argmax()))
             raise ValueError(f"{element(variable.name, index)} is NaN. Check the gradient at a point that has none.")
+
+    def widen_captured(self, call: Call) -> None:
+        """From now on the narrow floats that `call` captured are float64 throughout, even to code that asks."""
+        for value in call.sandbox.captured:
+            if value.dtype.kind == "f" and value.dtype != FLOAT64 and value not in self._holders:
+                node = value.node
+                self._widened[value] = Node(node.computed().astype(FLOAT64), node.requires_grad, leaf=Leaf(node.label))
 
     def _find(self, given: Any, name: str, kinds: str) -> Any:
         """`given`, with a Variable in the place of each array that is to be checked."""
@@ -176,6 +185,8 @@ class Subject:
 
         try:
             with interpreting(sandbox), recording(True), np.errstate(all="ignore"):
+                for value, node in self._widened.items():
+                    value._rebind(node)
                 for variable in self.variables:
                     array = point[offset : offset + variable.start.size].reshape(variable.start.shape)[()]
                     leaves[variable], offset = Node(array, True, leaf=Leaf(variable.name)), offset + array.size
@@ -222,8 +233,15 @@ def _flat_result(result: Any) -> tuple[Value, tuple[int, ...]]:
     ]
     if not parts:
         raise TypeError(f"The function that gradcheck was given returned {result!r}. Let it return what it computes.")
-    flat: Any = np.concatenate([part.reshape(-1) for part in parts]) if len(parts) > 1 else parts[0].reshape(-1)
-    return flat.astype(FLOAT64, copy=False), parts[0].shape if len(parts) == 1 else flat.shape
+    flat = joined(*parts)
+    return flat, parts[0].shape if len(parts) == 1 else flat.shape
+
+
+@Op.general(lambda *parts: np.concatenate([np.ravel(part) for part in parts], dtype=FLOAT64))
+def joined(g: Array, y: Array, *parts: Array) -> Any:
+    """All elements in one vector. With the usual reshape, a fault in that op's rule could cancel itself."""
+    ends = accumulate(part.size for part in parts)
+    return tuple(g[end - part.size : end].reshape(part.shape) for part, end in zip(parts, ends, strict=True))
 
 
 def _numbered(inputs: Sequence[Any]) -> list[str]:

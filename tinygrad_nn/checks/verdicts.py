@@ -15,7 +15,7 @@ from tinygrad_nn.checks.comparison import Comparison, Trial, backward_passes, ro
 from tinygrad_nn.checks.differences import EPSILON, magnitudes
 from tinygrad_nn.checks.origins import backward_origin, forward_origin
 from tinygrad_nn.checks.reports import GradientError, Kink, Report
-from tinygrad_nn.checks.subject import Call, Subject, parts_of
+from tinygrad_nn.checks.subject import Call, Subject, joined, parts_of
 from tinygrad_nn.checks.wording import apart, element, number, place
 from tinygrad_nn.engine import Node, Value, history
 from tinygrad_nn.engine.backward import needs_gradient, value_gradients
@@ -88,7 +88,7 @@ class _Check:
     def require_a_finite_result(self) -> None:
         root = self.call.result.node
         if np.isnan(root.value).any() or (root.value.size and np.isinf(root.value).all()):
-            origin = forward_origin(root) if root.inputs else ""
+            origin = next(filter(None, map(forward_origin, root.inputs)), "")
             raise GradientError(f"The function is not finite at these inputs, so it has no gradient there. {origin}")
 
     def not_finite(self, reason: str, op: str | None = None) -> GradientError:
@@ -201,8 +201,8 @@ def _recorded_gradient(result: Any, leaves: list[Node]) -> Value:
         seed = weights_for(np.ones(result.size), np.inf)[-1] * (2 + finite / np.sqrt(1 + finite * finite))
     nodes = history([result.node], needs_gradient)
     gradients = value_gradients(nodes, {result.node: seed}) if nodes else {}
-    parts = [np.zeros(leaf.value.size) if (g := gradients.get(leaf)) is None else g.reshape(-1) for leaf in leaves]
-    return np.concatenate([Value(np.empty(0), requires_grad=False), *parts])  # type: ignore[return-value]
+    parts = [np.zeros(leaf.value.size) if (g := gradients.get(leaf)) is None else g for leaf in leaves]
+    return joined(Value(np.empty(0), requires_grad=False), *parts)
 
 
 class HandCheck(_Check):
