@@ -16,10 +16,35 @@ from tinygrad_nn.compiler.program import Term
 from tinygrad_nn.compiler.script import MEASURED, UPDATED, Backward, Clear, Edit, Entry, Line, Update
 from tinygrad_nn.compiler.tracing import Symbol, Tracer, symbol, term_of
 from tinygrad_nn.engine import Node, Value, history
-from tinygrad_nn.engine.backward import needs_gradient, seed_array, value_gradients
+from tinygrad_nn.engine.backward import needs_gradient, pull_back, seed_array
+from tinygrad_nn.engine.marks import Marks
 from tinygrad_nn.engine.mode import interpreting, recording, thread
 from tinygrad_nn.engine.value import expand
 from tinygrad_nn.ops import Array
+
+
+FEWEST_SCALARS_TO_SKIP_MARKS = 500
+
+
+class MarksNeeded(Exception):
+    """A pass without marks gave NaN, which may have come from something that a selection dropped."""
+
+
+def _refuse_nan(total: Array) -> Array:
+    if np.isnan(total):
+        raise MarksNeeded
+    return total
+
+
+REFUSE_NAN = ops.Op("refuse NaN", _refuse_nan)
+
+
+def can_skip_marks(entries: Sequence[Entry]) -> bool:
+    """Marks cost arrays next to nothing, but double a graph of scalars. So that first goes without, as eager code does."""
+    lines = [entry for entry in entries if type(entry) is Line]
+    return len(lines) >= FEWEST_SCALARS_TO_SKIP_MARKS and not any(
+        line.spec.shape for line in lines if line.requires_grad
+    )
 
 
 class Expansion:
@@ -31,6 +56,7 @@ class Expansion:
         gradients: Sequence[Array | None],
         states: Sequence[Sequence[Array]],
         constants: Mapping[int, Array],
+        has_marks: bool,
     ) -> None:
         """`gradients` and `states` are examples of those before the script. The slots in `constants` never vary."""
         self.gradients: list[Any] = [None if g is None else symbol(g.shape, g.dtype) for g in gradients]
@@ -39,7 +65,7 @@ class Expansion:
         self.nodes: list[Node] = []
         self.adjoints: dict[Node, Array] = {}
         self.tracer = Tracer()
-        self._constants = constants
+        self._constants, self._has_marks = constants, has_marks
         self._results: list[Array] = []  # of the last effect, for the lines that follow it
         actions: Any = {Line: self._line, Backward: self._backward, Clear: self._clear}
         actions |= {Edit: self._edit, Update: self._update}
@@ -49,7 +75,7 @@ class Expansion:
 
     def _line(self, line: Line) -> None:
         spec, needs_grad, op, args, params, leaf = line
-        inputs = tuple([self.nodes[slot] for slot in args])
+        inputs = tuple(map(self.nodes.__getitem__, args))
         if op is None:
             term = Term(spec.shape, spec.dtype, value=self._constants.get(len(self.nodes)))
             node = Node(Symbol(term), needs_grad, leaf=None if leaf is None else _LeafNumber(leaf))  # type: ignore[arg-type]
@@ -68,7 +94,10 @@ class Expansion:
         root = self.nodes[effect.root]
         seed = Node(seed_array(root, None)) if effect.seed is None else self.nodes[effect.seed]
         nodes: list[Any] = history([root], needs_gradient)
-        gradients = value_gradients(nodes, {root: Value.of(seed)})
+        gradients = pull_back(nodes, {root: Value.of(seed)}, Value.of, Marks(Value.of) if self._has_marks else None)
+        if not self._has_marks:
+            total = term_of(sum(gradients[node] for node in nodes if node.leaf and gradients[node] is not None))
+            self.tracer.checks.append(Term((), total.dtype, REFUSE_NAN, (total,)))
         for node in nodes:
             gradient = gradients[node]
             if node.leaf is None:

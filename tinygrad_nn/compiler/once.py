@@ -9,6 +9,7 @@ import numpy as np
 
 from tinygrad_nn.compiler.jitted import Function, Jitted
 from tinygrad_nn.compiler.replay import STALE, Replay
+from tinygrad_nn.compiler.runner import collector_paused
 from tinygrad_nn.compiler.trace import KEEPS_A_VALUE, Trace
 from tinygrad_nn.engine import Value
 from tinygrad_nn.engine.mode import thread
@@ -58,7 +59,8 @@ class TracedOnce(Jitted):
         if self._budget.pause > 0:
             return super().__call__(*args, **kwargs)
         trace = Trace(self._budget, getattr(self, "__name__", "jitted"))
-        result = trace.call(self._function, args, kwargs)
+        with collector_paused():
+            result = trace.call(self._function, args, kwargs)
         if len(self._replays) >= MOST_KINDS:
             self._replays.pop(next(iter(self._replays)), None)
         self._obstacle = trace.obstacle

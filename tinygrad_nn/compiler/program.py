@@ -43,14 +43,14 @@ class Program:
 def in_order(roots: Iterable[Term]) -> list[Term]:
     """Every term that `roots` need, each after its arguments."""
     ordered: dict[Term, None] = {}
-    for root in roots:
-        stack = [(root, iter(root.args))]
-        while stack:
-            term, args = stack[-1]
-            needed = next((arg for arg in args if arg not in ordered), None)
-            if needed is None:
-                ordered[term] = None
-                stack.pop()
-            else:
-                stack.append((needed, iter(needed.args)))
+    waiting = list(roots)[::-1]
+    while waiting:
+        term = waiting[-1]
+        height = len(waiting)
+        if term not in ordered:
+            for arg in term.args[::-1]:
+                if arg not in ordered:
+                    waiting.append(arg)
+        if len(waiting) == height:
+            ordered[waiting.pop()] = None
     return list(ordered)

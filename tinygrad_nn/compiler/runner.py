@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import gc
+import math
 import sys
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from tinygrad_nn.compiler.expansion import Expansion
+from tinygrad_nn.compiler.expansion import Expansion, MarksNeeded, can_skip_marks
 from tinygrad_nn.compiler.interpret import interpret
 from tinygrad_nn.compiler.program import Program, Term
 from tinygrad_nn.compiler.script import UPDATED, Backward, Clear, Entry, Line, Step, entries_of
 from tinygrad_nn.compiler.tracing import term_of
-from tinygrad_nn.engine.node import Leaf
+from tinygrad_nn.engine.node import Leaf, Pending
 from tinygrad_nn.ops import Array
 
 Function = Callable[..., Any]
@@ -44,12 +47,14 @@ class Runner:
         gradients: Sequence[Array | None],
         states: Sequence[Sequence[Array]],
         constants: Mapping[int, Array],
+        has_marks: bool,
     ) -> None:
         self.entries, self.key = entries, None
         self.executable: Any = None
         self.work_done = 0.0  # as NumPy steps, while it is not compiled
         self._spare: list[list[Array]] = []
-        world = Expansion(entries, gradients, states, constants)
+        world = Expansion(entries, gradients, states, constants, has_marks)
+        self._recipe = (entries, wanted, _specs(gradients), list(map(_specs, states)), constants)
         lines = [entry for entry in entries if type(entry) is Line]
         self.input_slots = [slot for slot, line in enumerate(lines) if line.op is None and slot not in constants]
         self.input_leaves = [leaf for leaf, gradient in enumerate(gradients) if gradient is not None]
@@ -83,7 +88,7 @@ class Runner:
         self.cleared = {leaf for entry in entries if type(entry) is Clear for leaf in entry.leaves}
         self.passes = [entry for entry in entries if type(entry) is Backward]
         self.unkept = [slot for slot, node in enumerate(world.nodes) if node in world.adjoints and slot not in wanted]
-        self.size = sum(np.prod(line.spec.shape) for line in lines if line.spec.shape)
+        self.size = sum(math.prod(line.spec.shape) for line in lines if line.spec.shape)
 
     def _overwrite(self, position: int, term: Term) -> None:
         self.program.overwrites[len(self.program.outputs)] = position
@@ -125,7 +130,8 @@ class Runner:
     def compile(self) -> None:
         from tinygrad_nn.compiler.tape import build_any
 
-        self.executable = build_any(self.program)
+        with collector_paused():
+            self.executable = build_any(self.program)
         self._execute = self.executable.run  # type: ignore[method-assign]
         _compiled[self.key] = self
         if len(_compiled) > MOST_COMPILED:
@@ -152,7 +158,11 @@ class Runner:
         if self.program.overwrites:
             outputs[0][()] = False
         try:
-            self._execute(buffers)
+            try:
+                self._execute(buffers)
+            except MarksNeeded:
+                self._add_marks()
+                self._execute(buffers)
             has_written = True
             buffers += self._constants
             return self._hand_over(buffers, leaves, commit)
@@ -166,6 +176,12 @@ class Runner:
 
     def _execute(self, buffers: list[Array]) -> None:
         interpret(self.program, buffers)
+
+    def _add_marks(self) -> None:
+        with collector_paused():
+            self.program = Runner(*self._recipe, has_marks=True).program  # its buffers are laid out alike
+        if self.executable:
+            self.compile()
 
     def _hand_over(self, results: list[Array], leaves: Sequence[Leaf], commit: Function) -> Any:
         for position in self._scalars:
@@ -197,9 +213,27 @@ def runner_for(
     if (runner := _compiled.pop(key, None)) is not None:
         _compiled[key] = runner
         return runner
-    runner = Runner(list(entries_of(steps)), dict.fromkeys(wanted), gradients, states, constants)
+    entries = list(entries_of(steps))
+    with collector_paused():
+        runner = Runner(entries, dict.fromkeys(wanted), gradients, states, constants, not can_skip_marks(entries))
     runner.key = key
     return runner
+
+
+def _specs(arrays: Sequence[Array | None]) -> list[Any]:
+    return [None if array is None else Pending(array.shape, array.dtype) for array in arrays]
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Compiling makes many objects and no cycles, so the cycle collector would only make it slower than linear."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def is_writable(array: Array) -> bool:

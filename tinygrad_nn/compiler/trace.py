@@ -46,6 +46,7 @@ class Trace(Recorder):
         # Nodes are known by their order, since holding them would make them look wanted.
         self._stand_ins: dict[int, Any] = {}  # for arrays and floats: the type that the plain function would have
         self._sources: dict[int, list[weakref.ref[Value]]] = {}  # the handles through which an old node was read
+        self._handles: dict[int, weakref.ref[Value]] = {}  # the same, by their ids
         self._written: dict[int, tuple[weakref.ref[Value], int]] = {}
         self._observed: dict[tuple[int, str], tuple[Any, str, Any]] = {}
 
@@ -135,9 +136,9 @@ class Trace(Recorder):
         )
 
     def _note_source(self, value: Value) -> None:
-        sources = self._sources.setdefault(value._peek().order, [])
-        sources[:] = [source for source in sources if source() is not None and source() is not value]
-        sources.append(weakref.ref(value))
+        if (known := self._handles.get(id(value))) is None or known() is not value:
+            self._handles[id(value)] = reference = weakref.ref(value)
+            self._sources.setdefault(value._peek().order, []).append(reference)
 
     def observe(self, owner: Any, attribute: str) -> None:
         if isinstance(owner, Value):

@@ -17,6 +17,7 @@ from tinygrad_nn.engine.value import expand
 from tinygrad_nn.ops import Op, Params, Shape
 
 _ALIASES = {ops.copy, ops.detach, ops.assign}  # they matter to the graph, but compute nothing
+_ARITHMETIC = {ops.add, ops.multiply}
 _SLICING = {ops.slice, ops.embed, ops.put_slice}
 
 
@@ -51,6 +52,15 @@ class Tracer(Interpreter):
     def __init__(self) -> None:
         self.checks: list[Term] = []
         self.shared: dict[Any, Term] = {}  # for ops whose nodes are several results of one term
+
+    def handle(self, op: Op, operands: Sequence[Any], params: Params) -> Value:
+        if op in _ARITHMETIC and type(operands[0]) is type(operands[1]) is Value:  # the bulk of a large graph
+            a, b = inputs = operands[0]._node or operands[0].node, operands[1]._node or operands[1].node
+            x, z = a.value, b.value
+            if type(x) is type(z) is Symbol and x.shape == z.shape and x.dtype is z.dtype:
+                wanted = thread.mode.recording and (a.requires_grad or b.requires_grad)
+                return Value.of(Node(Symbol(Term(x.shape, x.dtype, op, (x.term, z.term), params)), wanted, op, inputs))
+        return super().handle(op, operands, params)
 
     def apply(self, op: Op, inputs: tuple[Node, ...], params: Params, operands: Sequence[Any]) -> Node:
         if op.family == "composite":

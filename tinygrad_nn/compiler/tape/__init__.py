@@ -19,7 +19,7 @@ MOST_TERMS_TO_PLAN = 20_000
 def build_any(program: Program) -> Executable:
     """A tape if the program is mostly scalars, and otherwise planned loops."""
     terms = in_order([*program.checks, *program.outputs])
-    if not program.checks and sum([term.op is not None and not term.shape for term in terms]) >= FEWEST_SCALAR_OPS:
+    if sum([term.op is not None and not term.shape for term in terms]) >= FEWEST_SCALAR_OPS:
         try:
             return TapeExecutable(program, write_tape(Scalars(program, terms)))
         except Unsuitable:

@@ -11,6 +11,7 @@ import numpy as np
 from tinygrad_nn.compiler.native import arithmetic, driver, jobs, linker, target
 from tinygrad_nn.compiler.native.executable import NativeExecutable
 from tinygrad_nn.compiler.native.ir import Function, Pointer, Register
+from tinygrad_nn.compiler.plan.steps import Access, Buffer
 from tinygrad_nn.compiler.program import Program
 from tinygrad_nn.compiler.tape.runs import Instruction, Tape
 
@@ -42,13 +43,16 @@ class _Interpreter(Function):
         self.buffers = Pointer((self.registers + registers).address, "i64") + 2
         for at in self.range(0, constants, lanes):
             (self.registers + at).store(Pointer((header + 3 + at).address, "double").load(lanes))
+        self.failed = Pointer((self.registers + registers + -1).address, "i8")
+        self.failed.store(0)
+        writers = {"load": self._load, "store": self._store, "total": self._total, "check": self._check}
         instructions = Pointer((header + 3 + constants).address, "i32")
         for at in self.range(0, length * _WORDS, _WORDS):
             self.instruction = instructions + at
             case = self.instruction.load()
             for number, (name, detail) in enumerate(cases):
                 with self.when(case.equals(number)):
-                    {"load": self._load, "store": self._store, "total": self._total}.get(name, self._map)(name, detail)
+                    writers.get(name, self._map)(name, detail)
 
     def _word(self, at: int) -> Register:
         return (self.instruction + at).load().convert("sext", "i64")
@@ -74,6 +78,12 @@ class _Interpreter(Function):
             if dtype != "float64":
                 number = number.convert("fptrunc" if dtype == "float32" else "fptoui", _ELEMENTS[dtype])
             (buffer + at).store(number)
+
+    def _check(self, name: str, detail: Any) -> None:
+        number = self._operand(0)[0].load()
+        with self.when(number.differs(number)):
+            self.failed.store(1)
+            self.line(f"ret void\nstopped{len(self._lines)}:")
 
     def _total(self, name: str, lanes: int) -> None:
         (first, stride), count = self._operand(0), self._word(1)
@@ -125,6 +135,7 @@ class TapeExecutable(NativeExecutable):
         self.native_kernels, self.numpy_steps = 1, 0
         self._arena_bytes = jobs.SCRATCH_BYTES + 8 * (registers + 2 + len(self._dtypes))
         step = jobs.record(self._interpreter.address, 1, [], [self._tape.ctypes.data, 0])
+        step += jobs.record(0, 1, [Access(Buffer(1, np.dtype(bool), address=8 * (registers - 1)), 0, ())], [0])
         self._tables = [self._runtime.table(8 * registers, self._dtypes, [(1, step)])]
         self._stages = [self._tables[0].ctypes.data]
         self._operations = Counter[str]()

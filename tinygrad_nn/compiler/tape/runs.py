@@ -22,7 +22,7 @@ class Instruction(NamedTuple):
     """For `i` below `count`: register `target + i` = `name` of the registers `start + i * stride`.
 
     A "total" instead adds a run to its second operand. A "load" and a "store" move a run from or to a buffer: their
-    `target` is the buffer's number, and the second operand's start is the first element.
+    `target` is the buffer's number, and the second operand's start is the first element. A "check" stops at a NaN.
     """
 
     name: str
@@ -44,7 +44,9 @@ def write_tape(scalars: Scalars) -> Tape:
     """Instructions that load the inputs, do every operation and store the outputs."""
     names, operands = scalars.names, scalars.operands
     uses = [0] * len(names)
-    for position in chain(*scalars.outputs, chain.from_iterable([each for each in operands if type(each) is tuple])):
+    for position in chain(
+        scalars.checks, *scalars.outputs, chain.from_iterable([each for each in operands if type(each) is tuple])
+    ):
         uses[position] += 1
     groups = _grouped(scalars, uses)
     tape = Tape([], 1 + sum([count for name, count in zip(names, uses, strict=True) if name == "constant"]))
@@ -77,12 +79,13 @@ def write_tape(scalars: Scalars) -> Tape:
                 tape.registers += 1
             continue
         if len(members) > 1:
-            members.sort(key=lambda member: [registers[position] for position in operands[member]])
+            members.sort(key=lambda member: [*map(registers.__getitem__, operands[member])])
         columns = [registers_of(column) for column in zip(*[operands[member] for member in members], strict=True)]
         tape.work += [Instruction(name, count, tape.registers + at, runs) for at, count, runs in _runs(columns)]
         for member in members:
             registers[member] = tape.registers
             tape.registers += 1
+    tape.work += [Instruction("check", 1, 0, [(register, 0)]) for register in mixed_registers(scalars.checks)]
     for output, positions in enumerate(scalars.outputs):
         runs = _runs([mixed_registers(positions)])
         tape.stores += [Instruction("store", count, output, [run, (at, 1)]) for at, count, (run,) in runs]
@@ -112,7 +115,7 @@ def _grouped(scalars: Scalars, uses: list[int]) -> list[list[int]]:
         if type(each) is not tuple or is_partial[position]:
             continue
         if name != "add":
-            place(position, (name, *[group_of[operand] for operand in each]))
+            place(position, (name, *map(group_of.__getitem__, each)))
             continue
         sums = [position]
         while is_partial[operands[sums[-1]][0]]:

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn import ops
+from tinygrad_nn.compiler.expansion import REFUSE_NAN
 from tinygrad_nn.compiler.plan.operations import KINDS
 from tinygrad_nn.compiler.program import Program, Term
 
@@ -52,9 +53,10 @@ class Scalars:
             elif not term.shape and term.dtype is _DOUBLE and op in _ON_FLOATS:  # nearly all of them
                 places[term] = len(names)
                 names.append(_ON_FLOATS[op])
-                operands.append(tuple([places[arg] for arg in term.args]))
+                operands.append(tuple(map(places.__getitem__, term.args)))
             else:
                 places[term] = self._term(term, [places[arg] for arg in term.args])
+        self.checks = [places[term] for term in program.checks]
         self.outputs = [np.ravel(places[term]).tolist() for term in program.outputs]
         if any(term.dtype not in DTYPES for term in [*program.inputs, *program.outputs]):
             raise Unsuitable
@@ -77,6 +79,8 @@ class Scalars:
         _size(term)
         if term.dtype not in DTYPES:
             raise Unsuitable
+        if op is REFUSE_NAN:
+            return args[0]
         if op in _MOVES:
             result = op.kernel(*map(np.asarray, args), **term.params)
         elif op in _FOLDS and args[0] is not None and np.size(args[0]) and term.args[0].dtype == term.dtype:
