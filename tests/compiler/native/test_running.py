@@ -3,6 +3,7 @@
 import gc
 import multiprocessing
 import os
+import platform
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -32,11 +33,13 @@ def test_inputs_can_be_swapped_and_shifted():
     Sketch.of(lambda a, b, c: (b, a, c[::-1] + c), *arrays, overwrites={0: 0, 1: 1, 2: 2}).check()
 
 
-def test_denormals_become_zero_in_state_and_nowhere_else():
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="only x86 is slow on denormals")
+def test_denormals_become_zero_in_an_optimizers_state_and_nowhere_else():
     small = np.array([1.2e-38, 1e-37, np.nan], np.float32)
-    state, fresh = Sketch.of(lambda a, b: (a * 0.5, b * 0.5), small, small, overwrites={0: 0}).run()
+    update = lambda p, m, x: (p - m * 0.5 * 2, m * 0.5, x * 0.5)
+    _, state, fresh = Sketch.of(update, small * 0 + 1, small, small, overwrites={0: 0, 1: 1}).run()
     np.testing.assert_array_equal(state, [0, small[1] / 2, np.nan])
-    np.testing.assert_array_equal(fresh, small / 2)
+    assert 0 < fresh[0] == small[0] / 2
 
 
 @pytest.mark.parametrize("bad", [5, -6, 2**40, -(2**63)])

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from tinygrad_nn.compiler.native.ir import BITS, Function, Operand, Pointer, Register, element_of, suffix
 from tinygrad_nn.compiler.native.target import Target
 from tinygrad_nn.compiler.plan.steps import Access
+
+FLUSH_TO_ZERO = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,19 @@ class Kernel(Function):
         if count == width:
             return value
         return value.shuffle([at if at < count else value.lanes for at in range(width)], value.like(filler))
+
+    @contextmanager
+    def flushing_denormals(self) -> Iterator[None]:
+        """Inside, x86 gives 0 for a result that would be denormal. Arm has no need to."""
+        if not self.target.triple.startswith("x86"):
+            yield
+            return
+        before, during = (self.variable(self.constant(0, "i32")) for _ in range(2))
+        self.call("llvm.x86.sse.stmxcsr", [before.slot])
+        during.set(before.get() | FLUSH_TO_ZERO)
+        self.call("llvm.x86.sse.ldmxcsr", [during.slot])
+        yield
+        self.call("llvm.x86.sse.ldmxcsr", [before.slot])
 
     def _masks(self, lanes: Lanes) -> bool:
         return self.target.has_masks or not isinstance(lanes.count, int)

@@ -7,8 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-
-import numpy as np
+from contextlib import nullcontext
 
 from tinygrad_nn.compiler.native import arithmetic
 from tinygrad_nn.compiler.native.accumulators import Accumulator, accumulator, neutral
@@ -34,7 +33,10 @@ class LoopKernel(Kernel):
         for store in loop.stores:
             if store.chunk_stride:
                 pointers[id(store.access)] += self.chunk * store.chunk_stride
-        self._nest(0, pointers, SCALAR)
+        # An optimizer's averages decay into the denormal numbers and stick there, where Intel's cores are very slow.
+        updates_state = loop.shape and sum(access.buffer.overwritten for access in loop.writes) > 1
+        with self.flushing_denormals() if updates_state else nullcontext():
+            self._nest(0, pointers, SCALAR)
 
     def _nest(self, axis: int, pointers: dict[int, Pointer], lanes: Lanes) -> None:
         """Everything inside the first `axis` loops."""
@@ -111,10 +113,6 @@ class LoopKernel(Kernel):
         access = store.access
         pointer = pointers[id(access)] + sum(self.values[pick] * step for pick, step in access.picks)
         value = value.convert("zext", "i8") if value.element == "i1" else value
-        if access.buffer.overwritten and value.is_float and self.loop.body[store.value].name != "load":
-            # An optimizer's averages decay into the denormal numbers and stick there, where Intel's cores are very slow.
-            is_denormal = self.intrinsic("fabs", value) < np.finfo(access.buffer.dtype).tiny
-            value = self.select(is_denormal, 0.0, value)
         if store.adds:
             value = arithmetic.apply(
                 "add", [self.read(pointer, lanes, self._stride(access)), value], access.buffer.dtype.kind
