@@ -212,12 +212,17 @@ def l2_penalty(model: Module | Iterable[Value], strength: Any = 1.0) -> Value:
     >>> nn.l2_penalty(layer).data
     5.0
     """
+    return formulas.l2_penalty(*penalized(model)) * strength
+
+
+def penalized(model: Module | Iterable[Value]) -> list[Value]:
+    """The weights that `l2_penalty` counts. A loop can pick them once, and pass them in the model's place."""
     if isinstance(model, Module):
         model = [parameter for path, parameter in model.named_parameters() if not _names_a_bias(path)]
     weights = [p for p in dict.fromkeys([model] if isinstance(model, Value) else model) if not isinstance(p, Bias)]
     if not weights:
         raise ValueError("l2_penalty found no weights. Pass a model that has some, or a list of its parameters.")
-    return formulas.l2_penalty(*weights) * strength
+    return weights
 
 
 def _names_a_bias(path: str) -> bool:

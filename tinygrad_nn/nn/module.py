@@ -68,8 +68,14 @@ class Module:
 
     def train(self, mode: bool = True) -> Self:
         """Put this module and all inside it into training mode."""
-        for module in self.modules():
-            module.training = mode
+        self.training = mode
+        for child in self.children():
+            inside = child.modules()
+            if any(module is self for module in inside):  # it refers back to us, so its `train` would never end
+                for module in inside:
+                    module.training = mode
+            else:
+                child.train(mode)
         return self
 
     def eval(self) -> Self:

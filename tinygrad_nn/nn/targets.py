@@ -67,7 +67,8 @@ def whole_numbers(claim: str, x: Array) -> Array:
     if x.dtype.kind not in "fb":
         raise TypeError(f"{claim} as whole numbers, not {x.dtype}. Number them: np.unique(y, return_inverse=True)[1].")
     if x.dtype.kind == "f":
-        x = ops.require(x, ops.isfinite(x) & (x == ops.floor(x)), message=f"{claim} as whole numbers, but one is {{}}.")
+        is_whole = (x == ops.floor(x)) & (abs(x) < np.float32(2**62))
+        x = ops.require(x, is_whole, message=f"{claim} as whole numbers, but one is {{}}.")
     return x.astype(np.int64)
 
 

@@ -34,14 +34,10 @@ class Group(Mapping[str, Any]):
         if name == "lr":
             self.lr.data = setting if isinstance(setting, Value) else checked(name, setting)
         elif name in self.settings:
-            changed = [{**g.settings, name: checked(name, setting)} if g is self else g.settings for g in self.siblings]
-            self.optimizer._configure(changed)
+            changed = {**self.settings, name: checked(name, setting)}
+            self.optimizer._configure([changed if g is self else g.settings for g in self.optimizer.param_groups])
         else:
             raise KeyError(f"{name!r} can't be set. The settings are {['lr', *self.settings]}.")
-
-    @property
-    def siblings(self) -> list[Group]:
-        return self.optimizer.param_groups
 
     def __iter__(self) -> Iterator[str]:
         return iter(["params", "lr", *self.settings])
@@ -56,7 +52,7 @@ class Group(Mapping[str, Any]):
 
 def checked(name: str, setting: Any) -> Any:
     """A setting as plain Python data, if it is in range."""
-    if setting is None or isinstance(setting, bool | str):
+    if isinstance(setting, bool) or (name == "max_eval" and setting is None):
         return setting
     if name == "betas":
         if np.shape(setting) != (2,) or not all(0 <= beta < 1 for beta in setting):

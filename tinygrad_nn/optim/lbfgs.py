@@ -10,7 +10,7 @@ import numpy as np
 
 from tinygrad_nn.engine import Value
 from tinygrad_nn.engine.effects import gradient_of
-from tinygrad_nn.engine.mode import flush, recording
+from tinygrad_nn.engine.mode import recording
 from tinygrad_nn.ops import Array
 from tinygrad_nn.optim.optimizer import Optimizer, Setting
 
@@ -71,19 +71,23 @@ class LBFGS(Optimizer):
             raise ImportError("LBFGS needs SciPy: pip install 'tinygrad_nn[scipy]'.") from error
 
         start, lr = _joined([parameter._array() for parameter in self.parameters]), self.lr
-        first: list[Any] = []
+        first_loss, ceiling = None, np.inf
 
         def loss_and_gradient(move: Array) -> tuple[float, Array]:
+            nonlocal first_loss, ceiling
             self._place(start + lr * move)
             self.zero_grad()
             loss = recording(True)(closure)()
             if loss is None:
                 raise TypeError("The closure returned nothing. End it with `return loss`.")
-            if not first:
-                first.append(loss)
-                self._check_reached()
+            number = loss.item() if isinstance(loss, Value) else float(loss)
             gradient = _joined([parameter.node.grad for parameter in self.parameters])
-            return loss.item() if isinstance(loss, Value) else float(loss), lr * gradient
+            is_finite = bool(np.isfinite(number) and np.isfinite(gradient).all())
+            if first_loss is None:
+                self._check_start(is_finite)
+                first_loss, ceiling = loss, number + abs(number) + 1
+            # SciPy's line search gives up at a NaN, but backs away from a loss that is merely high.
+            return (number, lr * gradient) if is_finite else (ceiling, np.zeros_like(gradient))
 
         options = {
             "maxiter": int(self.max_iter),
@@ -97,10 +101,13 @@ class LBFGS(Optimizer):
             best = minimize(loss_and_gradient, np.zeros_like(start), jac=True, method="L-BFGS-B", options=options)
             self._place(start + lr * best.x)
             on_failure.pop_all()
-        return first[0]
+        return first_loss
 
-    def _check_reached(self) -> None:
-        flush()
+    def _check_start(self, is_finite: bool) -> None:
+        if not is_finite:
+            raise FloatingPointError(
+                "LBFGS can't start from a NaN or infinite loss or gradient. Try tn.diagnose(loss)."
+            )
         if all(gradient_of(parameter) is None for parameter in self.parameters):
             raise RuntimeError("The closure gave no parameter a gradient. Call loss.backward() in it.")
 

@@ -130,8 +130,6 @@ class LinearLR(Schedule):
         self, optimizer: Optimizer, start_factor: float = 1 / 3, end_factor: float = 1.0, total_iters: int = 5
     ) -> None:
         self.start_factor, self.end_factor = within("start_factor", start_factor), within("end_factor", end_factor)
-        if not start_factor:
-            raise ValueError("A start_factor of 0 would lose the rate that it scales. Use a small one, such as 0.01.")
         self.total_iters = count("total_iters", total_iters)
         super().__init__(optimizer)
 

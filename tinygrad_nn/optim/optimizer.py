@@ -104,10 +104,12 @@ class Optimizer:
         groups = [number for number, group in enumerate(self.param_groups) for _ in group.parameters]
         state = []
         for i, parameter in enumerate(self.parameters):
+            own = known.get(i, {})
+            scalars = {"step": 0.0, "started": float("momentum_buffer" in own)}
             for slot in slots:
-                array = np.zeros(()) if slot == "step" else np.zeros(parameter.shape, parameter.dtype)
-                if slot in known.get(i, ()):
-                    array = fitting(f"{slot} of parameter {i}", known[i][slot], array)
+                array = np.array(scalars[slot]) if slot in scalars else np.zeros(parameter.shape, parameter.dtype)
+                if slot in own:
+                    array = fitting(f"{slot} of parameter {i}", own[slot], array)
                 state.append(np.array(groups[i]) if slot == "group" else array)
         return state
 
@@ -139,9 +141,10 @@ class Optimizer:
             raise ValueError(f"The saved state is not from {kind}: it has no {missing[0]!r}. {remedy}")
         rates = [checked("lr", group["lr"]) for group in groups]
         settings = [{name: checked(name, group[name]) for name in names} for group in groups]
+        needed = [slot for slot in self._rule_for(settings).slots if slot != "started"]
         for i, own in saved.items():
             # PyTorch stores nothing for a parameter that it has never stepped.
-            if own and (missing := [slot for slot in self._rule_for(settings).slots if slot not in own]):
+            if own and (missing := [slot for slot in needed if slot not in own]):
                 raise ValueError(f"The saved state of parameter {i} has no {missing[0]!r}. {remedy}")
         flush()
 

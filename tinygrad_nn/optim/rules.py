@@ -26,7 +26,7 @@ class Rule:
 
     @property
     def slots(self) -> tuple[str, ...]:
-        """The names of the arrays in `state`. "step" is a count, and the others are shaped like the parameter."""
+        """The names of the arrays in `state`. All but "step" and "started" are shaped like the parameter."""
         return ()
 
     def __call__(self, data: Array, gradient: Array, state: Sequence[Array], lr: Array, numbers: Array) -> Update:
@@ -53,16 +53,17 @@ class SGDRule(Rule):
 
     @property
     def slots(self) -> tuple[str, ...]:
-        return (("momentum_buffer", "step") if self.dampening else ("momentum_buffer",)) if self.momentum else ()
+        return (("momentum_buffer", "started") if self.dampening else ("momentum_buffer",)) if self.momentum else ()
 
     def __call__(self, data: Array, gradient: Array, state: Sequence[Array], lr: Array, numbers: Array) -> Update:
         direction = gradient = self._with_decay(data, gradient, numbers[2])
         if self.momentum:
-            (velocity, *step), momentum = state, numbers[0].astype(data.dtype)
+            (velocity, *started), momentum = state, numbers[0].astype(data.dtype)
             if self.dampening:  # the first gradient is taken whole
-                gradient, step = (1 - numbers[1] * (step[0] > 0)).astype(data.dtype) * gradient, [step[0] + 1]
+                gradient = (1 - numbers[1] * started[0]).astype(data.dtype) * gradient
+                started = [np.maximum(started[0], 1)]
             velocity = momentum * velocity + gradient
-            direction, state = gradient + momentum * velocity if self.nesterov else velocity, [velocity, *step]
+            direction, state = gradient + momentum * velocity if self.nesterov else velocity, [velocity, *started]
         return data - lr.astype(data.dtype) * direction, list(state)
 
 

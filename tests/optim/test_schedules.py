@@ -1,0 +1,80 @@
+import json
+
+import pytest
+from numpy.testing import assert_allclose
+
+import tinygrad_nn as tn
+from tinygrad_nn import nn, optim
+
+SCHEDULES = {
+    "step": (lambda opt: optim.StepLR(opt, 2, 0.5), [2, 2, 1, 1, 0.5]),
+    "multi_step": (lambda opt: optim.MultiStepLR(opt, [1, 3, 3], 0.5), [2, 1, 1, 0.25, 0.25]),
+    "exponential": (lambda opt: optim.ExponentialLR(opt, 0.5), [2, 1, 0.5, 0.25, 0.125]),
+    "warm_up": (lambda opt: optim.LinearLR(opt, 0, total_iters=2), [0, 1, 2, 2, 2]),
+    "cosine": (lambda opt: optim.CosineAnnealingLR(opt, 3, eta_min=1), [2, 1.75, 1.25, 1, 1.25]),
+    "lambda": (lambda opt: optim.LambdaLR(opt, lambda t: t % 3), [0, 2, 4, 0, 2]),
+}
+
+
+def sgd():
+    return optim.SGD([nn.Parameter(1.0)], lr=2)
+
+
+def rates(opt, *schedules, steps):
+    seen = [opt.lr]
+    for _ in range(steps):
+        for schedule in schedules:
+            schedule.step()
+        seen.append(opt.lr)
+    return seen
+
+
+@pytest.mark.parametrize("name", SCHEDULES)
+def test_rates_follow_the_schedule_and_resume_from_json(name):
+    (build, expected), opt, other = SCHEDULES[name], sgd(), sgd()
+    schedule, resumed = build(opt), build(other)
+    early = rates(opt, schedule, steps=2)
+    resumed.load_state_dict(json.loads(json.dumps(schedule.state_dict())))
+    late = rates(opt, schedule, steps=2)
+    assert_allclose(early + late[1:], expected)
+    assert rates(other, resumed, steps=2) == late
+
+
+def test_two_schedules_multiply():
+    opt = sgd()
+    both = optim.LinearLR(opt, 0.5, total_iters=1), optim.ExponentialLR(opt, 0.1)
+    assert_allclose(rates(opt, *both, steps=2), [1, 0.2, 0.02])
+
+
+def test_each_group_is_scaled_from_its_own_rate():
+    opt = optim.SGD([{"params": nn.Parameter(1.0), "lr": 4}, {"params": nn.Parameter(1.0)}], lr=2)
+    (schedule := optim.ExponentialLR(opt, 0.5)).step()
+    assert schedule.get_last_lr() == [2, 1]
+
+
+def test_a_plateau_lowers_the_rate_down_to_the_floor():
+    opt, seen = sgd(), []
+    schedule = optim.ReduceLROnPlateau(opt, factor=0.5, patience=1, min_lr=0.75)
+    for loss in [3, 2, 2, 2, 1, float("nan"), 1, 1, 1]:
+        schedule.step(loss)
+        seen.append(opt.lr)
+    assert seen == [2, 2, 2, 1, 1, 1, 0.75, 0.75, 0.75]
+
+
+def test_another_schedules_state_changes_nothing():
+    schedule = optim.StepLR(sgd(), 3)
+    before = schedule.state_dict()
+    with pytest.raises(ValueError, match="same schedule"):
+        schedule.load_state_dict(optim.LinearLR(sgd()).state_dict())
+    assert schedule.state_dict() == before
+
+
+def test_a_schedule_steps_inside_jit_and_refuses_to_go_stale_in_a_trace():
+    schedule = optim.StepLR(opt := sgd(), 2, 0.5)
+    step = tn.jit(lambda: schedule.step())
+    for _ in range(4):
+        step()
+    assert opt.lr == 0.5
+    with pytest.raises((RuntimeError, TypeError), match="trace_once"):
+        tn.jit(lambda: schedule.step(), trace_once=True)()
+    assert schedule.last_epoch == 4
