@@ -170,6 +170,14 @@ def test_a_second_fit_forgets_the_first():
     assert_same(ours.fit(X[:, :2], TARGETS["binary"]).fit(X, TARGETS["classes"]), theirs.fit(X, TARGETS["classes"]))
 
 
+def test_refused_data_leaves_the_earlier_fit():
+    mlp = pair("classes")[0].fit(X, TARGETS["classes"])
+    before = mlp.predict(X)
+    with pytest.raises(ValueError, match="Unknown label type"):
+        mlp.fit(X[:, :2], TARGETS["number"])
+    np.testing.assert_array_equal(mlp.predict(X), before)
+
+
 def test_dataframes_keep_their_names_and_float32_its_dtype():
     table = pd.DataFrame(X.astype(np.float32), columns=list("abcde"))
     with tn.no_grad():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -43,10 +44,12 @@ def outputs(mlp: Any, X: Any) -> Array:
 def fit(mlp: Any, X: Any, y: Any, sample_weight: Any) -> None:
     mlp._validate_params()
     random = check_random_state(mlp.random_state)
-    if not mlp.warm_start:
-        for fitted in [name for name in vars(mlp) if name in _FITTED]:
-            delattr(mlp, fitted)
-    samples = _prepare(mlp, X, y, sample_weight, random)
+    with ExitStack() as on_failure:  # data that is refused must not cost the earlier fit
+        on_failure.callback(setattr, mlp, "__dict__", dict(vars(mlp)))
+        for fitted in [] if mlp.warm_start else _FITTED:
+            vars(mlp).pop(fitted, None)
+        samples = _prepare(mlp, X, y, sample_weight, random)
+        on_failure.pop_all()
     if mlp.solver == "lbfgs":
         options = {"maxiter": mlp.max_iter, "maxfun": mlp.max_fun, "gtol": mlp.tol}
         parameters, report = lbfgs(_network(mlp), mlp.coefs_ + mlp.intercepts_, samples, **options)

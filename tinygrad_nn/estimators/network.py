@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from tinygrad_nn import nn, ops
-from tinygrad_nn.engine import Value, effects
+from tinygrad_nn.engine import Value
 from tinygrad_nn.ops import Array, Op
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -67,17 +67,15 @@ class Network:
     def predict(self, parameters: Sequence[Array], x: Any) -> Array:
         return np.asarray(ACTIVATIONS[self.output](self.logits(parameters, x)))
 
-    def backward(self, parameters: Sequence[Value], x: Any, y: Array, sample_weight: Array) -> tuple[Value, Value]:
-        """Differentiate the objective: the mean loss, summed over outputs, plus the L2 penalty shared among samples.
+    def losses(self, parameters: Sequence[Value], x: Any, y: Array, sample_weight: Array) -> tuple[Value, Value]:
+        """The objective, and what scikit-learn reports of it, in which a squared error is averaged over the outputs.
 
-        Returns that, and what scikit-learn reports of it, in which a squared error is averaged over the outputs.
+        The objective is the mean loss, summed over the outputs, plus the L2 penalty shared among the samples.
         """
-        effects.clear_gradients(parameters)
         logits = self.logits(parameters, x)
         loss = LOSSES[self.output](logits, y, sample_weight=sample_weight)
         penalty = nn.l2_penalty(parameters[: len(parameters) // 2], self.alpha / 2 / sample_weight.sum())
         objective = loss + penalty
-        objective.backward()
         return objective, loss / logits.shape[1] + penalty if self.output == "identity" else objective
 
 

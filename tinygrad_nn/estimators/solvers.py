@@ -7,6 +7,7 @@ weight, which lets its last batch, and the other folds of a cross-validation, sh
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,9 +20,11 @@ from tinygrad_nn.engine import Node, Value
 from tinygrad_nn.estimators.network import Network
 from tinygrad_nn.ops import Array
 from tinygrad_nn.optim import Optimizer
+from tinygrad_nn.transforms import value_and_grad
 
 # Work is counted in products of a row and a weight. These are what an eager step's overhead, and compiling, are worth.
 STEP_WORK, COMPILE_WORK = 2e6, 1e9
+EXPECTED_FITS = 3  # that share one compilation, as in a search
 
 
 class Samples(NamedTuple):
@@ -34,12 +37,13 @@ class Samples(NamedTuple):
 
 
 def _is_worth_compiling(steps: float, rows: int, size: int) -> bool:
-    return steps * (STEP_WORK + (rows + 30) * size) > COMPILE_WORK  # updating a weight costs as much as 30 rows
+    work = steps * (STEP_WORK + (rows + 30) * size)  # updating a weight costs as much as 30 rows
+    return EXPECTED_FITS * work > COMPILE_WORK
 
 
 def _rounded_up(n: int) -> int:
-    """The next number with at most three significant bits."""
-    unit = 1 << max(n.bit_length() - 3, 0)
+    """The next number with at most four significant bits."""
+    unit = 1 << max(n.bit_length() - 4, 0)
     return -(-n // unit) * unit
 
 
@@ -60,7 +64,9 @@ class Descent:
         self.weight, self.batch_size, self.padding = samples.weight, min(batch_size, count), np.arange(0)
 
         def step(batch: Sequence[Any], update: Callable[[], Any] = optimizer.step) -> Value:
-            _, loss = network.backward(optimizer.parameters, *batch)
+            optimizer.zero_grad()
+            objective, loss = network.losses(optimizer.parameters, *batch)
+            objective.backward()
             update()
             return loss
 
@@ -91,27 +97,25 @@ class Descent:
 
 def lbfgs(network: Network, start: list[Array], samples: Samples, **options: Any) -> tuple[list[Array], OptimizeResult]:
     """The parameters that SciPy's L-BFGS-B ends at, and its report."""
-    ends = np.cumsum([array.size for array in start])[:-1]
-    parameters = [Value(array) for array in start]
-    is_dense = not issparse(samples.X)
-    columns = [Value(column, requires_grad=False) for column in samples] if is_dense else samples
+    ends = np.cumsum([0, *[array.size for array in start]]).tolist()
+    columns: Sequence[Any] = samples
 
     def unpacked(vector: Array) -> list[Array]:
-        return [part.reshape(a.shape).astype(a.dtype) for a, part in zip(start, np.split(vector, ends), strict=True)]
+        return [vector[a:b].reshape(array.shape) for array, (a, b) in zip(start, pairwise(ends), strict=True)]
 
-    def packed(arrays: list[Array]) -> Array:
-        return np.concatenate(arrays, axis=None, dtype=np.float64)
+    def objective(vector: Array) -> tuple[Value, Value]:
+        return network.losses(unpacked(vector.astype(start[0].dtype)), *columns)
 
-    def losses_at(vector: Array) -> tuple[Value, Value]:
-        for parameter, array in zip(parameters, unpacked(vector), strict=True):
-            parameter.data = array
-        return backward(parameters, *columns)
+    differentiate = value_and_grad(objective, has_aux=True)
+    if not issparse(samples.X) and _is_worth_compiling(options["maxiter"], len(samples.y), ends[-1]):
+        columns = [_with_spare_rows(column) for column in samples]
+        differentiate = jit(differentiate, trace_once=True)
 
     def objective_and_gradient(vector: Array) -> tuple[float, Array]:
-        return losses_at(vector)[0].item(), packed([parameter.node.grad for parameter in parameters])
+        (value, _), gradient = differentiate(vector)
+        return float(value), gradient
 
-    is_large = _is_worth_compiling(options["maxiter"], len(samples.y), sum(array.size for array in start))
-    backward = jit(network.backward) if is_dense and is_large else network.backward
-    report = minimize(objective_and_gradient, packed(start), jac=True, method="L-BFGS-B", options=options)
-    report.fun = losses_at(report.x)[1].item()
-    return unpacked(report.x), report
+    first = np.concatenate(start, axis=None, dtype=np.float64)
+    report = minimize(objective_and_gradient, first, jac=True, method="L-BFGS-B", options=options)
+    report.fun = float(differentiate(report.x)[0][1])
+    return unpacked(report.x.astype(start[0].dtype)), report

@@ -102,10 +102,13 @@ def fit(
     bar = tqdm(total=total, initial=done, bar_format=_BAR, disable=not progress)
     try:
         is_stopped = run.has_stalled
+        model.train()
         while history.epochs < epochs and not is_stopped:
-            model.train()
+            if not model.training:
+                model.train()
             scores = {"loss": stepper.epoch(batches.draw(), history, bar.update)}
-            model.eval()
+            if metrics or held_out or callback:
+                model.eval()
             if metrics:
                 scores |= evaluate(model, training, {}, metrics)
             if held_out:

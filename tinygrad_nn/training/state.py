@@ -44,13 +44,9 @@ class Learner:
         own = set(map(id, self.model.parameters()))
         return [p for p in self.optimizer.parameters if id(p) not in own] if self.optimizer else []
 
-    def weights(self) -> State:
-        """A copy of the part of the state that has been learned."""
-        return {"model": self.model.state_dict(), "outsiders": [np.array(p._array()) for p in self.outsiders]}
-
     def state(self) -> State:
         """A copy of the present state."""
-        state = self.weights()
+        state: State = {"model": self.model.state_dict(), "outsiders": [np.array(p._array()) for p in self.outsiders]}
         if self.optimizer:
             state["random"] = random.get_state()
         for name, part in self._helpers().items():

@@ -51,6 +51,7 @@ class Stepper:
         self.optimizer: Any = learner.optimizer
         self.l2, self.max_grad_norm = within("l2", l2), max_grad_norm
         self.parameters = [*learner.model.parameters(), *learner.outsiders]
+        self.watched = [*self.parameters, *learner.model.buffers()]
         self.step = jit(self._descend)
         if isinstance(self.optimizer, optim.LBFGS):
             if max_grad_norm is not None:
@@ -96,6 +97,7 @@ class Stepper:
                     batches = batches[:taken]
                     break
                 tick()
-        if not math.isfinite(total) or spoiled(start, self.learner.weights()):
+        is_suspect = not all(np.isfinite(value._array()).all() for value in self.watched)
+        if not math.isfinite(total) or (is_suspect and spoiled(start, self.learner.state())):
             raise rewind(self.learner, start, batches, self.step, lambda rows: self._losses(rows)[1], history)
         return total / self.examples.weight()
