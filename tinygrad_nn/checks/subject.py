@@ -17,7 +17,7 @@ from tinygrad_nn.engine.arrays import own_array
 from tinygrad_nn.engine.mode import interpreting, recording
 from tinygrad_nn.engine.node import Leaf, for_user, next_order
 from tinygrad_nn.engine.value import apply, expand
-from tinygrad_nn.engine.writing import View
+from tinygrad_nn.engine.views import View
 from tinygrad_nn.nn import Module
 from tinygrad_nn.nn.random import streams
 from tinygrad_nn.ops import Array, Op, Params
@@ -57,11 +57,11 @@ class Sandbox(Interpreter):
 
     def rebinding(self, value: Value) -> None:
         if value._peek().order < self.start and value is not streams.key:  # rewinding the key would hide dropout
-            self.earlier.setdefault(value, (value._node, getattr(value, "_loan", None)))
+            self.earlier.setdefault(value, (value._node, getattr(value, "_draft", None)))
 
     def undo(self) -> None:
         for value, (node, loan) in self.earlier.items():
-            value._node, value._loan = node, loan
+            value._node, value._draft = node, loan
 
 
 def _widened(value: Value) -> Value:

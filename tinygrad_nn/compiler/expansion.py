@@ -22,7 +22,6 @@ from tinygrad_nn.engine.mode import interpreting, recording, thread
 from tinygrad_nn.engine.value import expand
 from tinygrad_nn.ops import Array
 
-
 FEWEST_SCALARS_TO_SKIP_MARKS = 500
 
 

@@ -115,7 +115,7 @@ class Record:
         slots, slot = self.slots, step.size - len(news)
         for parameter, node in zip(parameters, news, strict=True):
             slots[node] = slot
-            parameter._node, parameter._loan = node, None
+            parameter._node, parameter._draft = node, None
             slot += 1
         if self.steps[-1] is not step:
             self.steps.append(step)

@@ -23,7 +23,7 @@ from tinygrad_nn.engine import Interpreter, Node, Pending, Value, effects
 from tinygrad_nn.engine.mode import Mode, interpreting
 from tinygrad_nn.engine.node import next_order
 from tinygrad_nn.engine.value import apply, as_nodes
-from tinygrad_nn.engine.writing import View
+from tinygrad_nn.engine.views import View
 from tinygrad_nn.ops import Array, Op, Params
 
 END, DONE = Move(), Move()  # every move has matched; and the record has also run

@@ -25,7 +25,7 @@ from tinygrad_nn.engine import Node, Pending, Value, effects, history
 from tinygrad_nn.engine.arrays import as_scalar, own_array
 from tinygrad_nn.engine.mode import interpreting
 from tinygrad_nn.engine.node import for_user, next_order, run
-from tinygrad_nn.engine.writing import View
+from tinygrad_nn.engine.views import View
 from tinygrad_nn.ops import Array, Op, Params
 from tinygrad_nn.transforms.trees import flatten, unflatten
 

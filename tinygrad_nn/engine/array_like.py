@@ -12,11 +12,14 @@ from tinygrad_nn import ops
 from tinygrad_nn.engine.node import NO_PARAMS
 from tinygrad_nn.ops import NUMPY_FUNCTIONS, Op, Operand
 from tinygrad_nn.ops.numpy_api import dispatch
-from tinygrad_nn.ops.numpy_api.subscripts import get_item
 
 
 def _method(function: Any) -> Any:
-    return lambda self, *args, **kwargs: dispatch.call(function, (self, *args), kwargs)
+    return lambda *args, **kwargs: dispatch.call(function, args, kwargs)
+
+
+def _unary(op: Op) -> Any:
+    return lambda self: self._apply(op, (self,), NO_PARAMS)
 
 
 def _unary(op: Op) -> Any:
@@ -24,18 +27,16 @@ def _unary(op: Op) -> Any:
 
 
 def _operator(ufunc: np.ufunc) -> Any:
-    op = NUMPY_FUNCTIONS.get(ufunc)
-    if isinstance(op, Op):
-        return lambda self, other: self._apply(op, (self, other), NO_PARAMS)
-    return _method(ufunc)
+    op = NUMPY_FUNCTIONS[ufunc]
+    return (lambda self, other: self._apply(op, (self, other), NO_PARAMS)) if isinstance(op, Op) else op
 
 
 def _operators(ufunc: np.ufunc) -> tuple[Any, Any, Any]:
     """`v + x`, `x + v` and `v += x`."""
-    forward = _operator(ufunc)
+    forward, function = _operator(ufunc), NUMPY_FUNCTIONS[ufunc]
     return (
         forward,
-        lambda self, other: NUMPY_FUNCTIONS[ufunc](other, self),
+        lambda self, other: function(other, self),
         lambda self, other: self._in_place(forward(self, other)),
     )
 
@@ -49,6 +50,8 @@ class ArrayLike(Operand):
     __slots__ = ()
     __array_priority__ = __pandas_priority__ = 5000  # so that `other * value` comes to us
     shape: Any
+    __getitem__: Any
+    _in_place: Any
 
     __add__, __radd__, __iadd__ = _operators(np.add)
     __sub__, __rsub__, __isub__ = _operators(np.subtract)
@@ -67,7 +70,6 @@ class ArrayLike(Operand):
     __eq__, __ne__ = _equality(np.equal), _equality(np.not_equal)
     __neg__, __pos__, __abs__, __invert__ = map(_unary, (ops.negative, ops.copy, ops.absolute, ops.invert))
     __hash__ = object.__hash__
-    __getitem__ = get_item
 
     sum, mean, prod, var, std = map(_method, (np.sum, np.mean, np.prod, np.var, np.std))
     max, min, argmax, argmin, any, all = map(_method, (np.max, np.min, np.argmax, np.argmin, np.any, np.all))
@@ -98,7 +100,7 @@ class ArrayLike(Operand):
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Any]:
-        return (get_item(self, i) for i in range(len(self)))
+        return map(self.__getitem__, range(len(self)))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         if method == "__call__":

@@ -95,7 +95,7 @@ def step(rule: Function, parameters: Sequence[Value], state: list[Array], settin
 def _commit(parameters: Sequence[Value], nodes: list[Node], state: list[Array], new_state: list[Array]) -> None:
     state[:] = new_state
     for parameter, node in zip(parameters, nodes, strict=True):
-        parameter._node, parameter._loan = node, None
+        parameter._node, parameter._draft = node, None
 
 
 def all_or_nothing(commit: Function, *args: Any) -> None:

@@ -16,10 +16,13 @@ import numpy as np
 from tinygrad_nn import engine, ops
 from tinygrad_nn.engine.array_like import ArrayLike
 from tinygrad_nn.engine.arrays import as_scalar, own_array
+from tinygrad_nn.engine.drafts import Loan, Rows
 from tinygrad_nn.engine.mode import call_in_scope, flush, thread
-from tinygrad_nn.engine.node import NO_PARAMS, Leaf, Node, Pending, for_user, history, run
+from tinygrad_nn.engine.node import NO_PARAMS, Leaf, Node, for_user, history, run
 from tinygrad_nn.ops import Op, Params, Shape
+from tinygrad_nn.ops.numpy_api import conversion
 from tinygrad_nn.ops.numpy_api.arguments import as_operand, holds_operand
+from tinygrad_nn.ops.numpy_api.subscripts import get_item
 
 _new = object.__new__
 _NUMBERS = (float, int, bool)
@@ -68,7 +71,7 @@ def _arithmetic(op: Op) -> Any:
 def wrap(node: Node, op: Op, operands: Sequence[Any], params: Params) -> Value:
     """A handle for the result of an op."""
     if op.is_view and node.value.shape:
-        return engine.writing.View(node, operands[0], op, params)
+        return engine.views.View(node, operands[0], op, params)
     value = _new(Value)
     value._node = node
     return value
@@ -108,10 +111,9 @@ class Value(ArrayLike):
     (-2.0, 2.0)
     """
 
-    # `_node` is None while `.data` has lent out a copy: `_loan` then holds the node and that copy.
-    __slots__ = ("__weakref__", "_loan", "_node")
-    _node: Node | None
-    _loan: tuple[Node, np.ndarray[Any, Any]] | None
+    __slots__ = ("__weakref__", "_draft", "_node")
+    _node: Node | None  # None while there is a draft
+    _draft: Loan | Rows | None
     _apply = staticmethod(apply)
     __add__, __sub__, __mul__, __truediv__ = map(_arithmetic, (ops.add, ops.subtract, ops.multiply, ops.divide))
     is_parameter = False  # a parameter is only ever written to on purpose, under no_grad
@@ -140,43 +142,39 @@ class Value(ArrayLike):
         """The recorded graph that ends here, with whatever has been written into `.data` taken into account."""
         if (interpreter := thread.mode.interpreter) is not None:
             interpreter.observe(self, "node")
-        if self._node is None and (loan := self._loan):
-            node, lent = loan
-            if lent.tobytes() != node.value.tobytes():
-                node = engine.writing.edited(node, lent)
-                loan = self._loan = (node, lent)
-            if sys.getrefcount(lent) > 3:  # more than the loan, our name for it and the argument: it may change again
-                return node
-            self._node, self._loan = node, None
+        if self._node is None and (draft := self._draft):
+            if not draft.settle():
+                return draft.node
+            self._node, self._draft = draft.node, None
         return self._node or self.node
 
     def _peek(self) -> Node:
         """The node, for questions that no edit of the data can affect."""
-        return self._node or (loan[0] if (loan := self._loan) else self.node)
+        return self._node or (draft.node if (draft := self._draft) else self.node)
 
     def _rebind(self, node: Node) -> None:
         if (interpreter := thread.mode.interpreter) is not None:
             interpreter.rebinding(self)
-        self._node, self._loan = node, None
+        self._node, self._draft = node, None
 
     @property
     def data(self) -> Any:
         """A float for a scalar, otherwise an ndarray. Writing to it changes this Value but no recorded graph."""
-        if self._node is None and (loan := self._loan):
+        if self._node is None and type(loan := self._draft) is Loan:
             flush()
-            return self._loan[1] if self._loan is loan else self.data
+            return loan.array if self._draft is loan else self.data
         node = self.node
         flush(node)
         data = for_user(node.computed())
         if node.value.ndim:
-            self._loan, self._node = (node, data), None
+            self._draft, self._node = Loan(node, data), None
         return data
 
     @data.setter
     def data(self, data: Any) -> None:
-        if self._node is None and self._loan and data is self._loan[1]:
-            return  # `v.data -= step` has already written to the lent array
-        self._rebind(engine.writing.edited(self._peek(), data))
+        # `v.data -= step` has already written to the lent array
+        if self._node or type(self._draft) is not Loan or data is not self._draft.array:
+            self._rebind(engine.writing.edited(self.node, data))
 
     @property
     def grad(self) -> Any:
@@ -251,6 +249,11 @@ class Value(ArrayLike):
         """The elements as nested lists of Python numbers."""
         return self._array().tolist()
 
+    def __getitem__(self, index: Any) -> Value:
+        if self._node is None and type(self._draft) is Rows and thread.mode.interpreter is None:
+            return engine.writing.read_row(self, self._draft, index)
+        return get_item(self, index)
+
     def __setitem__(self, index: Any, new: Any) -> None:
         engine.writing.write(self, index, new)
 
@@ -267,11 +270,7 @@ class Value(ArrayLike):
 
     def _array_outside_graph(self) -> Any:
         if self._would_lose_gradient():
-            raise TypeError(
-                "Turning this Value into a plain number or array would cut its gradient off. To only read it, use "
-                ".item() or .data. To keep the gradient, use np.exp for math.exp, np.stack([a, b]) for "
-                "np.array([a, b]), and np.zeros_like(x, shape=...) for an np.zeros that you fill in."
-            )
+            raise conversion.refusal(sys._getframe(2))
         return self._array()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:

@@ -133,8 +133,23 @@ def _fitted(new: Array, shape: Shape) -> Array:
     return new if new.shape == shape else np.broadcast_to(new, shape)
 
 
+def plain_ranges(index: Any, shape: Shape) -> indexing.Ranges | None:
+    """A shortcut for the commonest index, a few whole numbers and slices that are in range. None for any other."""
+    items = index if type(index) is tuple else (index,)
+    if len(items) > len(shape):
+        return None
+    ranges: list[Any] = list(map(range, shape))
+    for axis, item in enumerate(items):
+        if type(item) is not slice and (type(item) is not int or not -shape[axis] <= item < shape[axis]):
+            return None
+        ranges[axis] = ranges[axis][item]
+    return tuple(ranges)
+
+
 def get_item(x: Array, index: Any) -> Array:
     """`x[index]`."""
+    if (ranges := plain_ranges(index, x.shape)) is not None:
+        return indexing.slice(x, ranges=ranges)
     subscript = Subscript(index, x.shape)
     if not subscript.arrays:
         return subscript.sliced(x)
