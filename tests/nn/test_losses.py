@@ -126,9 +126,10 @@ def test_a_label_that_is_no_class_raises(bad, compiled):
         loss(LOGITS, np.array([0, 1, 2, bad]))
 
 
-def test_string_labels_say_how_to_number_them():
+@pytest.mark.parametrize("held", [list, np.array, pd.Series])
+def test_string_labels_say_how_to_number_them(held):
     with pytest.raises(TypeError, match="np.unique"):
-        nn.cross_entropy(LOGITS, np.array(list("abca")))
+        nn.cross_entropy(LOGITS, held(list("abca")))
 
 
 @pytest.mark.parametrize("sigmoid", [nn.sigmoid, Value.sigmoid, lambda z: nn.sigmoid(z[:, None])[:, 0]])
@@ -150,6 +151,18 @@ def test_a_models_softmax_output_remembers_its_logits(compiled):
     assert loss_and_gradient(compiled, loss, [[1.0]]) == (1000, [[1000]])
     with tn.no_grad():
         assert loss([[1.0]]).data == 1000
+
+
+def test_whole_rows_of_a_softmax_remember_their_logits_and_other_views_do_not():
+    p = nn.softmax([[[0, 1000.0], [0, 0]]])
+    assert nn.categorical_cross_entropy(p.reshape(-1, 2)[:1], [0]).data == 1000
+    assert_allclose(nn.categorical_cross_entropy(p[0].T, [1, 0], "none").data, [math.log(2), 0])
+    with pytest.raises(ValueError, match="softmax's result"):
+        nn.cross_entropy(p.reshape(-1, 2), [0, 0])
+
+
+def test_the_mean_of_many_float16_losses_does_not_overflow():
+    assert nn.mse(np.ones(100_000, np.float16), 0).data == 1
 
 
 def test_remembered_logits_never_outlive_a_write_or_leak_a_gradient():
@@ -196,6 +209,8 @@ def test_bad_options_raise():
         nn.mse(P, T, "average")
     with pytest.raises(ValueError, match="sample_weight of shape"):
         nn.mse(P, T, sample_weight=[1, 2])
+    with pytest.raises(ValueError, match="0 or more, but one is -1"):
+        nn.mse(P, T, sample_weight=[1, 2, -1, 0])
     with pytest.raises(ValueError, match="empty"):
         nn.mse([], [])
 

@@ -17,7 +17,7 @@ from tinygrad_nn.ops.numpy_api.arguments import as_operand, holds_operand
 
 def as_input(data: Any) -> Array:
     """A Value or an array of real numbers, from those, numbers, lists, lists of Values or DataFrames."""
-    if isinstance(data, Value) or (type(data) is np.ndarray and data.dtype.kind != "O"):
+    if isinstance(data, Value) or (type(data) is np.ndarray and data.dtype.kind in "fiub"):
         return data
     return as_operand(data) if holds_operand(data) else own_array(data)
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from tinygrad_nn import ops
 from tinygrad_nn.engine import Node, Value
-from tinygrad_nn.engine.writing import View
+from tinygrad_nn.engine.views import View
 from tinygrad_nn.ops import Shape
 
 
@@ -25,10 +27,21 @@ def remembering(result: Value, logits: Value, axis: Shape | None) -> Probabiliti
 
 
 def softmax_logits(p: object) -> Value | None:
-    """The logits, if `p` is a softmax over its last axis that has not been written to since."""
+    """The logits, if `p` is a softmax over its last axis, or whole rows of one, that has not been written to since."""
+    if isinstance(p, View):
+        logits = softmax_logits(p.base)
+        return _as_read_by(p, p._taken_from(logits).node) if logits is not None and _has_whole_rows(p) else None
     if type(p) is Probabilities and p.axis == (p.ndim - 1,) and p.node is p._first_node:
         return p.logits
     return None
+
+
+def _has_whole_rows(view: View) -> bool:
+    classes = view.base.shape[-1]
+    if view.shape[-1:] != (classes,):
+        return False
+    positions = view._taken_from(np.arange(view.base.size).reshape(view.base.shape))
+    return bool((positions == positions[..., :1] // classes * classes + np.arange(classes)).all())
 
 
 def sigmoid_logits(p: object) -> Value | None:

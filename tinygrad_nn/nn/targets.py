@@ -40,7 +40,10 @@ def paired(name: str, prediction: Any, target: Any) -> tuple[Value, Array]:
 
 def class_target(name: str, shape: Shape, target: Any) -> Array:
     """For scores of this shape: a label for each row, or a probability for each class."""
-    target = as_input(target)
+    try:
+        target = as_input(target)
+    except TypeError as error:
+        raise TypeError(f"{name} takes numbered labels. Number them: np.unique(y, return_inverse=True)[1].") from error
     given = target.shape
     if given != shape[:-1] or not shape:
         if shape and given == (*shape[:-1], 1):
@@ -64,8 +67,6 @@ def class_target(name: str, shape: Shape, target: Any) -> Array:
 
 def whole_numbers(claim: str, x: Array) -> Array:
     """Labels or indices that came as floats or booleans, as integers."""
-    if x.dtype.kind not in "fb":
-        raise TypeError(f"{claim} as whole numbers, not {x.dtype}. Number them: np.unique(y, return_inverse=True)[1].")
     if x.dtype.kind == "f":
         is_whole = (x == ops.floor(x)) & (abs(x) < np.float32(2**62))
         x = ops.require(x, is_whole, message=f"{claim} as whole numbers, but one is {{}}.")
@@ -81,4 +82,4 @@ def sample_weights(name: str, shape: Shape, sample_weight: Any) -> Array:
         raise ValueError(
             f"{name} got sample_weight of shape {weight.shape} for losses of shape {shape}. Give one for each sample."
         )
-    return weight
+    return ops.require(weight, weight >= 0, message=f"{name} takes a sample_weight of 0 or more, but one is {{}}.")

@@ -2,7 +2,7 @@
 
 A rule runs on arrays in an eager step and on Values when `jit` compiles it. Its fields are the switches that decide
 which ops run. Its `numbers` are data, so that changing them compiles nothing anew. Factors are worked out once, in
-float64, and only then cast to the parameter's dtype.
+float64, and only then cast to the parameter's dtype. They stand on the right, where NumPy can reuse a large temporary.
 """
 
 from __future__ import annotations
@@ -37,11 +37,17 @@ class Rule:
 
     def _with_decay(self, data: Array, gradient: Array, decay: Array) -> Array:
         """The gradient to descend, with that of the L2 penalty added."""
-        return self._signed(gradient) + decay.astype(data.dtype) * data if self.weight_decay else self._signed(gradient)
+        gradient = self._signed(gradient)
+        return data * _like(data, decay) + gradient if self.weight_decay else gradient
+
+
+def _like(data: Array, number: Array) -> Array:
+    """A float64 number in a form that does not widen `data`."""
+    return float(number) if type(number) is np.float64 else number.astype(data.dtype)
 
 
 def _averaged(average: Array, latest: Array, memory: Array) -> Array:
-    return memory.astype(latest.dtype) * average + (1 - memory).astype(latest.dtype) * latest
+    return average * _like(average, memory) + latest * _like(latest, 1 - memory)
 
 
 @dataclass(frozen=True)
@@ -58,13 +64,13 @@ class SGDRule(Rule):
     def __call__(self, data: Array, gradient: Array, state: Sequence[Array], lr: Array, numbers: Array) -> Update:
         direction = gradient = self._with_decay(data, gradient, numbers[2])
         if self.momentum:
-            (velocity, *started), momentum = state, numbers[0].astype(data.dtype)
+            (velocity, *started), momentum = state, _like(data, numbers[0])
             if self.dampening:  # the first gradient is taken whole
-                gradient = (1 - numbers[1] * started[0]).astype(data.dtype) * gradient
+                gradient = gradient * _like(data, 1 - numbers[1] * started[0])
                 started = [np.maximum(started[0], 1)]
-            velocity = momentum * velocity + gradient
-            direction, state = gradient + momentum * velocity if self.nesterov else velocity, [velocity, *started]
-        return data - lr.astype(data.dtype) * direction, list(state)
+            velocity = velocity * momentum + gradient
+            direction, state = velocity * momentum + gradient if self.nesterov else velocity, [velocity, *started]
+        return direction * _like(data, -lr) + data, list(state)
 
 
 @dataclass(frozen=True)
@@ -80,16 +86,16 @@ class AdamRule(Rule):
     def __call__(self, data: Array, gradient: Array, state: Sequence[Array], lr: Array, numbers: Array) -> Update:
         beta1, beta2, eps, decay = numbers[0], numbers[1], numbers[2], numbers[3]
         if self.weight_decay and self.decoupled_weight_decay:
-            data, gradient = data * (1 - lr * decay).astype(data.dtype), self._signed(gradient)
+            data, gradient = data * _like(data, 1 - lr * decay), self._signed(gradient)
         else:
             gradient = self._with_decay(data, gradient, decay)
-        step = state[0] + 1
+        step = state[0][()] + 1
         mean, square = _averaged(state[1], gradient, beta1), _averaged(state[2], gradient * gradient, beta2)
         state = [step, mean, square, *[np.maximum(highest, square) for highest in state[3:]]]
         # Both averages start at zero. Correcting the two scalars for that, not the arrays, saves two passes.
         correction = np.sqrt(1 - beta2**step)
-        rate, floor = (lr * correction / (1 - beta1**step)).astype(data.dtype), (eps * correction).astype(data.dtype)
-        return data - rate * mean / (np.sqrt(state[-1]) + floor), state
+        rate, floor = _like(data, lr * correction / (1 - beta1**step)), _like(data, eps * correction)
+        return mean / (np.sqrt(state[-1]) + floor) * -rate + data, state
 
 
 @dataclass(frozen=True)
@@ -110,10 +116,10 @@ class RMSpropRule(Rule):
         if self.centered:
             new_state.append(mean := _averaged(state[1], gradient, alpha))
             spread = np.maximum(spread - mean * mean, 0)  # rounding can take a steady gradient's variance below 0
-        direction = gradient / (np.sqrt(spread) + eps.astype(data.dtype))
+        direction = gradient / (np.sqrt(spread) + _like(data, eps))
         if self.momentum:
-            new_state.append(direction := momentum.astype(data.dtype) * state[-1] + direction)
-        return data - lr.astype(data.dtype) * direction, new_state
+            new_state.append(direction := state[-1] * _like(data, momentum) + direction)
+        return direction * _like(data, -lr) + data, new_state
 
 
 @dataclass(frozen=True)

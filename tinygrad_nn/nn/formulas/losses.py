@@ -30,9 +30,11 @@ def spread_over(losses: Array, weight: Array) -> Array:
 def reduced(losses: Array, weights: Sequence[Array], reduction: str) -> Array:
     """`weights` holds the samples' weights, or nothing."""
     if not weights:
-        return (
-            losses if reduction == "none" else _total(losses) / losses.size if reduction == "mean" else _total(losses)
-        )
+        if reduction == "none":
+            return losses
+        if reduction == "sum":
+            return _total(losses)
+        return ops.mean(losses, axis=tuple(range(len(losses.shape))), keepdims=False)
     weight = spread_over(losses, weights[0])
     weighted = weight * _finite_if_unweighted(losses, weight)
     if reduction != "mean":
