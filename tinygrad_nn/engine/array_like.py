@@ -22,10 +22,6 @@ def _unary(op: Op) -> Any:
     return lambda self: self._apply(op, (self,), NO_PARAMS)
 
 
-def _unary(op: Op) -> Any:
-    return lambda self: self._apply(op, (self,), NO_PARAMS)
-
-
 def _operator(ufunc: np.ufunc) -> Any:
     op = NUMPY_FUNCTIONS[ufunc]
     return (lambda self, other: self._apply(op, (self, other), NO_PARAMS)) if isinstance(op, Op) else op
@@ -66,6 +62,7 @@ class ArrayLike(Operand):
     __xor__, __rxor__, __ixor__ = _operators(np.bitwise_xor)
     __lshift__, __rlshift__, __ilshift__ = _operators(np.left_shift)
     __rshift__, __rrshift__, __irshift__ = _operators(np.right_shift)
+    __divmod__, __rdivmod__ = _operators(np.divmod)[:2]
     __lt__, __le__, __gt__, __ge__ = map(_operator, (np.less, np.less_equal, np.greater, np.greater_equal))
     __eq__, __ne__ = _equality(np.equal), _equality(np.not_equal)
     __neg__, __pos__, __abs__, __invert__ = map(_unary, (ops.negative, ops.copy, ops.absolute, ops.invert))
@@ -78,10 +75,8 @@ class ArrayLike(Operand):
     astype, copy, clip, round, conj = map(_method, (np.astype, np.copy, np.clip, np.round, np.conj))
     dot, trace, diagonal, searchsorted = map(_method, (np.dot, np.trace, np.diagonal, np.searchsorted))
     exp, log, sqrt, tanh, relu, sigmoid = map(_unary, (ops.exp, ops.log, ops.sqrt, ops.tanh, ops.relu, ops.sigmoid))
-    __round__ = round
-    T = property(_method(np.transpose))
-    mT = property(lambda self: self.swapaxes(-1, -2))
-    real = property(lambda self: self)
+    argpartition, choose, put, conjugate = map(_method, (np.argpartition, np.choose, np.put, np.conjugate))
+    T, mT, real, imag = (property(NUMPY_FUNCTIONS[f]) for f in (np.transpose, np.matrix_transpose, np.real, np.imag))
     ndim = property(lambda self: len(self.shape))
     size = property(lambda self: math.prod(self.shape))
 
@@ -93,6 +88,21 @@ class ArrayLike(Operand):
 
     def flatten(self, order: str = "C") -> Any:
         return self.ravel(order).copy()
+
+    def compress(self: Any, condition: Any, axis: int | None = None) -> Any:
+        return np.compress(condition, self, axis)
+
+    def fill(self: Any, value: Any) -> None:
+        self[...] = value
+
+    def sort(self: Any, *args: Any, **kwargs: Any) -> None:
+        self[...] = np.sort(self, *args, **kwargs)
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return int(self.round()) if digits is None else self.round(digits)
+
+    def __contains__(self, item: Any) -> bool:
+        return bool(np.any(self == item))
 
     def __len__(self) -> int:
         if not self.shape:

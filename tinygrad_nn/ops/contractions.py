@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
+from tinygrad_nn import ops
 from tinygrad_nn.ops.families import align_batches, contraction
 from tinygrad_nn.ops.op import Array, Shape
 
@@ -18,27 +20,35 @@ def _matmul_shape(a: Shape, b: Shape) -> Shape:
 
 
 @contraction(
-    lambda a, b: a @ b, shape=_matmul_shape, batch=lambda *operands: matmul(*align_batches(operands)), symbol="@"
+    lambda a, b: a @ b, shape=_matmul_shape, batch=lambda *operands: ops.matmul(*align_batches(operands)), symbol="@"
 )
 def matmul(g: Array, y: Array, a: Array, b: Array) -> Any:
     """Both operands have two axes or more."""
     return lambda: matmul(g, b.mT), lambda: matmul(a.mT, g)
 
 
-def _contract(a: Array, b: Array, labels: Labels) -> Array:
+@lru_cache(maxsize=1024)
+def _as_matmul(a: Shape, b: Shape, labels: Labels) -> tuple[Shape, ...]:
+    """How to transpose and reshape each operand into a stack of matrices, and then their product back."""
     in_a, in_b, in_result = labels
-    sizes = dict(zip(in_a + in_b, a.shape + b.shape, strict=True))
+    sizes = dict(zip(in_a + in_b, a + b, strict=True))
     shared = [label for label in in_a if label in in_b and label in in_result]
     summed = [label for label in in_a if label not in in_result]
     rows, columns = [label for label in in_a if label not in in_b], [label for label in in_b if label not in in_a]
 
-    def as_matrices(x: Array, own: Shape, *groups: list[int]) -> Array:
-        ordered = x.transpose([own.index(label) for group in groups for label in group])
-        return ordered.reshape([math.prod([sizes[label] for label in group]) for group in groups])
+    def as_matrices(own: Shape, *groups: list[int]) -> tuple[Shape, Shape]:
+        axes = tuple(own.index(label) for group in groups for label in group)
+        return axes, tuple(math.prod([sizes[label] for label in group]) for group in groups)
 
-    product = as_matrices(a, in_a, shared, rows, summed) @ as_matrices(b, in_b, shared, summed, columns)
     order = shared + rows + columns
-    return product.reshape([sizes[label] for label in order]).transpose([order.index(label) for label in in_result])
+    back = tuple(sizes[label] for label in order), tuple(order.index(label) for label in in_result)
+    return *as_matrices(in_a, shared, rows, summed), *as_matrices(in_b, shared, summed, columns), *back
+
+
+def _contract(a: Array, b: Array, labels: Labels) -> Array:
+    axes_a, shape_a, axes_b, shape_b, shape, axes = _as_matmul(a.shape, b.shape, labels)
+    a, b = a.transpose(axes_a).reshape(shape_a), b.transpose(axes_b).reshape(shape_b)
+    return (a * b if shape_a[-1] == 1 else a @ b).reshape(shape).transpose(axes)  # BLAS is slow at summing one term
 
 
 def _contract_shape(a: Shape, b: Shape, labels: Labels) -> Shape:

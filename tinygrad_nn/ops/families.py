@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_nn import ops
 from tinygrad_nn.ops.op import Array, Function, Op, Params, Shape
 
 Inferred = tuple[Shape, np.dtype[Any]]
@@ -40,15 +41,13 @@ class Reduction(Op):
 
     def pull(self, g: Array, y: Array, operands: Sequence[Array], params: Params) -> tuple[Array, Any]:
         (x,), axis = operands, params["axis"]
-        slope = self.rule(y.reshape(kept_shape(x.shape, axis)), x, axis)  # type: ignore[misc]
+        slope = self.rule(y.reshape(kept_shape(x.shape, axis)) if y.ndim else y, x, axis)  # type: ignore[misc]
         return self.spread(g, x.shape, axis), slope
 
     @staticmethod
     def spread(g: Array, shape: Shape, axis: Shape) -> Array:
         """Hand each element of the result back to all that were folded into it."""
-        from tinygrad_nn.ops.reshaping import broadcast_to
-
-        return broadcast_to(g.reshape(kept_shape(shape, axis)) if g.ndim else g, shape=shape)
+        return ops.broadcast_to(g.reshape(kept_shape(shape, axis)) if g.ndim else g, shape=shape)
 
     def infer(self, operands: Sequence[Any], params: Params) -> Inferred:
         (x,), axes = operands, np.atleast_1d(params["axis"])

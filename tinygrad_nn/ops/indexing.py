@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_nn import ops
 from tinygrad_nn.ops.families import Elementwise, align_batches, fill_batches, reshaping, viewing
 from tinygrad_nn.ops.op import Array, Shape
 
@@ -43,7 +44,7 @@ def _put(x: Array, new: Array, *index: Any) -> Array:
 
 @viewing(
     lambda x, ranges: x[as_index(ranges)],
-    batch=lambda x, ranges: slice(x, ranges=(range(len(x)), *ranges)),
+    batch=lambda x, ranges: ops.slice(x, ranges=(range(len(x)), *ranges)),
     selects=True,
     symbol="index",
 )
@@ -51,7 +52,7 @@ def slice(g: Array, y: Array, x: Array, ranges: Ranges) -> Any:
     return embed(g, ranges=ranges, shape=x.shape)
 
 
-@reshaping(_embed, batch=lambda x, ranges, shape: embed(x, ranges=(range(len(x)), *ranges), shape=(len(x), *shape)))
+@reshaping(_embed, batch=lambda x, ranges, shape: ops.embed(x, ranges=(range(len(x)), *ranges), shape=(len(x), *shape)))
 def embed(g: Array, y: Array, x: Array, ranges: Ranges, shape: Shape) -> Any:
     return slice(g, ranges=ranges)
 
@@ -97,7 +98,7 @@ def _put_batch(x: Array, new: Array, *indices: Array) -> Array:
 
 @reshaping(
     lambda x, *indices: x[indices],
-    batch=lambda x, *indices: gather(x, *_with_batch_index(len(x), indices)),
+    batch=lambda x, *indices: ops.gather(x, *_with_batch_index(len(x), indices)),
     check=_check_indices,
     selects=True,
     symbol="index",
@@ -127,7 +128,7 @@ def put(g: Array, y: Array, x: Array, new: Array, *indices: Array) -> Any:
 
 def _check_labels(labels: Any, classes: int) -> Any:
     if isinstance(labels, np.ndarray | np.generic) and labels.size:
-        lowest, highest = labels.item(labels.argmin()), labels.item(labels.argmax())
+        lowest, highest = labels.flat[labels.argmin()], labels.flat[labels.argmax()]
         if lowest < 0 or highest >= classes:
             raise IndexError(
                 f"The class label {lowest if lowest < 0 else highest} is out of range: there are {classes} classes, "

@@ -15,6 +15,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from tinygrad_nn.ops import user_rules
+
 Array = Any  # an ndarray, a NumPy scalar, or a Value that stands for one
 Shape = tuple[int, ...]
 Params = dict[str, Any]
@@ -57,6 +59,8 @@ class Op:
     >>> @tn.Op.general(lambda x: x[::-1])
     ... def reverse(g, y, x):
     ...     return g[::-1]
+
+    If the kernel is a NumPy function or any ufunc that has no derivative yet, that function then works on Values too.
     """
 
     family = "general"
@@ -103,12 +107,12 @@ class Op:
         """Declare an op that acts on each element alone, by `rule(y, *operands)`, its local derivative."""
         from tinygrad_nn.ops.families import Elementwise
 
-        return Elementwise.declare(kernel, **options)
+        return lambda rule: Elementwise.declare(kernel, **options)(user_rules.tidy_slopes(rule))
 
     @staticmethod
     def general(kernel: Function, **options: Any) -> Callable[[Function], Op]:
         """Declare any op by `rule(g, y, *operands)`, the gradient that it passes back to each operand."""
-        return Op.declare(kernel, **options)
+        return lambda rule: Op.declare(kernel, **options)(user_rules.tidy_gradients(rule))
 
     def __call__(self, *operands: Any, **params: Any) -> Any:
         for operand in operands:

@@ -32,7 +32,12 @@ def min(y: Array, x: Array, axis: Shape) -> Array:
 
 @composite
 def mean(x: Array, axis: Shape, keepdims: bool) -> Array:
-    return sum(x, axis=axis, keepdims=keepdims) / math.prod([x.shape[i] for i in axis])
+    count = math.prod([x.shape[i] for i in axis])
+    if x.dtype.kind != "f":  # whole numbers could wrap around when summed, and float16 could overflow
+        x = x.astype(np.float64)
+    elif x.dtype == np.float16:
+        return (sum(x.astype(np.float32), axis=axis, keepdims=keepdims) / count).astype(np.float16)
+    return sum(x, axis=axis, keepdims=keepdims) / count
 
 
 any = Reduction("any", np.any)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn.ops.families import align_batches, fill_batches, reshaping, viewing
+from tinygrad_nn.ops.indexing import embed
 from tinygrad_nn.ops.op import Array, Shape
 from tinygrad_nn.ops.reductions import unbroadcast
 
@@ -46,3 +47,12 @@ def concatenate(g: Array, y: Array, *parts: Array, axis: int) -> Any:
     ends = accumulate(part.shape[axis] for part in parts)
     before = (slice(None),) * axis
     return tuple(g[(*before, slice(end - part.shape[axis], end))] for part, end in zip(parts, ends, strict=True))
+
+
+@viewing(lambda x, offset: x.diagonal(offset, -2, -1), batch=lambda x, offset: x.diagonal(offset, -2, -1), selects=True)
+def diagonal(g: Array, y: Array, x: Array, offset: int) -> Any:
+    """Of the last two axes."""
+    *stack, rows, columns = x.shape
+    start, step = offset if offset >= 0 else -offset * columns, columns + 1
+    places = (*map(range, stack), range(start, start + g.shape[-1] * step, step))
+    return embed(g, ranges=places, shape=(*stack, rows * columns)).reshape(x.shape)

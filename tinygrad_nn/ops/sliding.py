@@ -7,17 +7,18 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from tinygrad_nn import ops
 from tinygrad_nn.ops.families import reshaping
 from tinygrad_nn.ops.op import Array, Op, Shape
 
 
 def _windows(x: Array, size: Shape, stride: Shape) -> Array:
-    every_window = sliding_window_view(x, size, axis=tuple(range(-len(size), 0)))  # type: ignore[call-overload]
+    every_window: Array = sliding_window_view(x, size, axis=tuple(range(-len(size), 0)))
     return every_window[(..., *[slice(None, None, step) for step in stride], *[slice(None)] * len(size))]
 
 
 def _overlap_add(x: Array, size: Shape, stride: Shape, shape: Shape) -> Array:
-    result = np.zeros(shape, x.dtype)
+    result: Array = np.zeros(shape, x.dtype)
     counts = x.shape[-2 * len(size) : -len(size)]
     for offset in np.ndindex(size):
         places = [slice(at, at + count * step, step) for at, count, step in zip(offset, counts, stride, strict=True)]
@@ -25,13 +26,13 @@ def _overlap_add(x: Array, size: Shape, stride: Shape, shape: Shape) -> Array:
     return result
 
 
-@reshaping(_windows, batch=lambda x, **params: windows(x, **params), selects=True)
+@reshaping(_windows, batch=lambda x, **params: ops.windows(x, **params), selects=True)
 def windows(g: Array, y: Array, x: Array, size: Shape, stride: Shape) -> Any:
     """Windows over the last `len(size)` axes: (..., H, W) becomes (..., rows, columns, *size)."""
     return overlap_add(g, size=size, stride=stride, shape=x.shape)
 
 
-@reshaping(_overlap_add, batch=lambda x, shape, **params: overlap_add(x, shape=(len(x), *shape), **params))
+@reshaping(_overlap_add, batch=lambda x, shape, **params: ops.overlap_add(x, shape=(len(x), *shape), **params))
 def overlap_add(g: Array, y: Array, x: Array, size: Shape, stride: Shape, shape: Shape) -> Any:
     return windows(g, size=size, stride=stride)
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from typing import Any
 
 import numpy as np
 
-from tinygrad_nn.ops.numpy_api.arguments import holds_operand
+from tinygrad_nn.ops.families import Elementwise
+from tinygrad_nn.ops.numpy_api.arguments import as_operand, holds_operand
 from tinygrad_nn.ops.op import BUILT_IN, NUMPY_FUNCTIONS, Function, Op, Operand, name_of
 
 Arguments = tuple[Any, ...]
@@ -30,6 +32,8 @@ def call(function: Any, args: Arguments, kwargs: Keywords) -> Any:
     """Do `function(*args, **kwargs)` with ops."""
     implementation = NUMPY_FUNCTIONS.get(function) or NUMPY_FUNCTIONS.get(name_of(function))
     if implementation is None:
+        if not kwargs and _is_elementwise(function, args) and not any(map(_needs_gradient, args)):
+            return _without_gradient(function)(*args)  # as an op, it can be batched and compiled
         return call_on_data(function, args, kwargs, _NO_DERIVATIVE)
     if kwargs:
         kwargs = {key: given for key, given in kwargs.items() if not _changes_nothing(key, given)}
@@ -44,6 +48,27 @@ def call(function: Any, args: Arguments, kwargs: Keywords) -> Any:
         if error.__traceback__.tb_next:  # type: ignore[union-attr]
             raise  # it came from within, and not from the signature
     return call_on_data(function, args, kwargs, _refusal(implementation, kwargs))
+
+
+def _needs_gradient(argument: Any) -> bool:
+    return holds_operand(argument) and as_operand(argument)._would_lose_gradient()
+
+
+def _is_elementwise(function: Any, args: Arguments) -> bool:
+    """Whether this call is of a ufunc that gives one real number for each element."""
+    if not isinstance(function, np.ufunc) or function.nout != 1 or function.signature:
+        return False
+    return function(*[np.empty(0, as_operand(x).dtype) for x in args]).dtype.kind in "fiub"
+
+
+class _Foreign(Elementwise):
+    def __reduce__(self) -> Any:
+        return _without_gradient, (self.kernel.func,)  # type: ignore[attr-defined]
+
+
+@functools.cache
+def _without_gradient(ufunc: np.ufunc) -> Op:
+    return _Foreign(name_of(ufunc), functools.partial(ufunc))  # a bare ufunc would be registered as supported
 
 
 def _changes_nothing(key: str, given: Any) -> bool:

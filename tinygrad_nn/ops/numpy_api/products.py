@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,12 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from tinygrad_nn.ops import contractions
 from tinygrad_nn.ops.families import composite
 from tinygrad_nn.ops.numpy_api.arguments import as_operand, as_operands
-from tinygrad_nn.ops.op import Array, implements
+from tinygrad_nn.ops.op import Array, Operand, implements
 
 
 @implements(np.matmul, np.linalg.matmul)
 def matmul(x1: Array, x2: Array) -> Array:
-    a, b = as_operand(x1), as_operand(x2)
+    a, b = x1 if isinstance(x1, Operand) else as_operand(x1), x2 if isinstance(x2, Operand) else as_operand(x2)
     left, right = a.shape, b.shape
     if not left or not right or left[-1] != right[-2 if len(right) > 1 else 0]:
         raise ValueError(
@@ -24,9 +25,15 @@ def matmul(x1: Array, x2: Array) -> Array:
         )
     if len(left) > 1 and len(right) > 1:
         return contractions.matmul(a, b)
-    in_a = tuple(range(len(left)))
-    in_b = in_a[-1:] if len(right) == 1 else (*range(1, len(right) - 1), 0, len(right))
-    return contractions.contract(a, b, labels=(in_a, in_b, tuple(i for i in in_a + in_b if i != in_a[-1])))
+    return contractions.contract(a, b, labels=_vector_labels(len(left), len(right)))
+
+
+@cache
+def _vector_labels(rank_a: int, rank_b: int) -> contractions.Labels:
+    """`@` as a contraction, where one operand or both are vectors."""
+    in_a = tuple(range(rank_a))
+    in_b = in_a[-1:] if rank_b == 1 else (*range(1, rank_b - 1), 0, rank_b)
+    return in_a, in_b, tuple(i for i in in_a + in_b if i != in_a[-1])
 
 
 @implements(np.tensordot)

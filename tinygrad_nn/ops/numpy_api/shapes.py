@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -122,10 +123,9 @@ def rot90(m: Array, k: int = 1, axes: Sequence[int] = (0, 1)) -> Array:
 
 @implements(np.diagonal)
 def diagonal(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
-    *stack, rows, columns = (a := moveaxis(a, (axis1, axis2), (-2, -1))).shape
-    length = max(min(rows + min(offset, 0), columns - max(offset, 0)), 0)
-    start, step = offset if offset >= 0 else -offset * columns, columns + 1
-    return a.reshape((*stack, rows * columns))[..., start : start + length * step : step]
+    if a.ndim < 2 or (axis1, axis2) != (a.ndim - 2, a.ndim - 1):
+        a = moveaxis(a, (axis1, axis2), (-2, -1))
+    return reshaping.diagonal(a, offset=operator.index(offset))
 
 
 implements(np.linalg.diagonal)(lambda x, *, offset=0: diagonal(x, offset, -2, -1))

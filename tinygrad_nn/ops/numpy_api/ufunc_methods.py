@@ -43,8 +43,8 @@ def reduce(ufunc: np.ufunc, array: Array, axis: Any = 0, dtype: Any = None, *, k
     if len(axes) > 1 and ufunc not in _ASSOCIATIVE:
         raise ValueError(f"{name_of(ufunc)}.reduce of a Value takes one axis. Reduce them one after another.")
     for i in reversed(axes):
-        x = functools.reduce(ufunc, np.moveaxis(x, i, 0))
-    return (np.expand_dims(x, axes) if keepdims else x).copy()
+        x = functools.reduce(ufunc, np.moveaxis(x, i, 0), *[] if ufunc.identity is None else [ufunc.identity])
+    return np.copy(np.expand_dims(x, axes) if keepdims else x)
 
 
 @implements(np.ufunc.accumulate)

@@ -1,0 +1,33 @@
+"""The error for turning a Value into plain numbers, which NumPy offers no hook to do with the gradient intact."""
+
+from __future__ import annotations
+
+import sys
+from types import FrameType
+from typing import Any
+
+_MESSAGE = (
+    "Turning this Value into a plain number or array would cut its gradient off. To only read it, use .item() or "
+    ".data. To keep the gradient, use np.exp for math.exp, np.stack([a, b]) for np.array([a, b]) or a bare list "
+    "(Value([[a, b], [c, d]]) if it is nested), array @ v for array.dot(v), and np.zeros_like(v, shape=...) for an "
+    "np.zeros that you fill in."
+)
+
+
+def refusal(caller: FrameType) -> TypeError:
+    """The error to raise at `caller`, the frame that asked for the conversion.
+
+    In `array[0] = value` NumPy replaces it by "setting an array element with a sequence", which is untrue and names
+    no way out. Only a trace function sees that error in flight, so one is set for a single event to reword it.
+    """
+    if sys.gettrace() is None:  # a debugger keeps its own, and the traceback then shows ours as the cause
+        caller.f_trace = _reword
+        sys.settrace(lambda *event: None)
+    return TypeError(_MESSAGE)
+
+
+def _reword(frame: FrameType, event: str, details: Any) -> None:
+    sys.settrace(None)
+    frame.f_trace = None
+    if event == "exception" and str(details[1].__cause__) == _MESSAGE:
+        details[1].args = (_MESSAGE,)
