@@ -13,6 +13,7 @@ from tinygrad_nn.compiler import jit
 from tinygrad_nn.engine import Value, effects
 from tinygrad_nn.nn import random
 from tinygrad_nn.nn.arguments import count, within
+from tinygrad_nn.nn.losses import penalized
 from tinygrad_nn.ops import Array
 from tinygrad_nn.training.data import Examples
 from tinygrad_nn.training.divergence import rewind, spoiled
@@ -51,6 +52,7 @@ class Stepper:
         self.optimizer: Any = learner.optimizer
         self.l2, self.max_grad_norm = within("l2", l2), max_grad_norm
         self.parameters = [*learner.model.parameters(), *learner.outsiders]
+        self.penalized = penalized(learner.model) if l2 else []
         self.watched = [*self.parameters, *learner.model.buffers()]
         self.step = jit(self._descend)
         if isinstance(self.optimizer, optim.LBFGS):
@@ -67,7 +69,7 @@ class Stepper:
                 f"The loss gave a {type(loss).__name__}, which has no gradient. Compute it from the prediction with "
                 "nn's losses or NumPy's functions, without .data or .item()."
             )
-        return loss, loss + nn.l2_penalty(self.learner.model, self.l2) if self.l2 else loss
+        return loss, loss + nn.l2_penalty(self.penalized, self.l2) if self.l2 else loss
 
     def _backward(self, rows: Array | None) -> tuple[Value, Value]:
         effects.clear_gradients(self.parameters)
