@@ -243,8 +243,9 @@ class RandomSketch:
                 y = self.pick(draws)(self.pick(self.made[-3:] if self.rng.random() < 0.8 else self.made))
             except (ValueError, TypeError, IndexError):  # NumPy refuses this draw
                 continue
-            finite = np.abs(y.array[np.isfinite(y.array)].astype(float))
-            if y.array.size <= 4 * self.largest and y.ndim <= 6 and finite.max(initial=0) < 300:
+            if y.array.size > 4 * self.largest or y.ndim > 6:
+                continue
+            if np.abs(y.array[np.isfinite(y.array)].astype(float)).max(initial=0) < 300:
                 self.made.append(y)
                 count -= 1
 
