@@ -279,6 +279,9 @@ class TestHigherOrders:
         assert gradcheck(once, x)
         assert "derivative 1" in str(failure(once, x, order=2))
 
+    def test_a_tie_that_shows_only_in_the_second_derivative(self):
+        assert gradcheck(lambda x: np.min(x * x), np.zeros(2), order=2).kinks[0].ops == ("min",)
+
     def test_a_kink_in_the_first_derivative(self):
         assert [kink.order for kink in gradcheck(lambda x: x * abs(x), 0.0, order=2).kinks] == [2]
 

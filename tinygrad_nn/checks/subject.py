@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
 
@@ -85,6 +85,7 @@ class Call:
     leaves: list[Node]
     shape: tuple[int, ...]  # of the result before it was flattened
     sandbox: Sandbox
+    lower_orders: list[Node] = field(default_factory=list)  # if the result is a derivative: what it was taken from
 
 
 class Subject:

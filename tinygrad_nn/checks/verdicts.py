@@ -119,13 +119,19 @@ class EngineCheck(_Check):
         call = self.subject.call(point)
         for _ in range(self.order - 1):
             with interpreting(call.sandbox), recording(True):
+                call.lower_orders.append(call.result.node)
                 call.result = _recorded_gradient(call.result, call.leaves)
                 call.shape = call.result.shape
         return call
 
     @property
     def audit(self) -> rules.Audit:
-        self._audit = self._audit or rules.audit(self.reached)
+        if self._audit is None:
+            reached = dict(self.reached)
+            for root in self.call.lower_orders:  # a tie shapes a derivative through a mask, which no pass follows
+                lower = backward_passes(root, self.call.leaves, weights_for(root.value, np.inf)).reached
+                reached |= {node: matters | reached.get(node, False) for node, matters in lower.items()}
+            self._audit = rules.audit(reached)
         return self._audit
 
     def is_excused(self) -> bool:
