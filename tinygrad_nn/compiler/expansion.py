@@ -18,7 +18,7 @@ from tinygrad_nn.compiler.tracing import Symbol, Tracer, symbol, term_of
 from tinygrad_nn.engine import Node, Value, history
 from tinygrad_nn.engine.backward import needs_gradient, pull_back, seed_array
 from tinygrad_nn.engine.marks import Marks
-from tinygrad_nn.engine.mode import interpreting, recording, thread
+from tinygrad_nn.engine.mode import thread
 from tinygrad_nn.engine.value import expand
 from tinygrad_nn.ops import Array
 
@@ -39,7 +39,7 @@ REFUSE_NAN = ops.Op("refuse NaN", _refuse_nan)
 
 
 def can_skip_marks(entries: Sequence[Entry]) -> bool:
-    """Marks cost arrays next to nothing, but double a graph of scalars. So that first goes without, as eager code does."""
+    """Marks cost arrays next to nothing, but double a graph of scalars, which therefore first goes without."""
     lines = [entry for entry in entries if type(entry) is Line]
     return len(lines) >= FEWEST_SCALARS_TO_SKIP_MARKS and not any(
         line.spec.shape for line in lines if line.requires_grad
@@ -68,9 +68,15 @@ class Expansion:
         self._results: list[Array] = []  # of the last effect, for the lines that follow it
         actions: Any = {Line: self._line, Backward: self._backward, Clear: self._clear}
         actions |= {Edit: self._edit, Update: self._update}
-        with interpreting(self.tracer), recording(False), np.errstate(all="ignore"):
-            for entry in entries:
-                actions[type(entry)](entry)
+        mode = thread.mode
+        earlier = mode.interpreter, mode.recording
+        try:  # not `with`, whose exit Ctrl-C can skip
+            mode.interpreter, mode.recording = self.tracer, False
+            with np.errstate(all="ignore"):
+                for entry in entries:
+                    actions[type(entry)](entry)
+        finally:
+            mode.interpreter, mode.recording = earlier
 
     def _line(self, line: Line) -> None:
         spec, needs_grad, op, args, params, leaf = line

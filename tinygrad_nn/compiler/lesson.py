@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_nn import ops
 from tinygrad_nn.compiler.budget import Budget
 from tinygrad_nn.compiler.record import Record
 from tinygrad_nn.compiler.recorder import Recorder, is_built_in
@@ -95,8 +94,13 @@ class Lesson(Recorder):
                     len(parameters),
                     steps[-1].size - 1,
                 )
-            case [Update(rule, parameters, settings)]:
-                move.params, move.slots, move.count, move.state = rule, parameters + settings, len(parameters), args[2]
+            case [Update(_, parameters, settings)]:
+                move.params, move.slots, move.count, move.state = (
+                    args[0],
+                    parameters + settings,
+                    len(parameters),
+                    args[2],
+                )
                 move.kinds = ()
             case _ if effect is not effects.clear_gradients:
                 move.op = None
@@ -121,11 +125,7 @@ class Lesson(Recorder):
                 return False
             if move.op is effects.step:
                 stepped.update(move.slots[: move.count])
-            # A transform's copy needs a gradient even if the original does not, and a user's settings may be anything.
-            elif isinstance(move.op, Op) and (
-                (move.op is ops.copy and not lines[move.slots[0]].requires_grad)
-                or (move.params and not is_built_in(move.op))
-            ):
+            elif isinstance(move.op, Op) and move.params and not is_built_in(move.op):  # equal may not mean the same
                 return False
         return True
 

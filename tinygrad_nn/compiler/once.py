@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from tinygrad_nn.compiler.jitted import Function, Jitted
 from tinygrad_nn.compiler.replay import STALE, Replay
 from tinygrad_nn.compiler.runner import collector_paused
-from tinygrad_nn.compiler.trace import KEEPS_A_VALUE, Trace
+from tinygrad_nn.compiler.trace import KEEPS_A_VALUE, PROXIED, Trace
 from tinygrad_nn.engine import Value
 from tinygrad_nn.engine.mode import thread
 from tinygrad_nn.transforms.trees import flatten
@@ -39,7 +40,8 @@ class TracedOnce(Jitted):
             leaves, structure = flatten((args, kwargs))
             first: dict[int, int] = {}  # the same Value twice is another kind of call than two Values
             kinds = [
-                first.setdefault(id(leaf), len(first)) if isinstance(leaf, Value) else _kind(leaf) for leaf in leaves
+                (type(leaf), first.setdefault(id(leaf), len(first))) if type(leaf) in PROXIED else _kind(leaf)
+                for leaf in leaves
             ]
             key = [mode.recording, structure, *kinds]
         key = tuple(key)
@@ -59,8 +61,12 @@ class TracedOnce(Jitted):
         if self._budget.pause > 0:
             return super().__call__(*args, **kwargs)
         trace = Trace(self._budget, getattr(self, "__name__", "jitted"))
-        with collector_paused():
-            result = trace.call(self._function, args, kwargs)
+        mode = thread.mode
+        try:
+            with collector_paused():
+                result = trace.call(self._function, args, kwargs)
+        finally:
+            mode.interpreter = None  # even if Ctrl-C has cut a `with` short
         if len(self._replays) >= MOST_KINDS:
             self._replays.pop(next(iter(self._replays)), None)
         self._obstacle = trace.obstacle
@@ -71,15 +77,29 @@ class TracedOnce(Jitted):
         self._replays[key] = trace.obstacle or [trace.replay, *earlier[: MOST_VARIANTS - 1]]
         return result
 
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        if instance is None or isinstance(instance, type) or not hasattr(instance, "__dict__"):
+            return super().__get__(instance, owner)
+        # A trace holds the model that it read, so it has to live and die with that instance.
+        own = vars(instance).get("_traced_methods") or vars(instance).setdefault("_traced_methods", _Methods())
+        return MethodType(own.get(self) or own.setdefault(self, TracedOnce(self._function)), instance)
+
     def _explanation(self) -> str:
         note = f"The function's Python runs on every call, because {self._obstacle}.\n\n" if self._obstacle else ""
         return note + super()._explanation()
+
+
+class _Methods(dict[TracedOnce, TracedOnce]):
+    def __reduce__(self) -> Any:
+        return _Methods, ()  # a copy of the instance traces for itself
 
 
 def _kind(leaf: Any) -> Any:
     """What must stay the same about an argument for a replay to be right."""
     if type(leaf) is float:
         return float
+    if isinstance(leaf, Value) and leaf.is_parameter:
+        return id(leaf)  # the function may also reach it by other ways, as through its optimizer
     if type(leaf) is np.ndarray or isinstance(leaf, np.floating):
         return type(leaf), leaf.shape, leaf.dtype
     if hasattr(leaf, "__array__") and not isinstance(leaf, numbers.Number | np.generic):

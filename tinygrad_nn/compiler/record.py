@@ -84,8 +84,13 @@ class Record:
 
     def forget_unfinished(self) -> None:
         """Take back the inputs of an op that was not recorded after all."""
-        while len(self.slots) > self.steps[-1].size:
+        last = self.steps[-1]
+        while len(self.slots) > last.size:
             self.inputs.discard(self.slots.popitem()[1])
+        while len(self.leaves) > last.leaves:
+            self.leaves.popitem()
+        while len(self.states) > last.states:
+            self.states.popitem()
 
     def new_step(self, key: Any, entries: Sequence[Entry]) -> Step:
         """Grow the tree by `entries`, after a line for each input that `key` brought in."""
@@ -96,7 +101,7 @@ class Record:
             for node in reversed(inputs)
         ]
         size = len(self.slots) + sum([type(entry) is Line for entry in entries])
-        step = last.next[key] = Step(key, (*lines, *entries), size)
+        step = last.next[key] = Step(key, (*lines, *entries), size, len(self.leaves), len(self.states))
         tree.count(steps=1)
         return step
 
@@ -209,6 +214,7 @@ class Record:
         steps = self.steps
         for end in reversed(effects):
             self.steps = steps[: end + 1]
+            self.forget_unfinished()
             try:
                 self._run(nodes[: steps[end].size], None, [], may_discard=False)
                 break
@@ -278,7 +284,7 @@ class _Passes:
         self.passes = [(weakref.ref(root), seed) for root, seed in passes]  # weak, or the graph would be a cycle
 
     def __call__(self) -> None:
-        found = {}
+        found: dict[Node, Any] = {}
         for reference, seed in self.passes:
             if (root := reference()) is not None:
                 nodes = history([root], needs_gradient)

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from operator import attrgetter
+from operator import attrgetter, getitem, is_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ from tinygrad_nn.engine import Node, Value
 from tinygrad_nn.engine.arrays import own_array
 from tinygrad_nn.engine.mode import recording, thread
 from tinygrad_nn.engine.node import NO_PARAMS, Leaf
-from tinygrad_nn.ops import Array, Composite
+from tinygrad_nn.ops import Array, Composite, Op
 from tinygrad_nn.transforms.trees import LEAF, unflatten
 
 Cell = Value | int  # a Value that the function captured, or the position of one among its arguments
@@ -43,25 +43,26 @@ class Wiring:
     results: list[Result] = field(default_factory=list)
     structure: Any = None
     observed: list[tuple[Any, str, Any]] = field(default_factory=list)  # (owner, attribute, what it must still be)
+    modules: list[Any] = field(default_factory=list)  # whose parts must still be the same
 
 
 class Replay:
     def __init__(self, name: str, record: Record, wiring: Wiring, arguments: Sequence[Any]) -> None:
-        self.name, self.wiring, self.steps, self.lines = name, wiring, record.steps, lines_of(record.steps)
+        self.wiring, self.steps, self.lines = wiring, record.steps, lines_of(record.steps)
         self.states = [state for _, state in record.states.values()]
         self.cells = [cell for _, cell in wiring.cells]
         self.has_argument_cells = any(type(cell) is int for cell in self.cells)
         self.leaf_count = len(record.leaves) if record.has_effects else 0
         self.cleared = _cleared_first(record)
-        self.accumulated = sorted({self.lines[slot].leaf for slot, _ in wiring.cells} - {None, *self.cleared})  # type: ignore[type-var]
-        self.accumulated = self.accumulated if record.has_effects else []
+        leaves = {leaf for slot, _ in wiring.cells if (leaf := self.lines[slot].leaf) is not None}
+        self.accumulated = sorted(leaves.difference(self.cleared)) if record.has_effects else []
 
         live = dict(wiring.arrays + wiring.cells)  # type: ignore[operator]
         inputs = {slot: node.value for node, slot in record.slots.items() if slot in record.inputs}
         self.constants = {slot: array for slot, array in inputs.items() if slot not in live}
         self.numbers = {slot: array for slot, array in self.constants.items() if not array.ndim}  # built into the code
         self.arrays = [array for array in self.constants.values() if array.ndim]
-        # A call lines up its cells' arrays, its arguments and the constant arrays. `sources` picks the inputs from those.
+        # A call lines up its cells' arrays, its arguments and the constant arrays. `sources` picks from those.
         places = {slot: i for i, (slot, _) in enumerate(wiring.cells)}
         places |= {slot: len(self.cells) + at for slot, at in wiring.arrays}
         arrays = [slot for slot in self.constants if slot not in self.numbers]
@@ -75,10 +76,13 @@ class Replay:
 
         slots = [result.source for result in wiring.results if not isinstance(result.kind, str)]
         self.wanted = tuple(sorted({*slots, *[slot for slot, _ in wiring.writes]}))
-        self.graphs = {} if self.states else {s: self._graph(s) for s in slots if self.lines[s].requires_grad}
+        given = [slot for slot, _ in wiring.cells] + [slot for slot, _ in wiring.arrays]
+        with_graph = [] if self.states else [slot for slot in slots if self.lines[slot].requires_grad]
+        self.graphs = {slot: _Redo(name, self.lines, self.constants, given, slot) for slot in with_graph}
         self.copies_arguments = bool(self.graphs) or any(
             type(arguments[at]) is float or not arguments[at].dtype.isnative for _, at in wiring.arrays
         )
+        self._holders, self._keys, self._parts = _parts_of(wiring.modules)
         self._checked: tuple[Any, list[Leaf]] = (None, [])
         self._runners: dict[Any, tuple[Runner, _Places]] = {}
 
@@ -87,6 +91,11 @@ class Replay:
         for owner, attribute, expected in self.wiring.observed:
             if (found := getattr(owner, attribute)) is not expected and found != expected:
                 return STALE
+        try:
+            if self._parts and not all(map(is_, map(getitem, self._holders, self._keys), self._parts)):
+                return STALE
+        except LookupError:
+            return STALE
         cells: list[Any] = self.cells
         if self.has_argument_cells:
             cells = [arguments[cell] if type(cell) is int else cell for cell in cells]
@@ -203,25 +212,36 @@ class Replay:
             node.adjoint = results[places.adjoints[source]]
         return Value.of(node)
 
-    def _graph(self, result: int) -> Composite:
-        """The op that redoes one result from the cells and the arrays, for when its graph is asked for."""
-        lines, constants = self.lines, self.constants
-        given = [slot for slot, _ in [*self.wiring.cells, *self.wiring.arrays]]
 
-        def redo(*operands: Array) -> Array:
-            values = {slot: Value.of(Node(array)) for slot, array in constants.items()}
-            values.update(zip(given, operands, strict=True))
-            needed = {result}
-            for slot in range(result, -1, -1):
-                needed.update(lines[slot].args if slot in needed else ())
-            for slot in sorted(needed - values.keys()):
-                _, requires_grad, op, args, params, _ = lines[slot]
-                with recording(requires_grad and thread.mode.recording):
-                    values[slot] = op(*[values[arg] for arg in args], **params)  # type: ignore[misc]
-            return values[result].copy()
+@dataclass(eq=False)
+class _Redo(Composite):
+    """The op that redoes one result of a script from the `given` slots, for when its graph is asked for."""
 
-        redo.__name__ = self.name
-        return Composite(redo)
+    name: str
+    lines: list[Line]
+    constants: dict[int, Array]
+    given: list[int]
+    result: int
+
+    def __post_init__(self) -> None:
+        Op.__init__(self, self.name, self._redo, self._redo)
+
+    def _redo(self, *operands: Array) -> Array:
+        values = {slot: Value.of(Node(array)) for slot, array in self.constants.items()}
+        values.update(zip(self.given, operands, strict=True))
+        needed = {self.result}
+        for slot in range(self.result, -1, -1):
+            needed.update(self.lines[slot].args if slot in needed else ())
+        for slot in sorted(needed - values.keys()):
+            _, requires_grad, op, args, params, _ = self.lines[slot]
+            with recording(requires_grad and thread.mode.recording):
+                values[slot] = op(*[values[arg] for arg in args], **params)  # type: ignore[misc]
+        return values[self.result].copy()
+
+    def __reduce__(self) -> Any:
+        return _Redo, (self.name, self.lines, self.constants, self.given, self.result)
+
+    __repr__ = Op.__repr__
 
 
 class _Places(NamedTuple):
@@ -235,6 +255,25 @@ class _Places(NamedTuple):
 
 def _same(results: list[Array]) -> list[Array]:
     return results
+
+
+def _parts_of(modules: list[Any]) -> tuple[list[Any], list[Any], list[Any]]:
+    """Where the modules keep their layers, parameters and functions, and what is there now."""
+
+    def is_part(held: Any) -> bool:
+        return isinstance(held, Value) or callable(held)
+
+    places = []
+    for members in map(vars, modules):
+        for name, held in members.items():
+            if is_part(held) or name == "_activation":
+                places.append((members, name, held))
+            elif isinstance(held, list | dict) and held:
+                items = list(held.items() if isinstance(held, dict) else enumerate(held))
+                if is_part(items[0][1]) and name != "_traced_methods":  # its last item too, which appending changes
+                    items += [(-1, held[-1])] if isinstance(held, list) else []
+                    places += [(members, name, held), *[(held, key, item) for key, item in items]]
+    return [place[0] for place in places], [place[1] for place in places], [place[2] for place in places]
 
 
 def _cleared_first(record: Record) -> list[int]:

@@ -80,7 +80,7 @@ class Routine(Interpreter):
             node = move.node
             if move.is_special and op.check:
                 op.check(*map(_value_of, move.inputs), **params)
-            self.move, node.order = move.next, next_order()
+            self.move, node.order, node.name = move.next, next_order(), None
             if move.is_special and op.is_view and node.value.shape:
                 return View(node, operands[0], op, params)
             value = _new(Value)
@@ -108,7 +108,12 @@ class Routine(Interpreter):
                 return True
         except (AttributeError, IndexError):  # something that is no Value, or too few
             pass
-        return self._takes(move, as_nodes(operands))
+        if not self._takes(move, as_nodes(operands)):
+            return False
+        if move.op is effects.step:  # a step ends any loan of a parameter's data
+            for parameter, node in zip(operands[: move.count], move.inputs, strict=False):
+                parameter._node, parameter._draft = node, None
+        return True
 
     def _takes(self, move: Move, nodes: list[Node]) -> bool:
         """Accept other inputs than last time, if this move is the first to read them and they are of the same kind."""

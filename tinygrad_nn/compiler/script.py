@@ -62,11 +62,11 @@ Entry = Line | Backward | Clear | Edit | Update
 class Step:
     """A node of the tree: the entries that one recorded op or effect adds to the script."""
 
-    __slots__ = ("entries", "key", "next", "requires_grad", "runners", "size", "spec")
+    __slots__ = ("entries", "key", "leaves", "next", "requires_grad", "runners", "size", "spec", "states")
 
-    def __init__(self, key: Any, entries: tuple[Entry, ...], size: int) -> None:
+    def __init__(self, key: Any, entries: tuple[Entry, ...], size: int = 0, leaves: int = 0, states: int = 0) -> None:
         self.key, self.entries = key, entries
-        self.size = size  # how many slots are filled once this step is done
+        self.size, self.leaves, self.states = size, leaves, states  # how many of each the script has after this step
         self.next: dict[Any, Step] = {}
         self.runners: dict[Any, Any] | None = None  # for a script that ends here
         if entries and isinstance(result := entries[-1], Line):
@@ -80,7 +80,7 @@ class Tree:
         self.clear()
 
     def clear(self) -> None:
-        self.root = Step(None, (), 0)
+        self.root = Step(None, ())
         self.steps = self.scripts = 0
 
     def count(self, steps: int = 0, scripts: int = 0) -> None:

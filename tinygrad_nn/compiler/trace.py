@@ -20,6 +20,7 @@ from tinygrad_nn.compiler.budget import Budget
 from tinygrad_nn.compiler.record import held_outside
 from tinygrad_nn.compiler.recorder import Recorder
 from tinygrad_nn.compiler.replay import Replay, Result, Wiring
+from tinygrad_nn.compiler.runner import UNSHARED
 from tinygrad_nn.compiler.script import lines_of
 from tinygrad_nn.engine import Node, Pending, Value, effects, history
 from tinygrad_nn.engine.arrays import as_scalar, own_array
@@ -32,6 +33,8 @@ from tinygrad_nn.transforms.trees import flatten, unflatten
 KEEPS_A_VALUE = "it keeps a Value that it made somewhere other than in what it returns"
 _READ = "read"
 _PYTHON_ARITHMETIC = {ops.add, ops.subtract, ops.multiply, ops.divide, ops.negative, ops.power, ops.integer_power}
+_PYTHON_ARITHMETIC |= {ops.absolute, ops.remainder, ops.floor_divide}
+PROXIED = (Value, View)  # such an argument is traced through a handle of its own, to tell it from one that is captured
 _LIBRARIES = tuple(os.path.dirname(os.path.dirname(module.__file__ or "")) + os.sep for module in (ops, np.lib))
 
 
@@ -48,18 +51,24 @@ class Trace(Recorder):
         self._sources: dict[int, list[weakref.ref[Value]]] = {}  # the handles through which an old node was read
         self._handles: dict[int, weakref.ref[Value]] = {}  # the same, by their ids
         self._written: dict[int, tuple[weakref.ref[Value], int]] = {}
+        self._modules: dict[int, Any] = {}  # that were called
         self._observed: dict[tuple[int, str], tuple[Any, str, Any]] = {}
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         leaves, structure = flatten((args, kwargs))
-        traced = list(map(self._stand_in, leaves))
-        stand_ins = {at: (value, value.node.order) for at, value in enumerate(traced) if value is not leaves[at]}
+        stand_ins: dict[int, Value] = {}
+        traced = [
+            stand_ins.setdefault(id(leaf), self._stand_in(leaf)) if isinstance(leaf, Value) else self._stand_in(leaf)
+            for leaf in leaves
+        ]
+        orders = {at: value.node.order for at, value in enumerate(traced) if value is not leaves[at]}
         try:
             with interpreting(self):
                 args, kwargs = unflatten(structure, traced)
                 outputs, structure = flatten(function(*args, **kwargs))
-                outputs = list(map(self._settled, outputs))
-            wiring = self._wiring(leaves, stand_ins, outputs, structure)
+                self._check_results(outputs, traced)
+                outputs = [Value.of(output.node) if type(output) is View else output for output in outputs]
+            wiring = self._wiring(leaves, traced, orders, outputs, structure)
             if not self.obstacle:
                 self.replay = Replay(self.name, self.record, wiring, leaves)
                 self._undo()
@@ -68,19 +77,22 @@ class Trace(Recorder):
             if self.replay is None:
                 self.run(is_last=True)
                 self.budget.settle(self.runners)
-        for at, (value, order) in stand_ins.items():
-            if value.node.order != order:
-                leaves[at][...] = value.node.computed()
-        return unflatten(structure, map(self._for_caller, outputs))
+                for at, order in orders.items():
+                    if traced[at].node.order != order:
+                        _write_back(leaves[at], traced[at])
+        originals = {id(value): leaf for value, leaf in zip(traced, leaves, strict=True)}
+        return unflatten(structure, [originals.get(id(output), self._for_caller(output)) for output in outputs])
 
     def _undo(self) -> None:
-        """Point the handles that the function wrote to at their old nodes: the first call is a replay like any other."""
+        """Point the handles that were written to at their old nodes: the first call is a replay like any other."""
         nodes = self.record.take_nodes()
         for reference, slot in self._written.values():
             if (value := reference()) is not None:
                 value._rebind(nodes[slot])
 
     def _stand_in(self, leaf: Any) -> Any:
+        if type(leaf) in PROXIED:
+            return Value.of(leaf.node)
         is_array = type(leaf) is np.ndarray and leaf.dtype.kind in "fiub"
         if not (is_array or type(leaf) is float or isinstance(leaf, np.floating)):
             return leaf
@@ -88,15 +100,19 @@ class Trace(Recorder):
         self._stand_ins[node.order] = float if type(leaf) is float else np.ndarray
         return Value.of(node)
 
-    def _settled(self, output: Any) -> Any:
-        """A result in the form that a replay can give as well."""
-        if type(output) is View:
-            return Value.of(output.node)
-        if type(output) is not Value and not isinstance(output, numbers.Number | str | np.ndarray | np.generic):
-            if isinstance(output, Value) and output.is_parameter:
-                return output
-            self.obstacle = f"it returns a {type(output).__name__}, which may hold results that only it can find"
-        return output
+    def _check_results(self, outputs: list[Any], traced: list[Any]) -> None:
+        """Set `obstacle` if a replay could not give results like these."""
+        for output, count in zip(outputs, list(map(sys.getrefcount, outputs)), strict=True):
+            if type(output) in PROXIED:
+                is_new = output._peek().order > self._start and id(output) not in {*map(id, traced), *self._written}
+                bases = [other.base for other in outputs if type(other) is View]
+                if is_new and count >= UNSHARED + sum(other is output for other in [*outputs, *bases]):
+                    self.obstacle = KEEPS_A_VALUE
+            elif not (
+                isinstance(output, numbers.Number | str | np.ndarray | np.generic)
+                or getattr(output, "is_parameter", False)
+            ):
+                self.obstacle = f"it returns a {type(output).__name__}, which may hold results that only it can find"
 
     def _for_caller(self, output: Any) -> Any:
         if not isinstance(output, Value) or not self.stands_for_array(output):
@@ -105,7 +121,10 @@ class Trace(Recorder):
         return for_user(array) if array.ndim or self._stand_ins[output.node.order] is float else array
 
     def apply(self, op: Op, inputs: tuple[Node, ...], params: Params, operands: Sequence[Any]) -> Node:
-        kinds = []
+        kinds, scope = [], self.mode.scope
+        while scope is not None:
+            scope, owner = scope
+            self._modules.setdefault(id(owner), owner)
         for node, operand in zip(inputs, operands, strict=True):
             if isinstance(operand, Value):
                 kinds.append(None if node.requires_grad else self._stand_ins.get(node.order))
@@ -117,7 +136,7 @@ class Trace(Recorder):
         if kinds and None not in kinds and op is not ops.detach:
             is_float = set(kinds) == {float} and op in _PYTHON_ARITHMETIC and _all_numbers(operands)
             self._stand_ins[node.order] = float if is_float else np.ndarray
-        elif op is ops.assign and inputs[1].order in self._stand_ins:
+        elif (op is ops.assign and inputs[1].order in self._stand_ins) or (op is ops.copy and not kinds):  # zeros_like
             self._stand_ins[node.order] = np.ndarray
         return node
 
@@ -215,20 +234,24 @@ class Trace(Recorder):
     def _replays(self) -> bool:
         return True
 
-    def _wiring(self, leaves: list[Any], stand_ins: dict[int, Any], outputs: list[Any], structure: Any) -> Wiring:
+    def _wiring(
+        self, leaves: list[Any], traced: list[Any], arguments: dict[int, int], outputs: list[Any], structure: Any
+    ) -> Wiring:
         """Where everything came from and went. Sets `obstacle` if a replay could not do the same."""
-        wiring = Wiring(structure=structure, observed=list(self._observed.values()))
+        wiring = Wiring(
+            structure=structure, observed=list(self._observed.values()), modules=list(self._modules.values())
+        )
         if self.obstacle:
             return wiring
         written = [value for reference, _ in self._written.values() if (value := reference()) is not None]
         self._read([value for value in [*outputs, *written] if isinstance(value, Value)])
         slots = {node.order: slot for node, slot in self.record.slots.items()}
-        for at, (value, order) in stand_ins.items():
-            if value.node.order != order:
-                self.obstacle = "it writes to an array that it was given"
-            elif order in slots:
+        for at, order in arguments.items():
+            if type(leaves[at]) is not Value and traced[at].node.order != order:
+                self.obstacle = "it writes to an array, or a view, that it was given"
+            elif order in slots and order > self._start:
                 wiring.arrays.append((slots[order], at))
-        cells = self._wire_cells(wiring, leaves, slots)
+        cells = self._wire_cells(wiring, {id(traced[at]): at for at in arguments}, slots)
         for value in written:
             wiring.writes.append((slots[value.node.order], cells[id(value)]))
             if sum(other == wiring.cells[cells[id(value)]][0] for other, _ in wiring.cells) > 1:
@@ -251,9 +274,8 @@ class Trace(Recorder):
             self.obstacle = KEEPS_A_VALUE
         return wiring
 
-    def _wire_cells(self, wiring: Wiring, leaves: list[Any], slots: dict[int, int]) -> dict[int, int]:
+    def _wire_cells(self, wiring: Wiring, positions: dict[int, int], slots: dict[int, int]) -> dict[int, int]:
         """List the handles that hold the nodes from before the call. Gives each one's index, by its id."""
-        positions = {id(leaf): at for at, leaf in enumerate(leaves) if isinstance(leaf, Value)}
         cells: dict[int, int] = {}
         for order, slot in slots.items():
             if order < self._start:
@@ -278,6 +300,13 @@ class Trace(Recorder):
         if is_any_held():
             gc.collect()  # a cycle may be all that holds it
         return is_any_held()
+
+
+def _write_back(argument: Any, stand_in: Value) -> None:
+    if type(argument) is Value:
+        argument._rebind(stand_in.node)
+    else:
+        argument[...] = stand_in if type(argument) is View else stand_in.node.computed()
 
 
 def _all_numbers(operands: Sequence[Any]) -> bool:

@@ -14,9 +14,10 @@ from tinygrad_nn.engine import Interpreter, Node, Pending, Value
 from tinygrad_nn.engine.mode import interpreting, thread
 from tinygrad_nn.engine.node import run
 from tinygrad_nn.engine.value import expand
+from tinygrad_nn.engine.writing import watched
 from tinygrad_nn.ops import Op, Params, Shape
 
-_ALIASES = {ops.copy, ops.detach, ops.assign}  # they matter to the graph, but compute nothing
+_ALIASES = {ops.copy, ops.detach, ops.assign, watched}  # they matter to the graph, but compute nothing
 _ARITHMETIC = {ops.add, ops.multiply}
 _SLICING = {ops.slice, ops.embed, ops.put_slice}
 
@@ -92,6 +93,8 @@ class Tracer(Interpreter):
 
 
 def requires_grad(op: Op, inputs: Sequence[Node], spec: Pending) -> bool:
+    if op is watched:
+        return True
     for node in inputs:
         if node.requires_grad:
             return thread.mode.recording and op.rule is not None and spec.dtype.kind == "f"

@@ -22,7 +22,7 @@ def own_array(data: Any) -> Array:
         raise ValueError(f"The rows of {reprlib.repr(data)} differ in length. Pad them to one shape.") from error
     if array.dtype.kind not in "fiub":
         for element in array.flat:
-            if not isinstance(element, numbers.Number | np.bool_) or np.iscomplexobj(element):
+            if np.iscomplexobj(element) or not isinstance(element, numbers.Number | np.bool_):
                 raise TypeError(
                     f"A Value holds real numbers, but it was given {reprlib.repr(element)} "
                     f"({type(element).__name__}). Convert the data to numbers first, for example with .astype(float)."

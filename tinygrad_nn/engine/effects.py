@@ -86,7 +86,7 @@ def step(rule: Function, parameters: Sequence[Value], state: list[Array], settin
         if gradient is not None:
             data, own = rule(node.computed(), gradient, own, *numbers)
             node = Node(data, node.requires_grad, leaf=node.leaf)
-            own = [np.require(array, requirements="COW") for array in own]
+            own = [np.require(array, requirements=["C", "O", "W"]) for array in own]
         nodes.append(node)
         new_state += own
     all_or_nothing(_commit, parameters, nodes, state, new_state)

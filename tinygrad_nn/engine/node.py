@@ -79,6 +79,7 @@ class Node:
     @property
     def data(self) -> Any:
         """A copy of what was computed."""
+        flush(self)
         return for_user(self.computed())
 
     @property

@@ -73,10 +73,11 @@ def _write_row(target: Value, index: Any, new: Value) -> bool:
     rows = None if target._node else target._draft
     if type(rows) is not Rows or rows.locate(index) is None:
         rows = Rows.starting(target.node, index)
-    if rows is not None:
-        rows.set(*rows.locate(index), new)  # type: ignore[misc]
-        target._draft, target._node = rows, None
-    return rows is not None
+    if rows is None or (place := rows.locate(index)) is None:
+        return False
+    rows.set(*place, new)
+    target._draft, target._node = rows, None
+    return True
 
 
 def read_row(source: Value, rows: Rows, index: Any) -> Value:
@@ -112,9 +113,14 @@ def set_gradient(node: Node, gradient: Any) -> None:
         node.adjoint = array
 
 
+@ops.Op.elementwise(lambda x: x, symbol="copy")
+def watched(y: Any, x: Any) -> Any:
+    return 1
+
+
 def watch(value: Value) -> Value:
     """A copy that needs a gradient whether or not `value` does. Transforms differentiate with respect to these."""
-    node = ops.copy(value).node
+    node = watched(value).node
     node.requires_grad = True
     return Value.of(node)
 

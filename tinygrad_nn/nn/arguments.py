@@ -10,6 +10,7 @@ import numpy as np
 from tinygrad_nn import ops
 from tinygrad_nn.engine import Value
 from tinygrad_nn.engine.arrays import own_array
+from tinygrad_nn.engine.mode import thread
 from tinygrad_nn.engine.value import as_nodes
 from tinygrad_nn.ops import Array
 from tinygrad_nn.ops.numpy_api.arguments import as_operand, holds_operand
@@ -24,7 +25,11 @@ def as_input(data: Any) -> Array:
 
 def as_value(data: Any) -> Value:
     """A Value. Anything else becomes a constant."""
-    return data if isinstance(data, Value) else Value.of(as_nodes([data])[0])
+    if not isinstance(data, Value):
+        return Value.of(as_nodes([data])[0])
+    if data.requires_grad or (interpreter := thread.mode.interpreter) is None:
+        return data
+    return data.detach() if interpreter.stands_for_array(data) else data
 
 
 def as_floats(data: Any) -> Value:

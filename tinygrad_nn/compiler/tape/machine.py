@@ -45,7 +45,7 @@ class _Interpreter(Function):
             (self.registers + at).store(Pointer((header + 3 + at).address, "double").load(lanes))
         self.failed = Pointer((self.registers + registers + -1).address, "i8")
         self.failed.store(0)
-        writers = {"load": self._load, "store": self._store, "total": self._total, "check": self._check}
+        writers: Any = {"load": self._load, "store": self._store, "total": self._total, "check": self._check}
         instructions = Pointer((header + 3 + constants).address, "i32")
         for at in self.range(0, length * _WORDS, _WORDS):
             self.instruction = instructions + at
@@ -140,7 +140,7 @@ class TapeExecutable(NativeExecutable):
         self._stages = [self._tables[0].ctypes.data]
         self._operations = Counter[str]()
         for instruction in tape.work:
-            self._operations[instruction.name] += instruction.count
+            self._operations[instruction.name] += instruction.length
         self._instructions = len(tape.work)
 
     def _case(self, instruction: Instruction) -> Case:

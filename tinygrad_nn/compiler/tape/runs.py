@@ -19,14 +19,14 @@ _CONSTANTS, _DATA = 0, 1  # two groups that no instruction computes
 
 
 class Instruction(NamedTuple):
-    """For `i` below `count`: register `target + i` = `name` of the registers `start + i * stride`.
+    """For `i` below `length`: register `target + i` = `name` of the registers `start + i * stride`.
 
     A "total" instead adds a run to its second operand. A "load" and a "store" move a run from or to a buffer: their
     `target` is the buffer's number, and the second operand's start is the first element. A "check" stops at a NaN.
     """
 
     name: str
-    count: int
+    length: int
     target: int
     operands: Sequence[tuple[int, int]]  # (start, stride)
 
