@@ -164,6 +164,7 @@ _ELEMENTWISE = (
     np.heaviside(x * 0, y)
     np.fmax(with_nan(A), E), np.fmin(A, with_nan(E))
     np.nan_to_num(with_nan(A), nan=2.0), np.nan_to_num(np.where(b, A, inf), posinf=3)
+    written(with_nan(A), np.nan_to_num, False)
     np.where(x > 0, y, z), np.where(b, A, 0), np.where(b, 1.5, A)
     np.select([x > 1, x > 0], [y, z], -1.0)
     np.clip(x, y, z)

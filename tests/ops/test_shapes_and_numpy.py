@@ -192,6 +192,10 @@ def test_an_empty_array_behaves_as_in_numpy(differentiate, f, shape):
     assert gradient.shape == shape
 
 
+def test_the_median_of_nothing_is_nan(mode):
+    assert np.isnan(mode(np.median)(Value([])).item())
+
+
 def read_only(array):
     array.flags.writeable = False
     return array
@@ -214,6 +218,16 @@ def test_the_memory_layout_of_an_input_makes_no_difference(differentiate, array)
 
     for result, expected in zip(results(array), results(MATRIX), strict=True):
         assert_allclose(result, expected, strict=True)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [np.mean, np.var, np.cumsum, np.cumprod, np.median, np.linalg.norm, np.sqrt, np.diff, np.trace, np.gradient]
+    + [lambda x: np.pad(x, 1, "mean"), lambda x: np.append(x, 300), lambda x: x @ x.T, lambda x: x**2],
+)
+def test_whole_numbers_give_numpys_value_and_dtype(mode, f):
+    array = np.array([[1, 200, 4], [6, 7, 9]], np.uint8)
+    assert_allclose(np.asarray(mode(f)(Value(array, requires_grad=False))), f(array), rtol=1e-3, strict=True)
 
 
 def test_an_inner_derivative_is_not_confused_with_an_outer_one(mode):

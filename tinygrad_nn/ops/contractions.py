@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_nn import ops
 from tinygrad_nn.ops.families import align_batches, contraction
 from tinygrad_nn.ops.op import Array, Shape
 
@@ -19,9 +18,11 @@ def _matmul_shape(a: Shape, b: Shape) -> Shape:
     return (*np.broadcast_shapes(a[:-2], b[:-2]), a[-2], b[-1])
 
 
-@contraction(
-    lambda a, b: a @ b, shape=_matmul_shape, batch=lambda *operands: ops.matmul(*align_batches(operands)), symbol="@"
-)
+def _matmul_batch(*operands: Array) -> Array:
+    return matmul(*align_batches(operands))
+
+
+@contraction(lambda a, b: a @ b, shape=_matmul_shape, batch=_matmul_batch, symbol="@")
 def matmul(g: Array, y: Array, a: Array, b: Array) -> Any:
     """Both operands have two axes or more."""
     return lambda: matmul(g, b.mT), lambda: matmul(a.mT, g)

@@ -7,12 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_nn import ops
 from tinygrad_nn.ops.families import reduction, reshaping
 from tinygrad_nn.ops.op import Array, Op, Shape
 
 
-@reshaping(lambda x, axis: np.add.accumulate(x, axis), batch=lambda x, axis: ops.cumsum(x, axis=axis + 1))
+def _cumsum_batch(x: Array, axis: int) -> Array:
+    return cumsum(x, axis=axis + 1)
+
+
+@reshaping(lambda x, axis: np.add.accumulate(x, axis), batch=_cumsum_batch)
 def cumsum(g: Array, y: Array, x: Array, axis: int) -> Any:
     return np.flip(cumsum(np.flip(g, axis), axis=axis), axis)
 
@@ -34,7 +37,11 @@ def _recurrence(factor: Array, term: Array) -> Array:
     return np.stack([even, odd], -1).reshape(term.shape)[..., :length]
 
 
-@Op.declare(lambda x: np.multiply.accumulate(x, -1, x.dtype), shape=lambda x: x, batch=lambda x: ops.cumprod(x))
+def _cumprod_batch(x: Array) -> Array:
+    return cumprod(x)
+
+
+@Op.declare(lambda x: np.multiply.accumulate(x, -1, x.dtype), shape=lambda x: x, batch=_cumprod_batch)
 def cumprod(g: Array, y: Array, x: Array) -> Any:
     """Along the last axis."""
     from_later = _recurrence(_delayed(x[..., ::-1], 0), g[..., ::-1])[..., ::-1]

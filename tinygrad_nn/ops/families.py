@@ -47,7 +47,7 @@ class Reduction(Op):
     @staticmethod
     def spread(g: Array, shape: Shape, axis: Shape) -> Array:
         """Hand each element of the result back to all that were folded into it."""
-        return ops.broadcast_to(g.reshape(kept_shape(shape, axis)) if g.ndim else g, shape=shape)
+        return ops.TABLE["broadcast_to"](g.reshape(kept_shape(shape, axis)) if g.ndim else g, shape=shape)
 
     def infer(self, operands: Sequence[Any], params: Params) -> Inferred:
         (x,), axes = operands, np.atleast_1d(params["axis"])

@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_nn import ops
 from tinygrad_nn.ops.families import Elementwise, align_batches, fill_batches, reshaping, viewing
 from tinygrad_nn.ops.op import Array, Shape
 
@@ -42,9 +41,13 @@ def _put(x: Array, new: Array, *index: Any) -> Array:
     return result
 
 
+def _slice_batch(x: Array, ranges: Ranges) -> Array:
+    return slice(x, ranges=(range(len(x)), *ranges))
+
+
 @viewing(
     lambda x, ranges: x[as_index(ranges)],
-    batch=lambda x, ranges: ops.slice(x, ranges=(range(len(x)), *ranges)),
+    batch=_slice_batch,
     selects=True,
     symbol="index",
 )
@@ -52,7 +55,11 @@ def slice(g: Array, y: Array, x: Array, ranges: Ranges) -> Any:
     return embed(g, ranges=ranges, shape=x.shape)
 
 
-@reshaping(_embed, batch=lambda x, ranges, shape: ops.embed(x, ranges=(range(len(x)), *ranges), shape=(len(x), *shape)))
+def _embed_batch(x: Array, ranges: Ranges, shape: Shape) -> Array:
+    return embed(x, ranges=(range(len(x)), *ranges), shape=(len(x), *shape))
+
+
+@reshaping(_embed, batch=_embed_batch)
 def embed(g: Array, y: Array, x: Array, ranges: Ranges, shape: Shape) -> Any:
     return slice(g, ranges=ranges)
 
@@ -70,7 +77,12 @@ def put_slice(g: Array, y: Array, x: Array, new: Array, ranges: Ranges) -> Any:
 
 def _scatter_add(x: Array, *indices: Array, shape: Shape) -> Array:
     result = np.zeros(shape, x.dtype)
-    np.add.at(result, indices, x)
+    indexed, rest = shape[: len(indices)], shape[len(indices) :]
+    if len(shape) > 1:  # np.add.at is several times quicker along a single axis
+        rows = np.arange(math.prod(indexed)).reshape(indexed)[indices]
+        places = np.add.outer(rows * math.prod(rest), np.arange(math.prod(rest)).reshape(rest))
+        indices, x = (places.reshape(-1),), np.broadcast_to(x, places.shape).reshape(-1)
+    np.add.at(result.reshape(-1), indices, x)
     return result
 
 
@@ -96,9 +108,13 @@ def _put_batch(x: Array, new: Array, *indices: Array) -> Array:
     return put(x, new, *_with_batch_index(len(x), indices))
 
 
+def _gather_batch(x: Array, *indices: Array) -> Array:
+    return gather(x, *_with_batch_index(len(x), indices))
+
+
 @reshaping(
     lambda x, *indices: x[indices],
-    batch=lambda x, *indices: ops.gather(x, *_with_batch_index(len(x), indices)),
+    batch=_gather_batch,
     check=_check_indices,
     selects=True,
     symbol="index",
@@ -128,7 +144,7 @@ def put(g: Array, y: Array, x: Array, new: Array, *indices: Array) -> Any:
 
 def _check_labels(labels: Any, classes: int) -> Any:
     if isinstance(labels, np.ndarray | np.generic) and labels.size:
-        lowest, highest = labels.flat[labels.argmin()], labels.flat[labels.argmax()]
+        lowest, highest = int(labels.flat[labels.argmin()]), int(labels.flat[labels.argmax()])
         if lowest < 0 or highest >= classes:
             raise IndexError(
                 f"The class label {lowest if lowest < 0 else highest} is out of range: there are {classes} classes, "

@@ -32,7 +32,7 @@ def min(y: Array, x: Array, axis: Shape) -> Array:
 
 @composite
 def mean(x: Array, axis: Shape, keepdims: bool) -> Array:
-    count = math.prod([x.shape[i] for i in axis])
+    count = float(math.prod([x.shape[i] for i in axis]))
     if x.dtype.kind != "f":  # whole numbers could wrap around when summed, and float16 could overflow
         x = x.astype(np.float64)
     elif x.dtype == np.float16:

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from tinygrad_nn import ops
 from tinygrad_nn.ops.families import reshaping
 from tinygrad_nn.ops.op import Array, Op, Shape
 
@@ -26,13 +25,21 @@ def _overlap_add(x: Array, size: Shape, stride: Shape, shape: Shape) -> Array:
     return result
 
 
-@reshaping(_windows, batch=lambda x, **params: ops.windows(x, **params), selects=True)
+def _windows_batch(x: Array, **params: Any) -> Array:
+    return windows(x, **params)
+
+
+@reshaping(_windows, batch=_windows_batch, selects=True)
 def windows(g: Array, y: Array, x: Array, size: Shape, stride: Shape) -> Any:
     """Windows over the last `len(size)` axes: (..., H, W) becomes (..., rows, columns, *size)."""
     return overlap_add(g, size=size, stride=stride, shape=x.shape)
 
 
-@reshaping(_overlap_add, batch=lambda x, shape, **params: ops.overlap_add(x, shape=(len(x), *shape), **params))
+def _overlap_add_batch(x: Array, shape: Shape, **params: Any) -> Array:
+    return overlap_add(x, shape=(len(x), *shape), **params)
+
+
+@reshaping(_overlap_add, batch=_overlap_add_batch)
 def overlap_add(g: Array, y: Array, x: Array, size: Shape, stride: Shape, shape: Shape) -> Any:
     return windows(g, size=size, stride=stride)
 

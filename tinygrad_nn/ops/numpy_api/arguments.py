@@ -43,12 +43,12 @@ def as_axes(axis: Any, ndim: int) -> Shape:
 
 
 def as_operands(*arguments: Any) -> list[Array]:
-    """Each as a Value or an array, with Python numbers in the dtype of the others, which they never widen."""
+    """Each as a Value or an array, with Python numbers in the float dtype of the others, which they never widen."""
     items = [x if type(x) in (int, float) else as_operand(x) for x in arguments]
     if not any(type(x) in (int, float) for x in items):
         return items
     dtype = np.result_type(*[x if type(x) in (int, float) else x.dtype for x in items])
-    return [np.asarray(x, dtype) if type(x) in (int, float) else x for x in items]
+    return [np.asarray(x, dtype if dtype.kind == "f" else None) if type(x) in (int, float) else x for x in items]
 
 
 def as_float(data: Any) -> Array:

@@ -133,7 +133,10 @@ def frexp(x: Array) -> tuple[Array, Array]:
 
 
 @implements(np.nan_to_num)
-def nan_to_num(x: Array, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Array:
+def nan_to_num(x: Array, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Array:
+    if not copy:
+        x[...] = nan_to_num(x, True, nan, posinf, neginf)
+        return x
     if x.dtype.kind != "f":
         return x.copy()
     largest = np.finfo(x.dtype).max

@@ -87,6 +87,8 @@ def repeat(a: Array, repeats: Any, axis: int | None = None) -> Array:
 
 @implements(np.resize)
 def resize(a: Array, new_shape: Any) -> Array:
+    if not a.size:
+        return np.zeros_like(a, shape=new_shape)
     return a.reshape(-1)[np.resize(np.arange(a.size), new_shape)].copy()
 
 
@@ -124,10 +126,15 @@ def pad(array: Array, pad_width: Any, mode: str = "constant", *, constant_values
         if mode in _COPYING_PADS:
             array = np.take(array, np.pad(np.arange(array.shape[axis]), pair, mode), axis)  # type: ignore[call-overload]
         else:
-            fills = constants[axis] if mode == "constant" else [_STATISTIC_PADS[mode](array, axis, keepdims=True)] * 2
+            fills = constants[axis] if mode == "constant" else [_statistic(array, axis, mode)] * 2
             before, after = [_border(array, axis, width, fill) for width, fill in zip(pair, fills, strict=True)]
             array = np.concatenate([before, array, after], axis)
     return array if widths else array.copy()
+
+
+def _statistic(x: Array, axis: int, mode: str) -> Array:
+    statistic = _STATISTIC_PADS[mode](x, axis, keepdims=True)
+    return statistic if statistic.dtype == x.dtype else np.rint(statistic)
 
 
 def _border(x: Array, axis: int, width: int, fill: Array) -> Array:

@@ -11,12 +11,12 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from tinygrad_nn.ops import contractions
 from tinygrad_nn.ops.families import composite
 from tinygrad_nn.ops.numpy_api.arguments import as_operand, as_operands
-from tinygrad_nn.ops.op import Array, Operand, implements
+from tinygrad_nn.ops.op import Array, implements
 
 
 @implements(np.matmul, np.linalg.matmul)
 def matmul(x1: Array, x2: Array) -> Array:
-    a, b = x1 if isinstance(x1, Operand) else as_operand(x1), x2 if isinstance(x2, Operand) else as_operand(x2)
+    a, b = as_operand(x1), as_operand(x2)
     left, right = a.shape, b.shape
     if not left or not right or left[-1] != right[-2 if len(right) > 1 else 0]:
         raise ValueError(

@@ -20,8 +20,8 @@ implements(np.size)(lambda a, axis=None: np.size(np.empty(a.shape, []), axis))
 
 
 @implements(np.reshape)
-def reshape(a: Array, shape: Any, order: str = "C") -> Array:
-    shape = as_shape(shape)
+def reshape(a: Array, shape: Any, order: str = "C", *, copy: bool | None = None) -> Array:
+    a, shape = a.copy() if copy else a, as_shape(shape)
     if order == "F":
         return reshape(a.T, shape[::-1]).T
     if order != "C":

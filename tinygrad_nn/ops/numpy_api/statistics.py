@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from tinygrad_nn.ops import cumulative, reductions
+from tinygrad_nn.ops import checking, cumulative, reductions
 from tinygrad_nn.ops.families import composite, kept_shape
 from tinygrad_nn.ops.numpy_api import dispatch
 from tinygrad_nn.ops.numpy_api.arguments import along, as_axes, as_float, as_operand
@@ -130,18 +130,17 @@ def quantile(a: Any, q: Any, axis: Any = None, *, method: str = "linear", keepdi
     a, q = as_float(a), as_float(q)
     if method != "linear":
         raise ValueError(f"Quantiles of a Value are interpolated linearly, not by method={method!r}. Try np.sort.")
-    if not np.all((q >= 0) & (q <= 1)):
-        raise ValueError("A quantile must lie between 0 and 1, and a percentile between 0 and 100.")
+    q = checking.require(q, (q >= 0) & (q <= 1), message="A quantile lies from 0 to 1 (0 to 100%), but this is {}.")
     axes = as_axes(axis, a.ndim)
     moved = np.moveaxis(a, axes, range(len(axes)))
     count, rest = math.prod(moved.shape[: len(axes)]), moved.shape[len(axes) :]
-    ordered = np.sort(moved.reshape((count, *rest)), 0)
-    place = q * (count - 1)
+    ordered = np.sort(moved.reshape((count, *rest)), 0) if count else np.full_like(a, np.nan, shape=(1, *rest))
+    place = q * (len(ordered) - 1)
     below = np.floor(place).astype(np.intp)
     fraction = (place - below).astype(a.dtype).reshape(q.shape + (1,) * len(rest))
     low, high = np.take(ordered, below, 0), np.take(ordered, np.ceil(place).astype(np.intp), 0)
-    is_level = low == high  # so that infinities are not subtracted
-    result = np.where(is_level & np.isinf(low), low, low + fraction * (high - low))
+    is_infinite = (low == high) & np.isinf(low)  # their difference would be NaN
+    result = low + fraction * (np.where(is_infinite, 0, high) - np.where(is_infinite, 0, low))
     result = np.where(np.isnan(ordered[-1]), ordered[-1], result)
     return result.reshape(q.shape + kept_shape(a.shape, axes)) if keepdims else result
 

@@ -39,8 +39,9 @@ def copyto(dst: Array, src: Any, casting: Any = "same_kind", where: Any = True) 
 @_writes(np.put)
 def put(a: Array, ind: Any, v: Any, mode: str = "raise") -> None:
     flat, places = a.flatten(), bounded(ind, a.size, mode).reshape(-1)
-    flat[places] = np.resize(as_operand(v), places.shape)
-    a[...] = flat.reshape(a.shape)
+    if (values := as_operand(v)).size:
+        flat[places] = np.resize(values, places.shape)
+        a[...] = flat.reshape(a.shape)
 
 
 @_writes(np.putmask)
