@@ -109,7 +109,7 @@ CASES = {
     "xlogy": Case(lambda a, b: a * mp.log(b), lambda a, b: b > 0),
     "xlog1py": Case(lambda a, b: a * mp.log1p(b), lambda a, b: b > -1),
 }
-WITHOUT_ROUNDING = {"where", "astype", "copy", "assign", "ldexp", "nextafter"}
+WITHOUT_ROUNDING = {"where", "astype", "copy", "assign", "ldexp", "nextafter", "require"}
 
 
 def arguments(dtype, arity):

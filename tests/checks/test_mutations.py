@@ -21,7 +21,9 @@ def spoil(monkeypatch, op, factor, only=None):
     rule = op.rule
 
     def times(entry):
-        return None if entry is None else lambda: (entry() if callable(entry) else entry) * float(factor)
+        if callable(entry):
+            return lambda: times(entry())
+        return None if entry is None else entry * float(factor)
 
     def spoilt(*args, **params):
         entries = rule(*args, **params)
