@@ -14,7 +14,7 @@ from tinygrad_nn.ops.numpy_api import dispatch
 from tinygrad_nn.ops.op import name_of
 
 every_sample = pytest.mark.parametrize("sample", SAMPLES, ids=str)
-few_examples = settings(max_examples=max(3, settings().max_examples // 25))
+few_examples = settings(max_examples=max(5, settings().max_examples // 25))
 
 
 def plain(result):
