@@ -1,6 +1,6 @@
 // The edges. They show either each weight, or the gradient that flows back through it.
 
-import { blank, byId, colour, short } from "./drawing.js";
+import { blank, byId, colour, dot, short } from "./drawing.js";
 import { editUnit } from "./editor.js";
 import { on, state } from "./state.js";
 
@@ -21,7 +21,9 @@ export function placeEdges(columns) {
         const [y0, y1] = [port(from, unit, targets.length), port(to, source, boxes[layer].length)];
         const middle = (x0 + x1) / 2;
         const path = new Path2D(`M${x0} ${y0}C${middle} ${y0} ${middle} ${y1} ${x1} ${y1}`);
-        return { layer, unit, source, path, ends: [columns[layer][source].id, columns[layer + 1][unit].id] };
+        const pointAt = (t) => [x0 + (x1 - x0) * t * (1.5 - 1.5 * t + t * t), y0 + (y1 - y0) * t * t * (3 - 2 * t)];
+        const ends = [columns[layer][source].id, columns[layer + 1][unit].id];
+        return { layer, unit, source, path, pointAt, ends };
       }),
     ),
   );
@@ -48,13 +50,13 @@ export function drawEdges() {
     const opacity = edge === hovered ? 1 : Math.min(0.9, 0.25 + 0.9 * emphasis) * (isDimmed ? 0.3 : 1);
     context.strokeStyle = !strength ? "#a9b1c2" : showsWeights ? colour(+(numberOf("weights", edge) > 0)) : "#6b3fd4";
     context.lineWidth = 0.7 + (showsWeights ? 3.3 : 5) * emphasis;
-    context.globalAlpha = showsWeights || !strength ? opacity : opacity / 2.5;
-    context.setLineDash([]);
+    context.globalAlpha = showsWeights || !strength ? opacity : 0.7 * opacity;
     context.stroke(edge.path);
     if (showsWeights || !strength) continue;
-    Object.assign(context, { globalAlpha: opacity, lineDashOffset: performance.now() / 30 });
-    context.setLineDash([14, 22]); // as the offset grows, the dashes run from the loss towards the inputs
-    context.stroke(edge.path);
+    const progress = (performance.now() / 1600 + 0.17 * edge.unit + 0.38 * edge.source) % 1;
+    Object.assign(context, { globalAlpha: opacity, fillStyle: context.strokeStyle });
+    dot(context, ...edge.pointAt(1 - progress), 1 + 0.6 * context.lineWidth); // a bead runs back towards the inputs
+    context.fill();
   }
   showTip();
 }
@@ -68,7 +70,6 @@ function showTip() {
 
 function edgeAt({ offsetX, offsetY }) {
   const context = canvas.getContext("2d");
-  context.setLineDash([]);
   for (const reach of [2, 5, 10]) {
     context.lineWidth = reach;
     const found = edges.find(({ path }) =>
