@@ -96,7 +96,7 @@ def test_no_program_touches_memory_outside_its_buffers(side, seeds):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(
-    "sizes", [(1, 1301, 7), (67, 700, 45), (3, 2600, 5), (9, 6000, 20), (530, 35, 301), (130, 1024, 64)]
+    "sizes", [(1, 1301, 7), (67, 700, 45), (3, 2600, 5), (9, 6000, 20), (7, 500, 601), (530, 35, 301), (130, 1024, 64)]
 )
 def test_products_in_every_orientation(sizes, dtype):
     (m, k, n), rng = sizes, np.random.default_rng(0)

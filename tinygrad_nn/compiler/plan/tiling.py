@@ -189,6 +189,13 @@ def in_parts(axes: Axes) -> tuple[int, Axes]:
     return parts, Axes((part,), axes.rows, axes.columns, (Dim(size, outermost.a, outermost.b), *rest))
 
 
+def waits_for_memory(tiling: Tiling) -> bool:
+    """Whether `b` is too large for the nearer caches, and each panel of it is soon used up."""
+    plain = tiling.form == "outer" and tiling.packing != "gather" and len(tiling.rows) == len(tiling.depth) == 1
+    elements = volume(dim for dim in (*tiling.tasks, tiling.column, *tiling.depth) if dim.b)
+    return plain and elements > LEVEL_2_BYTES and tiling.row_block <= 10 * tiling.tile[0]
+
+
 def work(tiling: Tiling) -> Work:
     """The tasks of a tiling."""
     blocks = ceil_div(tiling.rows[-1].size, tiling.row_block) * ceil_div(tiling.column.size, tiling.tile[1])
