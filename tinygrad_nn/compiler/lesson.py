@@ -38,7 +38,7 @@ class Move:
     next: Any = None
 
     def link(self, nodes: list[Node]) -> None:
-        self.inputs = tuple(map(nodes.__getitem__, self.slots))
+        self.inputs = (*map(nodes.__getitem__, self.slots),)
         if self.slot is not None:
             self.node = nodes[self.slot]
             self.node.inputs = self.inputs if isinstance(self.op, Op) else ()
@@ -125,6 +125,8 @@ class Lesson(Recorder):
                 return False
             if move.op is effects.step:
                 stepped.update(move.slots[: move.count])
+                if any(lines[slot].op for slot in stepped):  # it was assigned to first
+                    return False
             elif isinstance(move.op, Op) and move.params and not is_built_in(move.op):  # equal may not mean the same
                 return False
         return True

@@ -11,9 +11,10 @@ import numpy as np
 from tinygrad_nn.compiler.jitted import Function, Jitted
 from tinygrad_nn.compiler.replay import STALE, Replay
 from tinygrad_nn.compiler.runner import collector_paused
-from tinygrad_nn.compiler.trace import KEEPS_A_VALUE, PROXIED, Trace
+from tinygrad_nn.compiler.trace import KEEPS_A_VALUE, Trace
 from tinygrad_nn.engine import Value
 from tinygrad_nn.engine.mode import thread
+from tinygrad_nn.engine.views import View
 from tinygrad_nn.transforms.trees import flatten
 
 MOST_KINDS = 64  # of arguments, for one function
@@ -39,16 +40,12 @@ class TracedOnce(Jitted):
         if kwargs or len(key) != 1 + 2 * len(args):
             leaves, structure = flatten((args, kwargs))
             first: dict[int, int] = {}  # the same Value twice is another kind of call than two Values
-            kinds = [
-                (type(leaf), first.setdefault(id(leaf), len(first))) if type(leaf) in PROXIED else _kind(leaf)
-                for leaf in leaves
-            ]
-            key = [mode.recording, structure, *kinds]
+            key = [mode.recording, structure, *[_kind(leaf, first) for leaf in leaves]]
         key = tuple(key)
         try:
             replays = self._replays.get(key, ())
         except TypeError:
-            replays = "an argument is neither an array, a number nor hashable"
+            replays = "an argument can be neither traced nor told from others by its hash"
         if type(replays) is str:
             self._obstacle = replays
             return super().__call__(*args, **kwargs)
@@ -94,10 +91,12 @@ class _Methods(dict[TracedOnce, TracedOnce]):
         return _Methods, ()  # a copy of the instance traces for itself
 
 
-def _kind(leaf: Any) -> Any:
+def _kind(leaf: Any, first: dict[int, int]) -> Any:
     """What must stay the same about an argument for a replay to be right."""
     if type(leaf) is float:
         return float
+    if type(leaf) is Value or (type(leaf) is View and not leaf.base.is_parameter):
+        return type(leaf), first.setdefault(id(leaf), len(first))
     if isinstance(leaf, Value) and leaf.is_parameter:
         return id(leaf)  # the function may also reach it by other ways, as through its optimizer
     if type(leaf) is np.ndarray or isinstance(leaf, np.floating):

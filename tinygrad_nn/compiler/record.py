@@ -254,15 +254,14 @@ def wanted_slots(lines: Sequence[Line], is_held: Sequence[bool], discards: bool)
 
 def deliver(node: Node, array: Array, discards: bool) -> None:
     """Give a wanted node its array, and drop what it no longer needs of its graph."""
-    if node.leaf:
-        node.value, node.op, node.inputs = array, None, ()
-        return
-    if isinstance(node.value, Pending):
+    if node.leaf or isinstance(node.value, Pending):
         node.value = array
-    if not node.requires_grad:
-        node.inputs = ()
+    if node.leaf:
+        node.op, node.inputs, node.scope = None, (), None
+    elif not node.requires_grad:
+        node.inputs, node.scope = (), None
     elif discards:
-        node.op, node.inputs, node.params = DISCARDED, NO_HISTORY, NO_PARAMS
+        node.op, node.inputs, node.params, node.scope = DISCARDED, NO_HISTORY, NO_PARAMS, None
 
 
 def _commit(runner: Runner, nodes: list[Node], discards: bool, done: list[bool], results: list[Array]) -> None:

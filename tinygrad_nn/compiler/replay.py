@@ -101,11 +101,17 @@ class Replay:
             cells = [arguments[cell] if type(cell) is int else cell for cell in cells]
         nodes = list(map(_node_of, cells))
         orders, leaves = self._checked
-        if None in nodes or list(map(_order_of, nodes)) != orders or self._is_shared(nodes):
-            del nodes
-            nodes, leaves = self._checked_anew(cells)
-            if leaves is None:
+        if None in nodes or list(map(_order_of, nodes)) != orders:
+            nodes = [cell.node for cell in cells]
+            if (leaves := self._leaves_if_alike(nodes)) is None:  # type: ignore[assignment]
                 return STALE
+            self._make_own(cells, nodes, leaves)
+        elif self.written:
+            written = list(map(nodes.__getitem__, self.written))
+            is_shared = sum(map(_count, written), sum(map(_count, map(_value_of, written)))) != self.unshared
+            del written
+            if is_shared:
+                self._make_own(cells, nodes, leaves)
         for leaf in map(leaves.__getitem__, self.cleared):
             leaf.adjoint = leaf.lent = None
         pattern = tuple([leaves[number].gradient() is None for number in self.accumulated]) if self.accumulated else ()
@@ -130,29 +136,14 @@ class Replay:
         outputs = [self._result(result, results, places, cells, nodes) for result in self.wiring.results]
         return unflatten(self.wiring.structure, outputs)
 
-    def _is_shared(self, nodes: list[Node]) -> bool:
-        """Whether a node that is to be written to, or its array, is held by more than its handle."""
-        if not self.written:
-            return False
-        written = list(map(nodes.__getitem__, self.written))
-        return sum(map(_count, written), sum(map(_count, map(_value_of, written)))) != self.unshared
-
-    def _checked_anew(self, cells: list[Value]) -> tuple[list[Node], Any]:
-        """The cells' nodes and the script's leaves. Each cell that is written to gets a node that is its alone."""
-        if (leaves := self._leaves_if_alike([cell.node for cell in cells])) is None:
-            return [], None
-        nodes = [cell.node for cell in cells]
+    def _make_own(self, cells: list[Value], nodes: list[Node], leaves: list[Leaf]) -> None:
+        """Give each cell that is written to a node, and an array, that nothing else holds."""
         for i in self.written:
             array = nodes[i].value
-            if (
-                _count(nodes[i]) > UNSHARED + 1
-                or _count(array) > UNSHARED + 1
-                or (array.ndim and not is_writable(array))
-            ):
-                nodes[i] = Node(own_array(array), nodes[i].requires_grad, leaf=nodes[i].leaf)
-            cells[i]._rebind(nodes[i])
+            if _count(nodes[i]) > UNSHARED + 1 or _count(array) > UNSHARED + 1 or not is_writable(array):
+                nodes[i] = Node(array.copy(), nodes[i].requires_grad, None, (), NO_PARAMS, None, nodes[i].leaf)
+            cells[i]._node, cells[i]._draft = nodes[i], None
         self._checked = list(map(_order_of, nodes)), leaves
-        return nodes, leaves
 
     def _leaves_if_alike(self, nodes: list[Node]) -> list[Leaf] | None:
         by_slot: dict[int, Node] = {}

@@ -52,6 +52,8 @@ class Routine(Interpreter):
             move.is_special = isinstance(move.op, Op) and bool(move.op.check or move.op.is_view)
             for slot in {move.slot, *move.slots}:
                 self.touching.setdefault(slot, []).append(move)
+        waiting = [move for move in self.moves if not isinstance(move.op, Op) and (move.slots or move.params)]
+        self.first_effect = waiting[0] if waiting else None
         self.first = self.move = self.moves[0]
 
         adjoints, updated = (
@@ -61,7 +63,6 @@ class Routine(Interpreter):
         self.kept = [(slot, at, adjoints.get(slot)) for slot, at in runner.values if slot not in updated]
         self.scalars = [(updated[s], at) for s, at in runner.values if s in updated and not self.lines[s].spec.shape]
         self.written = set(updated.values())
-        self.accounts = self.leaves if record.has_effects else []
         # Nothing else may hold a node that is to be used again, nor a parameter's, apart from the parameter itself.
         reused = {move.slot for move in self.moves} - {None, *[slot for slot, _, _ in self.kept]}
         self.watched_slots: list[Any] = [*reused, *self.written]
@@ -104,7 +105,7 @@ class Routine(Interpreter):
                         constant._node.value, operands[at] = dtype.type(operand), constant
                     elif operand.shape == shape and operand.dtype is dtype:
                         constant._node.value, operands[at] = operand.copy(), constant
-            if tuple(map(_node_of, operands)) == move.inputs:
+            if (*map(_node_of, operands),) == move.inputs:
                 return True
         except (AttributeError, IndexError):  # something that is no Value, or too few
             pass
@@ -129,7 +130,7 @@ class Routine(Interpreter):
 
     def _fits(self, slot: int, node: Node) -> bool:
         line, array = self.lines[slot], node.value
-        if line.op or isinstance(array, Pending) or (slot in self.written and array.ndim and not is_writable(array)):
+        if line.op or isinstance(array, Pending) or (slot in self.written and not is_writable(array)):
             return False
         if (array.shape, array.dtype, node.requires_grad) != (line.spec.shape, line.spec.dtype, line.requires_grad):
             return False
@@ -137,6 +138,8 @@ class Routine(Interpreter):
             return line.leaf is node.leaf
         if node.leaf is not self.leaves[line.leaf]:
             is_shared = sum([other.leaf == line.leaf for other in self.lines]) > 1
+            if node.leaf.adjoint is not None or node.leaf.lent is not None:
+                return False
             if is_shared or line.leaf in self.runner.cleared or node.leaf in self.leaves:
                 return False
             self.leaves[line.leaf] = node.leaf
@@ -149,6 +152,10 @@ class Routine(Interpreter):
 
     def perform(self, effect: Callable[..., Any], *args: Any) -> Any:
         move = self.move
+        if move is self.first_effect:  # the script was compiled for parameters that have no gradient yet
+            for leaf in self.leaves:
+                if leaf.adjoint is not None or leaf.lent is not None:
+                    return self.leave().perform(effect, *args)
         if effect is not move.op:
             pass
         elif effect is effects.step:
@@ -195,9 +202,6 @@ class Routine(Interpreter):
         """Run, if the call has done all that was expected and holds no more than was expected."""
         if self.move is not END or list(map(_count, self.watched)) != self.counts:
             return self.move is DONE and self.successor is None
-        for leaf in self.accounts:
-            if leaf.adjoint is not None or leaf.lent is not None:
-                return False
         buffers = list(map(_value_of, self.inputs))
         if sum(map(_count, map(buffers.__getitem__, self.positions))) != (UNSHARED + 1) * len(self.positions):
             return False

@@ -238,4 +238,4 @@ def collector_paused() -> Iterator[None]:
 
 def is_writable(array: Array) -> bool:
     """Whether native code may overwrite it, provided that nobody else holds it."""
-    return bool(array.flags.num & _WRITABLE == _WRITABLE)
+    return not array.ndim or bool(array.flags.num & _WRITABLE == _WRITABLE)  # a scalar is replaced instead

@@ -50,10 +50,13 @@ def pull_back(nodes: list[Node], seeds: Gradients, read: Callable[[Node], Array]
                 continue
         if node.leaf:
             continue
-        if op.family == "composite":
+        if op.family != "composite":
+            upstream, entries = op.pull(g, read(node), [*map(read, inputs)], node.params)
+        elif read is _array_of and marks is None and hasattr(node.params, "pull"):  # it has saved what it needs
+            upstream, entries = None, node.params.pull(g)
+        else:
             waiting += _open(node, gradients, marks)
             continue
-        upstream, entries = op.pull(g, read(node), [*map(read, inputs)], node.params)
         if type(entries) is not tuple:
             entries = (entries,)
         if len(entries) != len(inputs):
@@ -90,7 +93,7 @@ def _fitted(contribution: Array, source: Node, node: Node) -> Array:
 
 
 def _open(node: Any, gradients: Gradients, marks: Marks | None) -> list[Node]:
-    """Redo a composite that `jit` recorded as one node, and give the nodes inside it its gradient."""
+    """Redo a composite that was recorded as one node, and give the nodes inside it its gradient."""
     start = next_order()
     with recording(True):
         result = expand(node.op, node.inputs, node.params)
@@ -122,7 +125,7 @@ def value_gradients(nodes: list[Node], seeds: Gradients, kept: Gradients | None 
 def _has_nan(gradient: Array | None) -> bool:
     if gradient is None:
         return False
-    total = np.vdot(gradient, gradient) if gradient.ndim else gradient
+    total = np.vdot(flat := gradient.ravel("K"), flat) if gradient.ndim else gradient
     return bool(total != total)
 
 

@@ -109,7 +109,8 @@ class Node:
         return self.value
 
     def __reduce__(self) -> tuple[Any, ...]:
-        recipe = (self.computed(), self.requires_grad, self.op, self.inputs, self.params, None, self.leaf)
+        op = self.op if self.inputs else None
+        recipe = (self.computed(), self.requires_grad, op, self.inputs, self.params, None, self.leaf)
         return Node, recipe, (None, {"adjoint": None if self.leaf else self.gradient(), "name": self.name})
 
     def __repr__(self) -> str:

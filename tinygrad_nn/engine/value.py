@@ -35,7 +35,7 @@ def apply(op: Op, operands: Sequence[Any], params: Params) -> Value:
         return mode.interpreter.handle(op, operands, params)
     inputs = as_nodes(operands)
     if op.family == "composite":
-        return Value.of(expand(op, inputs, params))
+        return Value.of(op.as_one_node(inputs, params) or expand(op, inputs, params))
     arrays, wanted = [], False
     for source in inputs:
         arrays.append(source.value if type(source.value) is np.ndarray else source.computed())
@@ -264,6 +264,9 @@ class Value(ArrayLike):
         node = self.node
         flush(node)
         return node.computed()
+
+    def _is_transpose(self) -> bool:
+        return self._peek().op is ops.transpose
 
     def _would_lose_gradient(self) -> bool:
         return self.requires_grad and thread.mode.recording

@@ -79,7 +79,7 @@ class View(Value):
     @property
     def data(self) -> Any:
         base = self.base._peek()
-        if base.leaf is None and self._is_shared():
+        if base.leaf is None and base.value.shape and self._is_shared():
             return self._taken_from(self.base.data)
         data = for_user(self._array())  # lending the whole of a large data set for one batch would cost too much
         data.flags.writeable = base.leaf is None

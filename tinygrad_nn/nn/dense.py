@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn import ops
+from tinygrad_nn.compiler.flat import FlatComposite
 from tinygrad_nn.engine import Value
 from tinygrad_nn.engine.value import apply
 from tinygrad_nn.nn import init
@@ -16,7 +17,7 @@ from tinygrad_nn.nn.activations import BY_NAME, Activation, activation_function,
 from tinygrad_nn.nn.arguments import as_input, cast, count
 from tinygrad_nn.nn.formulas import activations as formulas
 from tinygrad_nn.nn.module import Module, called
-from tinygrad_nn.ops import Array, Params, composite
+from tinygrad_nn.ops import Array, Params
 
 # The activations that `dense` applies itself, so that a whole layer is one op. Sigmoid and softmax are not among
 # them, for their results have to remember the logits.
@@ -28,7 +29,7 @@ _BUILT_IN: dict[str, Callable[[Array], Array]] = {
 }
 
 
-@composite
+@FlatComposite
 def dense(x: Array, weight: Array, *bias: Array, activation: str) -> Array:
     """activation(x @ weight.T + bias), over the last axis of `x`. There may be no bias."""
     x, shape = cast(x, weight.dtype), x.shape

@@ -25,6 +25,8 @@ def _matmul_batch(*operands: Array) -> Array:
 @contraction(lambda a, b: a @ b, shape=_matmul_shape, batch=_matmul_batch, symbol="@")
 def matmul(g: Array, y: Array, a: Array, b: Array) -> Any:
     """Both operands have two axes or more."""
+    if b.flags.f_contiguous if isinstance(b, np.ndarray) else b._is_transpose():
+        return lambda: matmul(g, b.mT), lambda: matmul(g.mT, a).mT  # in x @ W.T, this lays the gradient out as W is
     return lambda: matmul(g, b.mT), lambda: matmul(a.mT, g)
 
 

@@ -36,6 +36,9 @@ class Operand:
     def _apply(op: Op, operands: Sequence[Any], params: Params) -> Any:
         raise NotImplementedError
 
+    def _is_transpose(self) -> bool:
+        raise NotImplementedError
+
     def _would_lose_gradient(self) -> bool:
         """Whether using its bare numbers now would cut a graph that is being recorded."""
         raise NotImplementedError
@@ -134,6 +137,10 @@ class Op:
     def batch(self, operands: Sequence[Array], params: Params) -> Array | None:
         """The op over a leading batch axis, or None if it has to be looped."""
         return None if self.batch_rule is None else self.batch_rule(*operands, **params)
+
+    def as_one_node(self, inputs: Sequence[Any], params: Params) -> Any:
+        """For a composite: the node of its result, if it has a quicker way to that than op by op."""
+        return None
 
     def __reduce__(self) -> str:
         return self.name  # pickled and copied by reference, like a function

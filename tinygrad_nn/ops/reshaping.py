@@ -26,6 +26,8 @@ def transpose(g: Array, y: Array, x: Array, axes: Shape) -> Any:
 def _broadcast_to(x: Array, shape: Shape) -> Array:
     if x.ndim == 0:  # the gradient of every full sum, and several times quicker this way
         return np.ndarray(shape, x.dtype, x.tobytes(), strides=(0,) * len(shape))
+    if x.shape == (*shape[:-1], 1) and x.size and x.flags.c_contiguous:  # likewise of a sum over the last axis
+        return np.ndarray(shape, x.dtype, x.data.toreadonly(), strides=(*x.strides[:-1], 0))
     return np.broadcast_to(x, shape)
 
 

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from tinygrad_nn.compiler import jit
 from tinygrad_nn.engine import Value, effects
-from tinygrad_nn.engine.mode import flush, recording
+from tinygrad_nn.engine.mode import flush, recording, thread
 from tinygrad_nn.nn.arguments import fitting
 from tinygrad_nn.nn.module import watched
 from tinygrad_nn.ops import Array
 from tinygrad_nn.optim.groups import Group, as_groups, checked
 from tinygrad_nn.optim.rules import ByGroup, Rule
+
+STEPS_IN_NUMPY = 20  # a loop that goes on longer gets the update as one native pass, which rounds the same
 
 
 class Setting:
@@ -49,6 +53,7 @@ class Optimizer:
 
     rule_type: type[Rule] = Rule
     lr = Setting()
+    _eager_steps, _native_step = 0, None
 
     def __init__(self, params: Any, defaults: dict[str, Any]) -> None:
         groups = as_groups(params, defaults)
@@ -68,7 +73,16 @@ class Optimizer:
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update every parameter that has a gradient. A `closure` is called first, and its loss returned."""
         loss = None if closure is None else recording(True)(closure)()
-        effects.step(watched(self, "_rule"), self.parameters, self._state, self._settings)
+        if thread.mode.interpreter is not None:
+            effects.step(watched(self, "_rule"), self.parameters, self._state, self._settings)
+        elif self._native_step is not None:
+            self._native_step()
+        else:
+            update = partial(effects.step, self._rule, self.parameters, self._state, self._settings)
+            update()
+            self._eager_steps += 1
+            if self._eager_steps >= STEPS_IN_NUMPY:
+                self._native_step = jit(update, trace_once=True)
         return loss
 
     def _check(self, settings: Mapping[str, Any]) -> None:
@@ -97,7 +111,9 @@ class Optimizer:
             if len(self._settings) <= 2 * i:
                 self._settings += [group.lr, Value(numbers, requires_grad=False)]
             self._settings[2 * i + 1].data, group.settings = numbers, own
-        self._rule, self._slots, self._state[:] = ByGroup(rule) if is_grouped else rule, slots, state
+        if (whole := ByGroup(rule) if is_grouped else rule) != self._rule:
+            self._rule, self._native_step = whole, None
+        self._slots, self._state[:] = slots, state
 
     def _laid_out(self, slots: tuple[str, ...], known: Mapping[Any, Any]) -> list[Array]:
         """Fresh arrays for every slot of every parameter: what is `known`, and otherwise zeros."""
@@ -114,9 +130,11 @@ class Optimizer:
         return state
 
     def _state_by_name(self) -> dict[int, dict[str, Array]]:
-        if not self._slots:
+        if self._rule is None:
             return {}
         flush()
+        if not self._slots:
+            return {}
         arrays = iter(self._state)
         named = [{slot: next(arrays) for slot in self._slots} for _ in self.parameters]
         return {i: {slot: own[slot].copy() for slot in own if slot != "group"} for i, own in enumerate(named)}
@@ -157,7 +175,7 @@ class Optimizer:
 
     def __getstate__(self) -> dict[str, Any]:
         flush()
-        return vars(self)
+        return vars(self) | {"_native_step": None}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         # Unpickled arrays may be read-only or mapped from a file.

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn import ops
+from tinygrad_nn.compiler.flat import FlatComposite
 from tinygrad_nn.nn.arguments import cast
 from tinygrad_nn.nn.formulas.activations import below_peak, log_softmax, softplus_tail
 from tinygrad_nn.ops import Array, Composite, composite
@@ -53,7 +54,7 @@ def loss(formula: Function) -> Composite:
     def whole(prediction: Array, target: Array, *weights: Array, reduction: str, **settings: Any) -> Array:
         return reduced(formula(prediction, target, **settings), weights, reduction)
 
-    return composite(whole)
+    return FlatComposite(whole)
 
 
 def _error(prediction: Array, target: Array) -> Array:
