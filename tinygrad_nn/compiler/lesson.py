@@ -102,7 +102,7 @@ class Lesson(Recorder):
                     args[2],
                 )
                 move.kinds = ()
-            case _ if effect is not effects.clear_gradients:
+            case _ if effect is not effects.clear_gradients or self.record is not self.taught:
                 move.op = None
         self.moves.append(move)
         return result

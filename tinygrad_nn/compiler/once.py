@@ -11,7 +11,7 @@ import numpy as np
 from tinygrad_nn.compiler.jitted import Function, Jitted
 from tinygrad_nn.compiler.replay import STALE, Replay
 from tinygrad_nn.compiler.runner import collector_paused
-from tinygrad_nn.compiler.trace import KEEPS_A_VALUE, Trace
+from tinygrad_nn.compiler.trace import CHANGES_A_SETTING, KEEPS_A_VALUE, Trace
 from tinygrad_nn.engine import Value
 from tinygrad_nn.engine.mode import thread
 from tinygrad_nn.engine.views import View
@@ -68,8 +68,8 @@ class TracedOnce(Jitted):
             self._replays.pop(next(iter(self._replays)), None)
         self._obstacle = trace.obstacle
         earlier: Any = self._replays.get(key, [])
-        if trace.obstacle == KEEPS_A_VALUE and key not in self._replays:
-            self._replays[key] = []  # it may have been building its state, which happens only once
+        if trace.obstacle in (KEEPS_A_VALUE, CHANGES_A_SETTING) and key not in self._replays:
+            self._replays[key] = []  # it may have been setting itself up, which happens only once
             return result
         self._replays[key] = trace.obstacle or [trace.replay, *earlier[: MOST_VARIANTS - 1]]
         return result

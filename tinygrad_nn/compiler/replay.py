@@ -6,12 +6,13 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from operator import attrgetter, getitem, is_
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tinygrad_nn.compiler.budget import Budget
+from tinygrad_nn.compiler.parts import Parts
 from tinygrad_nn.compiler.record import DISCARDED, NO_HISTORY, Record
 from tinygrad_nn.compiler.runner import UNSHARED, Runner, is_writable, runner_for
 from tinygrad_nn.compiler.script import Clear, Line, entries_of, lines_of
@@ -82,7 +83,7 @@ class Replay:
         self.copies_arguments = bool(self.graphs) or any(
             type(arguments[at]) is float or not arguments[at].dtype.isnative for _, at in wiring.arrays
         )
-        self._holders, self._keys, self._parts = _parts_of(wiring.modules)
+        self._parts = Parts(wiring.modules) if wiring.modules else None
         self._checked: tuple[Any, list[Leaf]] = (None, [])
         self._runners: dict[Any, tuple[Runner, _Places]] = {}
 
@@ -91,10 +92,7 @@ class Replay:
         for owner, attribute, expected in self.wiring.observed:
             if (found := getattr(owner, attribute)) is not expected and found != expected:
                 return STALE
-        try:
-            if self._parts and not all(map(is_, map(getitem, self._holders, self._keys), self._parts)):
-                return STALE
-        except LookupError:
+        if self._parts and not self._parts.are_unchanged():
             return STALE
         cells: list[Any] = self.cells
         if self.has_argument_cells:
@@ -246,25 +244,6 @@ class _Places(NamedTuple):
 
 def _same(results: list[Array]) -> list[Array]:
     return results
-
-
-def _parts_of(modules: list[Any]) -> tuple[list[Any], list[Any], list[Any]]:
-    """Where the modules keep their layers, parameters and functions, and what is there now."""
-
-    def is_part(held: Any) -> bool:
-        return isinstance(held, Value) or callable(held)
-
-    places = []
-    for members in map(vars, modules):
-        for name, held in members.items():
-            if is_part(held) or name == "_activation":
-                places.append((members, name, held))
-            elif isinstance(held, list | dict) and held:
-                items = list(held.items() if isinstance(held, dict) else enumerate(held))
-                if is_part(items[0][1]) and name != "_traced_methods":  # its last item too, which appending changes
-                    items += [(-1, held[-1])] if isinstance(held, list) else []
-                    places += [(members, name, held), *[(held, key, item) for key, item in items]]
-    return [place[0] for place in places], [place[1] for place in places], [place[2] for place in places]
 
 
 def _cleared_first(record: Record) -> list[int]:

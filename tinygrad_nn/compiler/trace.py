@@ -31,6 +31,7 @@ from tinygrad_nn.ops import Array, Op, Params
 from tinygrad_nn.transforms.trees import flatten, unflatten
 
 KEEPS_A_VALUE = "it keeps a Value that it made somewhere other than in what it returns"
+CHANGES_A_SETTING = "it changes a setting that it depends on"
 _READ = "read"
 _PYTHON_ARITHMETIC = {ops.add, ops.subtract, ops.multiply, ops.divide, ops.negative, ops.power, ops.integer_power}
 _PYTHON_ARITHMETIC |= {ops.absolute, ops.remainder, ops.floor_divide}
@@ -124,7 +125,8 @@ class Trace(Recorder):
         kinds, scope = [], self.mode.scope
         while scope is not None:
             scope, owner = scope
-            self._modules.setdefault(id(owner), owner)
+            if not isinstance(owner, Op):
+                self._modules[id(owner)] = owner
         for node, operand in zip(inputs, operands, strict=True):
             if isinstance(operand, Value):
                 kinds.append(None if node.requires_grad else self._stand_ins.get(node.order))
@@ -187,6 +189,8 @@ class Trace(Recorder):
     def step(self, rule: Any, parameters: Sequence[Value], state: list[Array], settings: Sequence[Value]) -> None:
         for parameter in parameters:
             self.rebinding(parameter)
+            if parameter.node.order > self._start and not isinstance(parameter.node.value, Pending):
+                self.obstacle = "it steps a parameter that it has just made or set"
         super().step(rule, parameters, state, settings)
 
     def release(self, value: Value) -> Value:
@@ -241,6 +245,8 @@ class Trace(Recorder):
         wiring = Wiring(
             structure=structure, observed=list(self._observed.values()), modules=list(self._modules.values())
         )
+        if any(getattr(owner, attribute) != seen for owner, attribute, seen in wiring.observed):
+            self.obstacle = self.obstacle or CHANGES_A_SETTING
         if self.obstacle:
             return wiring
         written = [value for reference, _ in self._written.values() if (value := reference()) is not None]

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from tinygrad_nn.compiler.parts import Parts
 from tinygrad_nn.engine import Value, effects
 from tinygrad_nn.engine.mode import thread
 from tinygrad_nn.nn.arguments import fitting
@@ -57,6 +58,14 @@ class Module:
         finally:
             mode.scope = outer
 
+    def __setattr__(self, name: str, held: Any) -> None:
+        super().__setattr__(name, held)
+        Parts.edits += 1
+
+    def __delattr__(self, name: str) -> None:
+        super().__delattr__(name)
+        Parts.edits += 1
+
     @property
     def training(self) -> bool:
         """Whether dropout drops and batch normalisation uses the batch's own statistics."""
@@ -64,6 +73,7 @@ class Module:
 
     @training.setter
     def training(self, is_training: bool) -> None:
+        watched(self, "_training")
         self._training = bool(is_training)
 
     def train(self, mode: bool = True) -> Self:
