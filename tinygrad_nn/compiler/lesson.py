@@ -6,8 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from tinygrad_nn.compiler.budget import Budget
 from tinygrad_nn.compiler.record import Record
 from tinygrad_nn.compiler.recorder import Recorder, is_built_in
@@ -26,14 +24,14 @@ class Move:
     slots: tuple[int, ...] = ()  # that it reads
     slot: int | None = None  # that it fills
     recording: bool = True
-    kinds: Sequence[type] = ()  # of its operands, as the caller passed them
     count: int = 0  # of an effect's operands, how many are parameters
     state: Any = None
     # The routine keeps the rest up to date.
     inputs: tuple[Node, ...] = ()
     node: Any = None
-    fills: Any = ()
-    is_special: bool = False
+    fills: Any = ()  # for each operand: None for a Value, or what an array or number in its place must be like
+    check: Any = None
+    is_view: bool = False
     parameters: Sequence[Value] = ()
     next: Any = None
 
@@ -70,8 +68,7 @@ class Lesson(Recorder):
     def apply(self, op: Op, inputs: tuple[Node, ...], params: Params, operands: Sequence[Any]) -> Node:
         node = super().apply(op, inputs, params, operands)
         if (slot := self.taught.slots.get(node)) is not None:
-            kinds, slots = list(map(type, operands)), self.taught.slots_of(inputs)
-            self.moves.append(Move(op, dict(params), slots, slot, self.mode.recording, kinds))
+            self.moves.append(Move(op, dict(params), self.taught.slots_of(inputs), slot, self.mode.recording))
         return node
 
     def perform(self, effect: Callable[..., Any], *args: Any) -> Any:
@@ -79,9 +76,7 @@ class Lesson(Recorder):
         before = len(steps)
         result = super().perform(effect, *args)
         entries = [entry for step in steps[before:] for entry in step.entries if type(entry) is not Line]
-        move = Move(
-            effect, kinds=[type(operand) for part in args[1:] if isinstance(part, Sequence) for operand in part]
-        )
+        move = Move(effect)
         match entries:
             case [Backward(root, None)]:
                 move.slots = (root,)
@@ -101,7 +96,6 @@ class Lesson(Recorder):
                     len(parameters),
                     args[2],
                 )
-                move.kinds = ()
             case _ if effect is not effects.clear_gradients or self.record is not self.taught:
                 move.op = None
         self.moves.append(move)
@@ -130,14 +124,3 @@ class Lesson(Recorder):
             elif isinstance(move.op, Op) and move.params and not is_built_in(move.op):  # equal may not mean the same
                 return False
         return True
-
-
-def fills_of(move: Move, lines: Sequence[Line], nodes: list[Node]) -> list[tuple[Any, ...]]:
-    """For each operand that was an array or a number: its place, type, shape and dtype, and a constant to hold it."""
-    return [
-        (at, kind, lines[slot].spec.shape, lines[slot].spec.dtype, Value.of(nodes[slot]))
-        for at, (kind, slot) in enumerate(zip(move.kinds, move.slots, strict=False))
-        if (kind is np.ndarray and lines[slot].spec.shape)
-        or kind is lines[slot].spec.dtype.type
-        or (kind in (int, float) and lines[slot].spec.dtype.kind == "f")
-    ]

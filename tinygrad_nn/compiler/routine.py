@@ -13,8 +13,10 @@ from itertools import pairwise, takewhile
 from operator import attrgetter
 from typing import Any
 
+import numpy as np
+
 from tinygrad_nn import ops
-from tinygrad_nn.compiler.lesson import Lesson, Move, fills_of
+from tinygrad_nn.compiler.lesson import Lesson, Move
 from tinygrad_nn.compiler.record import FAILURES, deliver
 from tinygrad_nn.compiler.recorder import Recorder, is_plain_data
 from tinygrad_nn.compiler.runner import UNSHARED, is_writable
@@ -28,6 +30,7 @@ from tinygrad_nn.ops import Array, Op, Params
 
 END, DONE = Move(), Move()  # every move has matched; and the record has also run
 _node_of, _value_of, _count, _new = attrgetter("_node"), attrgetter("value"), sys.getrefcount, object.__new__
+_IN_NODE_AND_LIST = UNSHARED + 1
 _clear = effects.clear_gradients.__wrapped__  # type: ignore[attr-defined]
 
 
@@ -48,8 +51,9 @@ class Routine(Interpreter):
         self.touching: dict[int | None, list[Move]] = {}  # by slot: the moves that fill or read it
         for move, following in pairwise([*self.moves, END]):
             move.link(self.nodes)
-            move.next, move.fills = following, fills_of(move, self.lines, self.nodes)
-            move.is_special = isinstance(move.op, Op) and bool(move.op.check or move.op.is_view)
+            move.next, move.fills = following, [None] * len(move.slots)
+            if isinstance(move.op, Op):
+                move.check, move.is_view = move.op.check, move.op.is_view and bool(move.node.value.shape)
             for slot in {move.slot, *move.slots}:
                 self.touching.setdefault(slot, []).append(move)
         waiting = [move for move in self.moves if not isinstance(move.op, Op) and (move.slots or move.params)]
@@ -77,12 +81,15 @@ class Routine(Interpreter):
 
     def handle(self, op: Op, operands: Sequence[Any], params: Params) -> Value:
         move = self.move
-        if op is move.op and params == move.params and self.mode.recording is move.recording and self._reads(operands):
+        if (
+            op is move.op
+            and params == move.params
+            and self.mode.recording is move.recording
+            and self._reads(move, operands)
+        ):
             node = move.node
-            if move.is_special and op.check:
-                op.check(*map(_value_of, move.inputs), **params)
             self.move, node.order, node.name = move.next, next_order(), None
-            if move.is_special and op.is_view and node.value.shape:
+            if move.is_view:
                 return View(node, operands[0], op, params)
             value = _new(Value)
             value._node = node
@@ -92,32 +99,37 @@ class Routine(Interpreter):
                 return apply(op, operands, params)
         return self.leave().handle(op, operands, params)
 
-    def _reads(self, operands: Sequence[Any]) -> bool:
-        """Whether these are the operands that the next move expects, or can be made so."""
-        move = self.move
+    def _reads(self, move: Move, operands: Sequence[Any]) -> bool:
+        """Whether these are the operands that `move` expects, or can be made so."""
+        at, inputs, fills = 0, move.inputs, move.fills
         try:
-            if move.fills:
-                operands = list(operands)
-                for at, kind, shape, dtype, constant in move.fills:
-                    if type(operand := operands[at]) is not kind:
-                        continue
-                    if not shape:
-                        constant._node.value, operands[at] = dtype.type(operand), constant
-                    elif operand.shape == shape and operand.dtype is dtype:
-                        constant._node.value, operands[at] = operand.copy(), constant
-            if (*map(_node_of, operands),) == move.inputs:
-                return True
-        except (AttributeError, IndexError):  # something that is no Value, or too few
+            for operand in operands:
+                if (fill := fills[at]) is None:
+                    if operand._node is not inputs[at]:
+                        break
+                elif type(operand) is not fill[0]:
+                    break
+                elif not fill[1]:
+                    inputs[at].value = fill[2].type(operand)
+                elif operand.shape == fill[1] and operand.dtype is fill[2]:
+                    inputs[at].value = operand.copy()
+                else:
+                    break
+                at += 1
+            else:
+                if at == len(inputs) and not move.check:
+                    return True
+        except (AttributeError, IndexError):  # something that is no Value, or too many
             pass
-        if not self._takes(move, as_nodes(operands)):
+        if not (at == len(inputs) == len(operands) or self._takes(move, operands)):
             return False
-        if move.op is effects.step:  # a step ends any loan of a parameter's data
-            for parameter, node in zip(operands[: move.count], move.inputs, strict=False):
-                parameter._node, parameter._draft = node, None
+        if move.check:
+            move.check(*map(_value_of, move.inputs), **move.params)
         return True
 
-    def _takes(self, move: Move, nodes: list[Node]) -> bool:
+    def _takes(self, move: Move, operands: Sequence[Any]) -> bool:
         """Accept other inputs than last time, if this move is the first to read them and they are of the same kind."""
+        nodes = as_nodes(operands)
         if self.successor or len(nodes) != len(move.slots):
             return False
         for at, (slot, node) in enumerate(zip(move.slots, nodes, strict=True)):
@@ -126,6 +138,10 @@ class Routine(Interpreter):
                     return False
                 self._replace(slot, node)
                 self._gather()
+                move.fills[at] = _fill_for(operands[at], node.value)
+        if move.op is effects.step:  # a step ends any loan of a parameter's data
+            for parameter, node in zip(operands[: move.count], nodes, strict=False):
+                parameter._node, parameter._draft = node, None
         return True
 
     def _fits(self, slot: int, node: Node) -> bool:
@@ -164,7 +180,7 @@ class Routine(Interpreter):
                 rule is move.params
                 and state is move.state
                 and len(parameters) == move.count
-                and self._reads([*parameters, *settings])
+                and self._reads(move, [*parameters, *settings])
             ):
                 self.move, move.parameters, self.stepped = move.next, parameters, [*self.stepped, *parameters]
                 return None
@@ -173,7 +189,7 @@ class Routine(Interpreter):
                 self.move = move.next
                 return None
         elif effect is effects.edit_gradients:
-            if args[0] == move.params and len(args[1]) == move.count and self._reads([*args[1], *args[2]]):
+            if args[0] == move.params and len(args[1]) == move.count and self._reads(move, [*args[1], *args[2]]):
                 self.move = move.next
                 return Value.of(move.node)
         elif move.params is None:  # gradients are cleared at once if no effect is waiting
@@ -200,11 +216,12 @@ class Routine(Interpreter):
 
     def finish(self) -> bool:
         """Run, if the call has done all that was expected and holds no more than was expected."""
-        if self.move is not END or list(map(_count, self.watched)) != self.counts:
+        if self.move is not END or [*map(_count, self.watched)] != self.counts:
             return self.move is DONE and self.successor is None
-        buffers = list(map(_value_of, self.inputs))
-        if sum(map(_count, map(buffers.__getitem__, self.positions))) != (UNSHARED + 1) * len(self.positions):
-            return False
+        buffers = [*map(_value_of, self.inputs)]
+        for position in self.positions:
+            if _count(buffers[position]) != _IN_NODE_AND_LIST:
+                return False
         mode = self.mode
         interpreter, mode.interpreter = mode.interpreter, None
         try:
@@ -240,3 +257,10 @@ class Routine(Interpreter):
             for move in self.moves:  # whoever still holds one must not make its nodes look wanted
                 move.inputs, move.node, move.fills = (), None, ()
         return self.successor
+
+
+def _fill_for(operand: Any, array: Array) -> tuple[type, Any, Any] | None:
+    """For an array or a number: what the next one must be like, to be simply copied into the same constant."""
+    kind, dtype = type(operand), array.dtype
+    is_plain = (kind is np.ndarray and array.ndim) or kind is dtype.type or (kind in (int, float) and dtype.kind == "f")
+    return (kind, array.shape, dtype) if is_plain else None

@@ -231,7 +231,8 @@ class Value(ArrayLike):
         A Value with several elements needs `grad`, the weight of each.
         """
         node = self._node or self.node
-        engine.effects.backward(node, engine.backward.checked_seed(node, grad))
+        is_plain = grad is None and node.requires_grad and not node.value.shape
+        engine.effects.backward(node, None if is_plain else engine.backward.checked_seed(node, grad))
 
     def zero_grad(self) -> None:
         """Clear the gradient."""
@@ -261,8 +262,9 @@ class Value(ArrayLike):
         return engine.writing.in_place(self, result)
 
     def _array(self) -> Any:
-        node = self.node
-        flush(node)
+        if (interpreter := thread.mode.interpreter) is None:
+            return (self._node or self.node).computed()
+        interpreter.flush(node := self.node)
         return node.computed()
 
     def _is_transpose(self) -> bool:

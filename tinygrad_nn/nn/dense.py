@@ -72,9 +72,11 @@ class _Dense(Module):
         return {**vars(self), "_activation": None, "_afterwards": None, "activation": self.activation}
 
     def forward(self, x: Any) -> Value:
-        if type(x) is not Value:
-            x = as_input(x)
-        shape = x.shape
+        if type(x) is Value:
+            shape = (x._node or x._peek()).value.shape
+        else:
+            x = x if type(x) is np.ndarray and x.dtype.kind == "f" else as_input(x)
+            shape = x.shape
         if not shape or shape[-1] != self.n_in:
             raise ValueError(
                 f"{called(self)} takes {self.n_in} features (its weight has shape {self.weight.shape}), "

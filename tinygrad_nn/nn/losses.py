@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from tinygrad_nn import ops
 from tinygrad_nn.engine import Value
 from tinygrad_nn.engine.value import apply
@@ -135,6 +137,17 @@ def cross_entropy(
     >>> round(nn.cross_entropy([[0.0, 0.0]], [1]).data, 4)
     0.6931
     """
+    if type(prediction) is Value and type(target) is np.ndarray and sample_weight is None and not label_smoothing:
+        logits = prediction._peek().value  # the usual call needs none of the conversions below, and is on a hot path
+        if (
+            target.shape == logits.shape[:-1]
+            and target.dtype.kind == "i"
+            and logits.dtype.kind == "f"
+            and target.ndim
+            and target.size
+        ):
+            ops.check_labels.kernel(target, logits.shape[-1])
+            return apply(formulas.cross_entropy, (prediction, target), reduction_params(reduction))
     if type(prediction) is not Value and softmax_logits(prediction) is not None:
         raise ValueError(
             "cross_entropy takes logits and applies softmax itself, but it was given a softmax's result. "

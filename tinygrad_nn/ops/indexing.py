@@ -143,8 +143,8 @@ def put(g: Array, y: Array, x: Array, new: Array, *indices: Array) -> Any:
 
 
 def _check_labels(labels: Any, classes: int) -> Any:
-    if isinstance(labels, np.ndarray | np.generic) and labels.size:
-        lowest, highest = int(labels.flat[labels.argmin()]), int(labels.flat[labels.argmax()])
+    if isinstance(labels, (np.ndarray, np.generic)) and labels.size:
+        lowest, highest = labels.item(labels.argmin()), labels.item(labels.argmax())  # type: ignore[call-overload]
         if lowest < 0 or highest >= classes:
             raise IndexError(
                 f"The class label {lowest if lowest < 0 else highest} is out of range: there are {classes} classes, "
