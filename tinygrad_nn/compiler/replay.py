@@ -29,8 +29,8 @@ _node_of, _order_of, _value_of, _count = attrgetter("_node"), attrgetter("order"
 
 
 class Result(NamedTuple):
-    kind: Any  # Value, np.ndarray or float for a slot's numbers; or else "cell" or "constant"
-    source: Any  # a slot, an index into the cells, or the constant
+    kind: Any  # Value, np.ndarray or float for a slot's numbers; or else "cell", "again" or "constant"
+    source: Any  # a slot, an index into the cells or the results, or the constant
     label: str | None = None
 
 
@@ -131,7 +131,10 @@ class Replay:
         )
         if self.wiring.structure is LEAF:
             return self._result(self.wiring.results[0], results, places, cells, nodes)
-        outputs = [self._result(result, results, places, cells, nodes) for result in self.wiring.results]
+        outputs: list[Any] = []
+        for result in self.wiring.results:
+            is_new = result.kind != "again"
+            outputs.append(self._result(result, results, places, cells, nodes) if is_new else outputs[result.source])
         return unflatten(self.wiring.structure, outputs)
 
     def _make_own(self, cells: list[Value], nodes: list[Node], leaves: list[Leaf]) -> None:

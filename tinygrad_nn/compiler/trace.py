@@ -68,7 +68,12 @@ class Trace(Recorder):
                 args, kwargs = unflatten(structure, traced)
                 outputs, structure = flatten(function(*args, **kwargs))
                 self._check_results(outputs, traced)
-                outputs = [Value.of(output.node) if type(output) is View else output for output in outputs]
+                plain = {
+                    id(output): Value.of(output.node)
+                    for output in outputs
+                    if type(output) is View and not self.obstacle
+                }
+                outputs = [plain.get(id(output), output) for output in outputs]
             wiring = self._wiring(leaves, traced, orders, outputs, structure)
             if not self.obstacle:
                 self.replay = Replay(self.name, self.record, wiring, leaves)
@@ -109,6 +114,12 @@ class Trace(Recorder):
                 bases = [other.base for other in outputs if type(other) is View]
                 if is_new and count >= UNSHARED + sum(other is output for other in [*outputs, *bases]):
                     self.obstacle = KEEPS_A_VALUE
+                if (
+                    type(output) is View
+                    and not self.stands_for_array(output)
+                    and output.base._peek().order < self._start
+                ):
+                    self.obstacle = "it returns a view of a Value that it did not make"
             elif not (
                 isinstance(output, numbers.Number | str | np.ndarray | np.generic)
                 or getattr(output, "is_parameter", False)
@@ -264,8 +275,11 @@ class Trace(Recorder):
                 self.obstacle = "it writes to a Value that shares its node with another"
             if type(value) is View or (value.requires_grad and not value.node.leaf):
                 self.obstacle = "it leaves a graph, or a view, in a Value that outlives it"
-        for output in outputs:
-            if not isinstance(output, Value):
+        first: dict[int, int] = {}
+        for at, output in enumerate(outputs):
+            if first.setdefault(id(output), at) != at:
+                wiring.results.append(Result("again", first[id(output)]))
+            elif not isinstance(output, Value):
                 wiring.results.append(Result("constant", output))
             elif id(output) in cells:
                 wiring.results.append(Result("cell", cells[id(output)]))

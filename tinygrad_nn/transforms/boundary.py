@@ -49,13 +49,14 @@ class Results:
     def __init__(self, items: Iterable[Array], are_values: bool) -> None:
         self.items: Sequence[Array] = list(items)
         self.are_values = are_values
+        if thread.mode.interpreter is not None:  # an item may be a node from before the call
+            self.items = [ops.copy(as_value(item)) for item in self.items]
 
     def release(self) -> list[Any]:
         """What the user gets. Under `jit` this runs the record, so make all of a call's results first."""
         interpreter = thread.mode.interpreter
         if interpreter is not None:
-            copies = [ops.copy(as_value(item)) for item in self.items]  # an item may be a node from before the call
-            return copies if self.are_values else list(map(interpreter.release, copies))
+            return list(self.items if self.are_values else map(interpreter.release, self.items))
         if self.are_values:
             return [Value.of(as_value(item).node) for item in self.items]
         return [for_user(item.node.computed() if isinstance(item, Value) else np.asarray(item)) for item in self.items]

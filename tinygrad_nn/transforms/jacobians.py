@@ -38,10 +38,10 @@ def jacobian(fun: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Func
     def jacobian_of(*args: Any, **kwargs: Any) -> Any:
         tape = Tape(fun, args, kwargs, argnums, has_aux)
         columns, rows = _size(tape.inputs), _size(tape.outputs)
-        blocks = _by_columns(tape) if columns <= rows > 1 else _by_rows(tape)
-        leaves, *aux = tape.finish(tape.results(blocks))
+        blocks, count = tape.results(_by_columns(tape) if columns <= rows > 1 else _by_rows(tape)), len(tape.outputs)
+        leaves, *aux = tape.finish(blocks)
         remaining = iter(leaves)
-        result = unflatten(tape.output_structure, [unflatten(tape.input_structure, remaining) for _ in tape.outputs])
+        result = unflatten(tape.output_structure, [unflatten(tape.input_structure, remaining) for _ in range(count)])
         return (result, *aux) if has_aux else result
 
     return jacobian_of

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import math
 from collections.abc import Sequence
@@ -67,7 +68,7 @@ def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
         seeds = _seeds(tape.outputs, tape.output_structure, cotangent, "The cotangent", "result")
         return unflatten(tape.input_structure, tape.results(tape.run(tape.pull, seeds), seeds).release())
 
-    leaves, *aux = tape.finish(tape.value())
+    leaves, *aux = copy.copy(tape).finish(tape.value())  # the tape itself is needed again
     return unflatten(tape.output_structure, leaves), pull_back, *aux
 
 

@@ -123,6 +123,7 @@ class Tape:
     def finish(self, *results: Results) -> list[Any]:
         """The leaves of each of `results` for the user, and then the auxiliary data if there is any."""
         if not self.has_aux:
+            self.nodes = self.inputs = self.outputs = []  # `jit` stores whatever is still held when it runs
             return [result.release() for result in results]
         leaves, structure = flatten(self.aux)
         ready = {i: self._auxiliary(leaf) for i, leaf in enumerate(leaves) if self._made(leaf)}

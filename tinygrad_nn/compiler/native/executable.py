@@ -150,7 +150,7 @@ class NativeExecutable:
             interpret(self._program, buffers)  # meets the same index, and raises NumPy's own error
 
     def _run_on_copies(self, buffers: list[Any]) -> None:
-        copies = [np.require(x, dtype, "CAE") for x, dtype in zip(buffers, self._dtypes, strict=True)]
+        copies = [np.require(x, dtype, ["C", "A", "E"]) for x, dtype in zip(buffers, self._dtypes, strict=True)]
         self.run(copies)
         for at in [*self._program.overwrites.values(), *range(len(self._program.inputs), len(buffers))]:
             if copies[at] is not buffers[at]:
