@@ -87,6 +87,9 @@ class Trace(Recorder):
                     if traced[at].node.order != order:
                         _write_back(leaves[at], traced[at])
         originals = {id(value): leaf for value, leaf in zip(traced, leaves, strict=True)}
+        for output in outputs:
+            if type(output) is View and type(original := originals.get(id(output.base))) is Value:
+                output.base = original
         return unflatten(structure, [originals.get(id(output), self._for_caller(output)) for output in outputs])
 
     def _undo(self) -> None:

@@ -16,6 +16,8 @@ def own_array(data: Any) -> Array:
     """A copy of `data` as real numbers, so that a later change to `data` cannot reach the graph."""
     if type(data) is not np.ndarray and hasattr(data, "filled") and np.ma.is_masked(data):
         raise ValueError("A Value can't hold masked elements. Give them numbers with .filled(...), or leave them out.")
+    if type(data) is not np.ndarray and hasattr(data, "toarray"):
+        raise TypeError("A Value holds a dense array, but this one is sparse. Pass its .toarray().")
     try:
         array = np.array(data, order="C")
     except ValueError as error:

@@ -87,6 +87,8 @@ def as_nodes(operands: Sequence[Any]) -> list[Node]:
             nodes.append(None)
         elif type(operand) is not np.ndarray and holds_operand(operand):
             nodes.append(as_operand(operand).node)
+        elif type(operand) is np.matrix and len(operands) == 2:
+            raise TypeError("For an np.matrix * is the matrix product, but for a Value it is not. Pass np.asarray(m).")
         else:
             nodes.append(Node(own_array(operand)))
     if None in nodes:
@@ -296,7 +298,7 @@ class Value(ArrayLike):
         return bool(self._array())
 
     def __format__(self, spec: str) -> str:
-        return format(self._array(), spec) if spec else str(self)
+        return format(self.item() if self.size == 1 else self._array(), spec) if spec else str(self)
 
     def __repr__(self) -> str:
         node = self.node

@@ -55,6 +55,11 @@ def class_target(name: str, shape: Shape, target: Any) -> Array:
             )
         elif not given and shape[:-1] == (1,):
             target = target.reshape(1)
+        elif len(given) > len(shape):
+            raise ValueError(
+                f"{name} got scores of shape {shape} and a target of shape {given}. The prediction comes first: "
+                f"{name}(model(x), labels)."
+            )
         else:
             raise ValueError(
                 f"{name} got scores of shape {shape} and a target of shape {given}. The classes lie along the last "

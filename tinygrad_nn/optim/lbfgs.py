@@ -68,7 +68,7 @@ class LBFGS(Optimizer):
         try:
             from scipy.optimize import minimize
         except ImportError as error:
-            raise ImportError("LBFGS needs SciPy: pip install 'tinygrad_nn[scipy]'.") from error
+            raise ImportError("LBFGS needs SciPy: pip install scipy.") from error
 
         start, lr = _joined([parameter._array() for parameter in self.parameters]), self.lr
         first_loss, ceiling = None, np.inf
