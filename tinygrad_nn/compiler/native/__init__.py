@@ -3,7 +3,8 @@
 target                        which processor to write for
 ir                            the few helpers that all IR is written with
 arithmetic, polynomials       elementwise operations
-loops, products, transposes   a kernel for each kind of step
+loops, products, transposes   a kernel for each kind of step, helped by kernel, accumulators and prefetching
 linker                        IR becomes machine code, shared between plans
 jobs, threads, driver         the runtime
+executable, calls             a compiled plan, and its NumPy steps
 """

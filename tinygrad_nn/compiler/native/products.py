@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 
 from tinygrad_nn.compiler.native.ir import BITS, Operand, Pointer, Register, Variable
 from tinygrad_nn.compiler.native.kernel import Kernel, Lanes
+from tinygrad_nn.compiler.native.prefetching import Prefetcher
 from tinygrad_nn.compiler.native.target import Target
 from tinygrad_nn.compiler.native.transposes import transpose
-from tinygrad_nn.compiler.plan.steps import Dim, Product, Tiling
-from tinygrad_nn.compiler.plan.tiling import ceil_div, waits_for_memory
+from tinygrad_nn.compiler.plan.steps import Dim, Product
+from tinygrad_nn.compiler.plan.tiling import ceil_div
 
 
 @dataclass(frozen=True)
@@ -27,30 +28,6 @@ class Cursor:
 
 
 Span = tuple[Dim, Operand]  # an axis, and how much of it to cross
-
-
-class Lookahead:
-    """Asks for the next panel of `b`, a cache line every few steps, while the tiles work on this one."""
-
-    def __init__(self, tiling: Tiling, b: Pointer) -> None:
-        self.tiling, self.function = tiling, b.address.function
-        self.next_panel = b + tiling.tile[1] * tiling.column.b
-        self.steps = self.function.variable(self.function.word(0))
-
-    def step(self) -> None:
-        tiling, function, width = self.tiling, self.function, self.tiling.tile[1]
-        line = 512 // BITS[self.next_panel.element]
-        across = ceil_div(width, line)
-        lines = tiling.depth_block * across if tiling.column.b == 1 else width * (tiling.depth_block // line + 2)
-        all_steps = ceil_div(tiling.row_block, tiling.tile[0]) * tiling.depth_block
-        turn = self.steps.get() >> max(all_steps // lines, 1).bit_length() - 1
-        self.steps.set(self.steps.get() + 1)
-        if tiling.column.b == 1:
-            offset = turn // across * tiling.depth[-1].b + turn % across * line + (line - 1)
-        else:
-            offset = turn % width * tiling.column.b + turn // width * line
-        settings = [function.constant(number, "i32") for number in (0, 2, 1)]  # to read, into level 2, data
-        function.call("llvm.prefetch.p0", [(self.next_panel + offset).address, *settings])  # this can never fault
 
 
 class ProductKernel(Kernel):
@@ -105,7 +82,7 @@ class ProductKernel(Kernel):
     def _panel(self, origin: Cursor, depth: list[Span], first_row: Operand, width: int) -> None:
         """One block of rows by `width` columns."""
         tiling, height, row = self.tiling, self.tiling.tile[0], self.tiling.rows[-1]
-        self.lookahead = Lookahead(tiling, origin.b) if waits_for_memory(tiling) else None
+        self.prefetcher = Prefetcher(tiling, origin.b)
         if tiling.packing:
             origin, depth = self._pack(origin, depth, width)
         tile = self._outer_tile if tiling.form == "outer" else self._dot_tile
@@ -159,11 +136,11 @@ class ProductKernel(Kernel):
     def _outer_tile(self, origin: Cursor, depth: list[Span], height: int, width: int) -> None:
         row, vectors = self.tiling.rows[-1], self._vectors(width)
         sums = self._zeros(height, len(vectors))
+        self.prefetcher.before_tile(origin.a, origin.c, height, width)
         for at in self._walk(origin, depth):
             scalars = ((at.a + down * row.a).load().splat(self.lanes) for down in range(height))
             self._multiply_add(sums, scalars, ((at.b + start).load(self.lanes) for start, _ in vectors))
-            if self.lookahead:
-                self.lookahead.step()
+            self.prefetcher.during_tile()
         places = [(origin.c + (down * row.c + start), lanes) for down in range(height) for start, lanes in vectors]
         self._finish([total for line in sums for total in line], places)
 

@@ -9,10 +9,11 @@ from functools import lru_cache
 
 from tinygrad_nn.compiler.plan.steps import Dim, Machine, Tiling, Work
 
-# What any processor of the last ten years can keep close, with room left for the other operands.
-LEVEL_1_BYTES, LEVEL_2_BYTES = 20 << 10, 256 << 10
+# What any processor of the last ten years can keep close.
+LEVEL_1_BYTES, LEVEL_2_BYTES = 32 << 10, 256 << 10
 PAGE_BYTES, MAPPED_BYTES = 4 << 10, 256 << 10
 SHORTEST_DEPTH_BLOCK = 128
+FEW_TILES = 5  # over which packing a panel does not pay
 LATENCY = 4  # of a multiply-add, of which two start in each cycle
 MOST_ROWS = 8  # each row of a tile takes an address register
 TASK_CYCLES, FEWEST_TASKS = 30_000, 4
@@ -104,7 +105,7 @@ def _most_rows(rows: int, row_bytes: int, other_tasks: int, cycles: float) -> in
 
 def _far_apart(stride_bytes: int, count: int) -> bool:
     """Whether `count` cache lines, that far apart, crowd into too few sets of the cache, or lie on too many pages."""
-    crowded = count * max(math.gcd(stride_bytes, PAGE_BYTES), 64) > LEVEL_1_BYTES * 1.6
+    crowded = count * max(math.gcd(stride_bytes, PAGE_BYTES), 64) > LEVEL_1_BYTES
     return crowded or count * min(abs(stride_bytes), PAGE_BYTES) > MAPPED_BYTES
 
 
@@ -126,6 +127,8 @@ def outer(axes: Axes, itemsize: int, machine: Machine) -> Tiling | None:
     rows, cycles = (*_without(rows, at), rows[at]), cycles * max(steps / 256, 1)
     panels, tiles = ceil_div(vectors, width), volume(rows[:-1]) * ceil_div(rows[-1].size, height)
     limit = max(LEVEL_1_BYTES // (width * machine.vector_bytes), SHORTEST_DEPTH_BLOCK)
+    if column.b == 1 and tiles <= FEW_TILES and len(depth) == 1 and panels > 2:
+        limit = SHORTEST_DEPTH_BLOCK  # a panel that is read where it lies takes more of the cache than a packed one
     depth_axis, depth_block, blocks = _depth_blocks(depth, limit, lanes)
     block_steps, all_rows = ceil_div(steps, blocks), volume(rows)
     most = _most_rows(all_rows, block_steps * itemsize, volume(tasks) * panels, cycles * volume(tasks))
@@ -137,7 +140,9 @@ def outer(axes: Axes, itemsize: int, machine: Machine) -> Tiling | None:
     if column.b != 1:
         fast = depth[-1].b == 1 and min(depth[-1].size, column.size) >= lanes
         packing, cycles = "transpose" if fast else "gather", cycles + packs * (2.5 if fast else lanes * 1.2)
-    elif column.size % lanes or (tiles > 5 and _far_apart(depth[-1].b * itemsize, min(block_steps, depth[-1].size))):
+    elif column.size % lanes or (
+        tiles > FEW_TILES and _far_apart(depth[-1].b * itemsize, min(block_steps, depth[-1].size))
+    ):
         packing, cycles = "copy", cycles + packs * 1.5
     else:
         packing = None
@@ -157,7 +162,7 @@ def dot(axes: Axes, itemsize: int, machine: Machine) -> Tiling | None:
     if (depth[-1].a, depth[-1].b) != (1, 1):
         return None
     rows, columns = (coalesce(sorted(dims, key=lambda dim: -dim.c)) or (Dim(1),) for dims in (axes.rows, axes.columns))
-    depth_axis, depth_block, blocks = _depth_blocks(depth, LEVEL_1_BYTES // (4 * itemsize), lanes)
+    depth_axis, depth_block, blocks = _depth_blocks(depth, LEVEL_1_BYTES // (6 * itemsize), lanes)
     steps = ceil_div(volume(depth[:-1]) * ceil_div(depth[-1].size, lanes), blocks)
     cycles, height, width, down, across = min(
         (cycles * volume(rows) * volume(columns) / row.size / column.size, height, width, down, across)
@@ -187,13 +192,6 @@ def in_parts(axes: Axes) -> tuple[int, Axes]:
     size = outermost.size // parts
     part = Dim(parts, outermost.a * size, outermost.b * size, rows * columns)
     return parts, Axes((part,), axes.rows, axes.columns, (Dim(size, outermost.a, outermost.b), *rest))
-
-
-def waits_for_memory(tiling: Tiling) -> bool:
-    """Whether `b` is too large for the nearer caches, and each panel of it is soon used up."""
-    plain = tiling.form == "outer" and tiling.packing != "gather" and len(tiling.rows) == len(tiling.depth) == 1
-    elements = volume(dim for dim in (*tiling.tasks, tiling.column, *tiling.depth) if dim.b)
-    return plain and elements > LEVEL_2_BYTES and tiling.row_block <= 10 * tiling.tile[0]
 
 
 def work(tiling: Tiling) -> Work:
