@@ -14,8 +14,9 @@ FIRST_CREDIT, MOST_CREDIT = 4, 8  # calls that may compile at once
 CALLS_PER_CREDIT = 50
 COMPILES_PER_CALL = 8
 CALLS_WORTH_COMPILING = 200  # small eager calls that take about as long as compiling one
+CALLS_PER_UNCOMPILED_RUN = 8  # and as long as running a record of one through NumPy
 ELEMENTS_PER_CALL = 50_000  # what a small call's overhead is worth in arithmetic
-LONGEST_PAUSE = 16
+LONGEST_PAUSE = 32
 
 
 class Budget:
@@ -34,7 +35,7 @@ class Budget:
     def prepare(self, runner: Runner, call: list[Runner]) -> None:
         """Compile `runner` if that is likely to pay. `call` has the runners that this call has used before it."""
         has_run_before = runner.work_done > 0
-        runner.work_done += 1 + self._last_pause + runner.size / ELEMENTS_PER_CALL
+        runner.work_done += CALLS_PER_UNCOMPILED_RUN + self._last_pause + runner.size / ELEMENTS_PER_CALL
         if has_run_before and runner.work_done > CALLS_WORTH_COMPILING:
             self._compile(runner)
         elif self.credit >= (0 if call else 1) and len(set(call)) < COMPILES_PER_CALL:
@@ -48,7 +49,7 @@ class Budget:
 
     def settle(self, call: list[Runner], unbooked: int = 0) -> None:
         """Book a finished call, and the number of compiled ones before it that were too quick to book."""
-        self.credit = min(self.credit + (1 + unbooked) / CALLS_PER_CREDIT, MOST_CREDIT)
+        self.credit = min(self.credit + (unbooked + (call == self.last_call)) / CALLS_PER_CREDIT, MOST_CREDIT)
         self.streak += 1
         if call != self.last_call:
             self.streak = 0
@@ -56,7 +57,7 @@ class Budget:
                 runner.drop_spare()
         self.last_call = call
         for runner in call:
-            if runner.executable is None and runner.work_done <= 1 + self._last_pause + runner.size / ELEMENTS_PER_CALL:
+            if runner.executable is None:
                 self.pause = self._last_pause = min(2 * self._last_pause + 1, LONGEST_PAUSE)
                 return
         self._last_pause = 0

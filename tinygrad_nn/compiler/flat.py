@@ -70,7 +70,7 @@ class _Flat:
         self.constants = [term.value for term in constants]
         self.forward, self.backward = _calls(forward, places), _calls(backward, places)
         self.result, self.requires_grad = places[term_of(result)], result.requires_grad
-        self.gradients = [end and places[end] for end in ends]
+        self.gradients = [None if end is None else places[end] for end in ends]
 
 
 def _calls(terms: Sequence[Any], places: dict[Term, int]) -> list[Call]:

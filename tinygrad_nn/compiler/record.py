@@ -111,6 +111,9 @@ class Record:
             self.slots[node] = len(self.slots)
         self.steps.append(step)
 
+    def add_inputs(self, nodes: Sequence[Node]) -> None:
+        self.add(self.key(["inputs"], nodes), list)
+
     def add_effect(self, key: Any, entries: Callable[[], Sequence[Entry]], results: Sequence[Node] = ()) -> None:
         self._begin_effects()
         self.add(key, entries, results)

@@ -34,6 +34,8 @@ def is_plain_data(node: Node) -> bool:
 class Recorder(Interpreter):
     """Records one call, and runs what it has whenever a number is needed."""
 
+    will_be_replayed = False  # if so, everything must be in the record, and nothing may be done on the side
+
     def __init__(self, budget: Budget) -> None:
         self.budget = budget
         self.record = Record()
@@ -46,7 +48,7 @@ class Recorder(Interpreter):
         record, mode = self.record, self.mode
         if op.check:
             op.check(*[node.value for node in inputs], **params)
-        if op is ops.slice and self._is_plain_data(inputs[0]):
+        if op is ops.slice and is_plain_data(inputs[0]) and not self.will_be_replayed:
             return self._eagerly(op, inputs, params)  # free, and the next batch's bounds make no new script
         key = record.key([op, mode.recording, *params.items()], inputs)
         try:
@@ -82,9 +84,6 @@ class Recorder(Interpreter):
         for node in inputs:
             self.flush(node)
         return self._eagerly(op, inputs, params)
-
-    def _is_plain_data(self, node: Node) -> bool:
-        return is_plain_data(node)
 
     def _eagerly(self, op: Op, inputs: tuple[Node, ...], params: Params) -> Node:
         self.mode.interpreter = None
@@ -135,7 +134,7 @@ class Recorder(Interpreter):
         return all(node.leaf or (self.record.has_made(node) and self._trusts(node.op)) for node in nodes)
 
     def _trusts(self, op: Any) -> bool:
-        return is_built_in(op)  # a user's rule may read a variable, so it has to be called each time
+        return self.will_be_replayed or is_built_in(op)  # a user's rule may read a variable, so it is called each time
 
     def _backward_through_history(self, root: Node, seed: Node | None) -> None:
         """Part of the graph has already run. Record it again, so that the pass can still be compiled."""
@@ -149,15 +148,12 @@ class Recorder(Interpreter):
         self.backward(root, seed)
 
     def clear_gradients(self, values: Sequence[Value]) -> None:
-        if not (self.record.has_effects or self._replays()):
+        if not (self.record.has_effects or self.will_be_replayed):
             effects.clear_gradients.__wrapped__(values)  # type: ignore[attr-defined]
         elif None in (leaves := [value._peek().leaf for value in values]):
             self._perform_eagerly(effects.clear_gradients, values)
         else:
             self.record_clearing(leaves)
-
-    def _replays(self) -> bool:
-        return False
 
     def record_clearing(self, leaves: Sequence[Any]) -> None:
         numbers = tuple(map(self.record.number_of, leaves))
@@ -195,7 +191,7 @@ class Recorder(Interpreter):
             for line, old in zip(step.entries[-len(olds) :], olds, strict=True)
         ]
         effects.all_or_nothing(record.add_update, step, parameters, news)
-        if id(state) in self._stepped and not self._replays():
+        if id(state) in self._stepped and not self.will_be_replayed:
             del olds, news
             self.flush()  # a training loop inside the function is one short script many times, not one long one
         else:

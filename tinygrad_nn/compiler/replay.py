@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -16,6 +16,7 @@ from tinygrad_nn.compiler.parts import Parts
 from tinygrad_nn.compiler.record import DISCARDED, NO_HISTORY, Record
 from tinygrad_nn.compiler.runner import UNSHARED, Runner, is_writable, runner_for
 from tinygrad_nn.compiler.script import Clear, Line, entries_of, lines_of
+from tinygrad_nn.compiler.wiring import Result, Wiring
 from tinygrad_nn.engine import Node, Value
 from tinygrad_nn.engine.arrays import own_array
 from tinygrad_nn.engine.mode import recording, thread
@@ -23,32 +24,13 @@ from tinygrad_nn.engine.node import NO_PARAMS, Leaf
 from tinygrad_nn.ops import Array, Composite, Op
 from tinygrad_nn.transforms.trees import LEAF, unflatten
 
-Cell = Value | int  # a Value that the function captured, or the position of one among its arguments
 STALE = object()
 _node_of, _order_of, _value_of, _count = attrgetter("_node"), attrgetter("order"), attrgetter("value"), sys.getrefcount
 
 
-class Result(NamedTuple):
-    kind: Any  # Value, np.ndarray or float for a slot's numbers; or else "cell", "again" or "constant"
-    source: Any  # a slot, an index into the cells or the results, or the constant
-    label: str | None = None
-
-
-@dataclass
-class Wiring:
-    """Where a script's inputs come from and where its results go. An input that is not listed is a constant."""
-
-    arrays: list[tuple[int, int]] = field(default_factory=list)  # (slot, position among the arguments)
-    cells: list[tuple[int, Cell]] = field(default_factory=list)  # (slot, who holds its node)
-    writes: list[tuple[int, int]] = field(default_factory=list)  # (slot, index of the cell that is to hold it)
-    results: list[Result] = field(default_factory=list)
-    structure: Any = None
-    observed: list[tuple[Any, str, Any]] = field(default_factory=list)  # (owner, attribute, what it must still be)
-    modules: list[Any] = field(default_factory=list)  # whose parts must still be the same
-
-
 class Replay:
-    def __init__(self, name: str, record: Record, wiring: Wiring, arguments: Sequence[Any]) -> None:
+    def __init__(self, name: str, record: Record, wiring: Wiring, arguments: Sequence[Any], structure: Any) -> None:
+        self.structure, self.observed = structure, list(wiring.observed.values())
         self.wiring, self.steps, self.lines = wiring, record.steps, lines_of(record.steps)
         self.states = [state for _, state in record.states.values()]
         self.cells = [cell for _, cell in wiring.cells]
@@ -58,7 +40,7 @@ class Replay:
         leaves = {leaf for slot, _ in wiring.cells if (leaf := self.lines[slot].leaf) is not None}
         self.accumulated = sorted(leaves.difference(self.cleared)) if record.has_effects else []
 
-        live = dict(wiring.arrays + wiring.cells)  # type: ignore[operator]
+        live = dict(wiring.arrays + wiring.cells)
         inputs = {slot: node.value for node, slot in record.slots.items() if slot in record.inputs}
         self.constants = {slot: array for slot, array in inputs.items() if slot not in live}
         self.numbers = {slot: array for slot, array in self.constants.items() if not array.ndim}  # built into the code
@@ -75,7 +57,7 @@ class Replay:
         self.written = [cell for _, cell in wiring.writes]
         self.unshared = (2 * UNSHARED + 2) * len(self.written)
 
-        slots = [result.source for result in wiring.results if not isinstance(result.kind, str)]
+        slots = wiring.result_slots()
         self.wanted = tuple(sorted({*slots, *[slot for slot, _ in wiring.writes]}))
         given = [slot for slot, _ in wiring.cells] + [slot for slot, _ in wiring.arrays]
         with_graph = [] if self.states else [slot for slot in slots if self.lines[slot].requires_grad]
@@ -83,13 +65,13 @@ class Replay:
         self.copies_arguments = bool(self.graphs) or any(
             type(arguments[at]) is float or not arguments[at].dtype.isnative for _, at in wiring.arrays
         )
-        self._parts = Parts(wiring.modules) if wiring.modules else None
+        self._parts = Parts(wiring.modules.values()) if wiring.modules else None
         self._checked: tuple[Any, list[Leaf]] = (None, [])
         self._runners: dict[Any, tuple[Runner, _Places]] = {}
 
     def run(self, arguments: Sequence[Any], budget: Budget) -> Any:
         """What the function would return, or STALE if the trace no longer holds for the Values that it reads."""
-        for owner, attribute, expected in self.wiring.observed:
+        for owner, attribute, expected in self.observed:
             if (found := getattr(owner, attribute)) is not expected and found != expected:
                 return STALE
         if self._parts and not self._parts.are_unchanged():
@@ -129,13 +111,13 @@ class Replay:
         results = runner.run(
             buffers, self.states, leaves, partial(self._commit, places, cells, nodes) if places.writes else _same
         )
-        if self.wiring.structure is LEAF:
+        if self.structure is LEAF:
             return self._result(self.wiring.results[0], results, places, cells, nodes)
         outputs: list[Any] = []
         for result in self.wiring.results:
             is_new = result.kind != "again"
             outputs.append(self._result(result, results, places, cells, nodes) if is_new else outputs[result.source])
-        return unflatten(self.wiring.structure, outputs)
+        return unflatten(self.structure, outputs)
 
     def _make_own(self, cells: list[Value], nodes: list[Node], leaves: list[Leaf]) -> None:
         """Give each cell that is written to a node, and an array, that nothing else holds."""

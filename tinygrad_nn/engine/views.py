@@ -82,7 +82,7 @@ class View(Value):
         if base.leaf is None and base.value.shape and self._is_shared():
             return self._taken_from(self.base.data)
         data = for_user(self._array())  # lending the whole of a large data set for one batch would cost too much
-        data.flags.writeable = base.leaf is None
+        data.flags.writeable = base.leaf is None  # a write would not reach the base: index the base's .data instead
         return data
 
     @data.setter
