@@ -1,5 +1,6 @@
 """The estimators against scikit-learn's own: its checks, and the same numbers from the same `random_state`."""
 
+import importlib
 import pickle
 from itertools import product
 
@@ -99,7 +100,11 @@ def test_lbfgs_reaches_the_ridge_solution_for_several_outputs():
 )
 @pytest.mark.parametrize("target", ["binary", "classes", "numbers"])
 def test_each_setting_does_what_scikit_learns_does(target, settings):
-    assert_same(*[mlp.fit(X, TARGETS[target]) for mlp in pair(target, **settings)])
+    y = TARGETS[target]
+    numbered = np.unique(y, return_inverse=True)[1] if y.dtype.kind == "U" else y
+    ours, theirs = [mlp.fit(X, numbered) for mlp in pair(target, **settings)]  # 1.8 can't stop early on text labels
+    assert_same(ours, theirs)
+    assert ours.fit(X, y).loss_curve_ == pytest.approx(theirs.loss_curve_)
 
 
 @pytest.mark.parametrize(
@@ -225,3 +230,9 @@ def test_mistakes_are_named():
     with pytest.raises(ValueError, match="activation"):
         MLPClassifier(activation="sigmoid").fit(X, y)
     assert not hasattr(MLPClassifier(solver="lbfgs"), "partial_fit")
+
+
+def test_a_scikit_learn_that_is_too_old_is_named(monkeypatch):
+    monkeypatch.setattr("sklearn.__version__", "1.6.1")
+    with pytest.raises(ImportError, match="1.7, not 1.6.1: pip install -U scikit-learn"):
+        importlib.reload(tn.estimators)

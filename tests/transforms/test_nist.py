@@ -67,7 +67,8 @@ def test_second_start_reaches_the_certified_parameters_to_six_digits(name, data_
     def residuals(b):
         return MODELS[name](b, *x) - (np.log(y) if name == "Nelson" else y)
 
-    fit = least_squares(residuals, start, tn.jacobian(residuals), method="lm", ftol=1e-15, xtol=1e-15, gtol=1e-15)
+    tolerances = dict.fromkeys(["ftol", "xtol", "gtol"], 1e-15)
+    fit = least_squares(residuals, start, tn.jacobian(residuals), method="lm", x_scale="jac", **tolerances)
     assert_allclose(fit.x, certified, rtol=1e-6)
 
 
