@@ -94,6 +94,14 @@ def test_a_failed_download_says_which_file_to_put_where(site, folder):
     assert f"put it at {folder / 'usps' / 'zip.test.gz'}" in str(caught.value)
 
 
+def test_without_scipy_the_error_says_to_install_it(folder, monkeypatch):
+    (folder / "usps").mkdir(parents=True, exist_ok=True)
+    (folder / "usps" / "usps_all.mat").touch()
+    monkeypatch.setitem(sys.modules, "scipy.io.matlab", None)
+    with pytest.raises(ImportError, match="pip install scipy"):
+        datasets.usps_roweis()
+
+
 def test_without_pooch_the_error_says_to_install_it(site, monkeypatch):
     monkeypatch.setitem(sys.modules, "pooch", None)
     with pytest.raises(FileNotFoundError, match="pip install pooch"):

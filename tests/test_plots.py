@@ -62,6 +62,13 @@ def test_a_confusion_matrix_has_true_classes_in_rows_and_names_as_typed(tmp_path
     assert [label.get_text() for label in ax.get_yticklabels()] == names and ax.get_title() == "50.0% right"
 
 
+@pytest.mark.parametrize("scores", [[0.2, 0.7, 0.9, 0.6], Value([[-1.5], [0.2], [3.0], [0.4]])])
+@pytest.mark.parametrize("target", [y, y == 1, 2 * y - 1, NAMED[1]])
+def test_a_confusion_matrix_reads_one_probability_or_logit_as_one_of_two_classes(scores, target):
+    (ax,) = plots.confusion_matrix(scores, target).axes
+    assert {text.get_position(): text.get_text() for text in ax.texts} == {(0, 0): "1", (1, 0): "1", (1, 1): "2"}
+
+
 def test_weights_are_tiled_one_unit_to_an_image():
     mosaic = pixels(plots.weights(np.arange(18).reshape(3, 6), shape=(2, 3)))
     assert mosaic[:2, 4:].tolist() == [[6, 7, 8], [9, 10, 11]] and mosaic.mask[3:, 4:].all()
@@ -75,7 +82,7 @@ def test_weights_are_tiled_one_unit_to_an_image():
         (lambda: plots.learning_curves({}), "empty"),
         (lambda: plots.decision_boundary(nn.Layer(3, 2), np.ones((4, 3)), y), r"shape \(4, 2\)"),
         (lambda: plots.confusion_matrix([0, 1], [0]), "2 predictions for 1 targets"),
-        (lambda: plots.confusion_matrix([0.2, 0.9], [0, 1]), "p > 0.5"),
+        (lambda: plots.confusion_matrix([0.2, 0.9, 1.7], [0, 1, 2]), "can't be fractions"),
         (lambda: plots.confusion_matrix(range(5000), range(5000)), "have 5000"),
         (lambda: plots.weights(nn.Layer(6, 2)), "shape="),
         (lambda: plots.weights(nn.MLP(4, [2])), r"layers\[0\]"),

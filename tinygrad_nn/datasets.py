@@ -129,8 +129,10 @@ def usps_roweis() -> Dataset:
 
 
 def _roweis_pixels(path: Path) -> Array:
-    from scipy.io.matlab import MatReadError, loadmat
-
+    try:
+        from scipy.io.matlab import MatReadError, loadmat
+    except ImportError as error:
+        raise ImportError(f"{path.name} is a MATLAB file, and reading it needs SciPy: pip install scipy") from error
     try:
         return loadmat(path)["data"].reshape(16, 16, 1100, 10)
     except (MatReadError, KeyError, OSError) as error:

@@ -109,9 +109,14 @@ def _chosen(model: Any, grid: Array, classes: Array, threshold: float | None) ->
     scores = predict(model, grid).reshape(len(grid), -1)
     if scores.shape[1] > 1:
         return classes[scores.argmax(axis=1)] if scores.shape[1] == len(classes) else scores.argmax(axis=1)
+    return _one_of_two(scores[:, 0], classes, threshold)
+
+
+def _one_of_two(scores: Array, classes: Array, threshold: float | None = None) -> Array:
+    """The class that each single score stands for, be it a probability or a logit."""
     if threshold is None:
         threshold = 0.5 if 0 <= scores.min() <= scores.max() <= 1 else 0
-    return (classes if len(classes) == 2 else np.arange(2))[(scores[:, 0] > threshold).astype(int)]
+    return (classes if len(classes) == 2 else np.arange(2))[(scores > threshold).astype(int)]
 
 
 @_text_as_typed
@@ -120,11 +125,16 @@ def confusion_matrix(
 ) -> Figure:
     """How often each true class (a row) was taken for each class (a column). `names[k]` is what to call class k.
 
-    Either argument holds a label for each example, or a row with a score for each class.
+    Either argument holds a label for each example, or a row with a score for each class. With two classes, the
+    prediction may also be one probability or logit for each example.
 
     >>> figure = tn.plots.confusion_matrix([0, 1, 1], [0, 1, 0], "confusion.png", names=["cat", "dog"])
     """
-    prediction, target = _labels(prediction), _labels(target)
+    scores, target = _numbers(prediction), _labels(target)
+    has_one_score_each = scores.dtype.kind == "f" and scores.size == len(target) and (scores % 1 > 0).any()
+    if has_one_score_each and np.isfinite(scores).all() and len(classes := _classes(target)) == 2:
+        scores = _one_of_two(scores.ravel(), classes)
+    prediction = _labels(scores)
     if prediction.shape != target.shape:
         raise ValueError(f"There are {len(prediction)} predictions for {len(target)} targets. Pass one for each.")
     classes = _classes(np.concatenate([prediction, target]))
@@ -201,7 +211,8 @@ def _classes(labels: Array) -> Array:
 def _finish(figure: Any, path: PathLike | None) -> Figure:
     figure = figure.figure  # the whole, if the caller's axes are in a subfigure
     if path is not None:
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        path = Path(path).expanduser()
+        path.parent.mkdir(parents=True, exist_ok=True)
         figure.savefig(path)
         plt.close(figure)  # or pyplot would keep every figure of a long run
     return figure

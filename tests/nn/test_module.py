@@ -148,3 +148,13 @@ def test_print_gives_layers_shapes_and_counts():
 def test_a_module_with_no_forward_says_so():
     with pytest.raises(NotImplementedError, match="Bag has no forward"):
         Bag()(X)
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [("Linear", "Layer"), ("LeakyReLU", "leaky_relu"), ("MSELoss", "mse"), ("BatchNorm2d", "BatchNorm")],
+)
+def test_a_name_of_pytorchs_leads_to_ours(theirs, ours):
+    assert hasattr(nn, ours)
+    with pytest.raises(AttributeError, match=rf"no '{theirs}'.* nn\.{ours}\b"):
+        getattr(nn, theirs)

@@ -1,5 +1,8 @@
 """Neural networks: modules, activations and losses, all made of the engine's ops."""
 
+from typing import TYPE_CHECKING
+
+from tinygrad_nn.nn import torch_names
 from tinygrad_nn.nn.activations import (
     elu,
     gelu,
@@ -90,3 +93,6 @@ __all__ = [
     "softplus",
     "tanh",
 ]
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+    __getattr__ = torch_names.refuse

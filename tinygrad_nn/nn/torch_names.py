@@ -1,0 +1,33 @@
+"""What to tell someone who asks `nn` for one of PyTorch's names that is spelt otherwise here."""
+
+from __future__ import annotations
+
+from typing import NoReturn
+
+_ACTIVATIONS = {
+    **{name: name.lower() for name in ("ReLU", "Tanh", "Sigmoid", "ELU", "GELU", "SiLU", "Softplus", "Softmax")},
+    **{"LeakyReLU": "leaky_relu", "LogSoftmax": "log_softmax", "Identity": "identity"},
+}
+_LOSSES = {
+    "MSELoss": "mse",
+    "L1Loss": "mae",
+    "HuberLoss": "huber",
+    "CrossEntropyLoss": "cross_entropy",
+    "BCELoss": "binary_cross_entropy",
+    "BCEWithLogitsLoss": "binary_cross_entropy_with_logits",
+}
+_ADVICE = {
+    **{
+        name: f"Use the function nn.{ours}, or give a layer activation={ours!r}." for name, ours in _ACTIVATIONS.items()
+    },
+    **{name: f"Use the function nn.{ours}(prediction, target)." for name, ours in _LOSSES.items()},
+    **dict.fromkeys(["BatchNorm1d", "BatchNorm2d", "BatchNorm3d"], "nn.BatchNorm takes any number of axes."),
+    **dict.fromkeys(["ModuleList", "ModuleDict", "ParameterList"], "A module looks inside plain lists and dicts."),
+    "Linear": "Use nn.Layer(n_in, n_out).",
+    "functional": "The functions are in nn itself, as in nn.relu and nn.cross_entropy.",
+    "utils": "To clip gradients, use optim.clip_grad_norm.",
+}
+
+
+def refuse(name: str) -> NoReturn:
+    raise AttributeError(f"tinygrad_nn.nn has no {name!r}. {_ADVICE.get(name, '')}".rstrip())
