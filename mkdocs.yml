@@ -3,6 +3,37 @@ site_description: A readable autograd engine that draws its graphs, checks its g
 
 exclude_docs: "*.py"
 
+nav:
+  - Home: index.md
+  - Start:
+      - tutorial.md
+      - coming-from.md
+      - examples.md
+  - Derivatives:
+      - numpy.md
+      - transforms.md
+      - checking.md
+      - adding-an-op.md
+  - Training:
+      - nn.md
+      - optim.md
+      - Using jit: jit.md
+      - Training with fit: training.md
+      - checkpoints.md
+      - datasets.md
+      - estimators.md
+  - Pictures:
+      - drawing.md
+      - gallery.md
+      - playground.md
+  - Inside:
+      - engine.md
+      - compiler.md
+  - Reference:
+      - performance.md
+      - api.md
+      - limits.md
+
 theme:
   name: readthedocs
   highlightjs: true
@@ -20,6 +51,7 @@ plugins:
             members_order: source
             heading_level: 3
             filters: ["!^_"]
+            merge_init_into_class: true
             extensions: [docs/fence_examples.py]
 
 markdown_extensions:
