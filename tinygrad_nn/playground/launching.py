@@ -29,7 +29,7 @@ class Playground:
         try:
             from tinygrad_nn.playground import server
         except ModuleNotFoundError as error:
-            raise ImportError(f"The playground needs {error.name}: pip install 'tinygrad_nn[playground]'") from error
+            raise ImportError(f"The playground needs {error.name}: pip install {error.name}") from error
         if port not in range(65536):
             raise ValueError(f"The port is a whole number up to 65535, or 0 for any free one, not {port!r}.")
         own = None if X is None and y is None else own_dataset(X, y, task)
