@@ -12,7 +12,7 @@ An arena holds the caller's scratch memory, the plan's buffers, and the addresse
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -23,10 +23,12 @@ from tinygrad_nn.compiler.native.ir import Function, Pointer, Register
 from tinygrad_nn.compiler.native.target import Target, host
 
 DONE, CHECK_FAILED, NOT_CONTIGUOUS = range(3)
+BRIEF_ARENA_BYTES = 1 << 20
 
 # Words into an object. These layouts are part of the binary interfaces of CPython and NumPy.
 _HEADER = object.__basicsize__ // 8
-_TYPE, _LIST_ITEMS, _PAYLOAD, _ARRAY_FLAGS = _HEADER - 1, _HEADER + 1, _HEADER, _HEADER + 6
+_TYPE, _PAYLOAD, _ARRAY_FLAGS = _HEADER - 1, _HEADER, _HEADER + 6
+_LIST_LENGTH, _LIST_ITEMS = _HEADER, _HEADER + 1
 _CONTIGUOUS_AND_ALIGNED = 0x101
 
 
@@ -99,15 +101,49 @@ def driver(target: Target) -> Function:
     return function
 
 
+def brief_entry(run: int, arena: int) -> Function:
+    """The driver at `run`, as a built-in function of Python: `entry(table, buffers)` is true unless it ran to the end.
+
+    It keeps the GIL, which lets all its callers use the one `arena`.
+    """
+    function = Function(["ptr", "ptr"], "ptr")
+    table, buffers = (Pointer(address, "i64") for address in function.parameters)
+    table, status = (table + _PAYLOAD).follow("i64"), function.variable(function.constant(NOT_CONTIGUOUS, "i32"))
+    is_list = (buffers + _TYPE).load().equals(id(list))
+    with function.when(is_list), function.when((buffers + _LIST_LENGTH).load().equals((table + 2).load())):
+        args = [buffers.address, table.address, function.word(arena).convert("inttoptr", "ptr")]
+        status.set(function.call(function.word(run).convert("inttoptr", "ptr"), args, "i32"))
+    as_bool = threads.address_of(function, ctypes.pythonapi.PyBool_FromLong)
+    function.leave(function.call(as_bool, [status.get().convert("zext", "i64")], "ptr"))
+    return function
+
+
+class _Method(ctypes.Structure):
+    _fields_ = [("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p)]
+
+
+_new_builtin = threads.python_api(
+    "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+)
+_ONE_ARGUMENT = 8  # METH_O
+
+
 class Runtime:
     """The driver and the pool of threads, of which a process has one."""
 
     def __init__(self) -> None:
         _check_object_layouts()
         code, self._worker = linker.link([driver(host()), threads.worker(host())], host())
+        (self._entry,) = linker.link([brief_entry(code.address, threads.never_freed(BRIEF_ARENA_BYTES))], host())
+        self._method = _Method.from_address(threads.never_freed(ctypes.sizeof(_Method)))
+        self._method.name, self._method.code, self._method.flags = b"run", self._entry.address, _ONE_ARGUMENT
         code.engine.detach()  # a worker may still be spinning in this code when the interpreter exits
         self.run = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_void_p, ctypes.c_void_p)(code.address)
         self.pool = threads.Pool()
+
+    def brief_runner(self, table: np.ndarray) -> Callable[[list[Any]], bool]:
+        """A quicker way into a table that needs little time, no threads, and at most BRIEF_ARENA_BYTES."""
+        return _new_builtin(ctypes.addressof(self._method), table, None)
 
     def start_workers(self) -> None:
         with linker.LOCK:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable
+import sys
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -85,13 +86,16 @@ def _divide(work: Work, available: int) -> tuple[int, list[int]]:
 class NativeExecutable:
     """Runs a plan: each stretch of kernels in one native call, and NumPy steps between those."""
 
+    _try_briefly: Callable[[list[Any]], object] = id  # gives false if it did the whole run
+
     def __init__(self, program: Program, plan: Plan, kernels: dict[int, Function], target: Target) -> None:
         """`kernels` are those of the plan's steps, by the step's id."""
         self._program, self._plan, self._runtime = program, plan, driver.runtime()
         self._code = dict(zip(kernels, linker.link(list(kernels.values()), target), strict=True))
         steps = list(flatten(plan.steps))
         self.native_kernels, self.numpy_steps = len(kernels), sum(isinstance(step, Call) for step in steps)
-        self._threads = threads.allowed_threads() if sum(map(_cycles, plan.steps)) >= THREADED_PLAN else 1
+        cycles = sum(map(_cycles, plan.steps))
+        self._threads = threads.allowed_threads() if cycles >= THREADED_PLAN else 1
         fresh = [term for at, term in enumerate(program.outputs) if at not in program.overwrites]
         self._dtypes = [term.dtype for term in program.inputs + fresh]
         self._arena_bytes = SCRATCH_BYTES + plan.arena_bytes + 8 * (2 + len(self._dtypes))
@@ -104,6 +108,9 @@ class NativeExecutable:
                 self._stages += [NumpyStep(step) for step in stretch if isinstance(step, Call)]
             else:
                 self._add_table(list(stretch))
+        is_brief = cycles < THREADED_PLAN and not self.numpy_steps and self._arena_bytes <= driver.BRIEF_ARENA_BYTES
+        if is_brief and getattr(sys, "_is_gil_enabled", lambda: True)():
+            self._try_briefly = self._runtime.brief_runner(self._tables[0])
 
     def _add_table(self, steps: list[Step]) -> None:
         blocks = []
@@ -125,6 +132,10 @@ class NativeExecutable:
 
     def run(self, buffers: list[Any]) -> None:
         """Fill the outputs: `buffers` holds the inputs, then one array for each output that overwrites no input."""
+        if self._try_briefly(buffers):  # an attempt that stops has overwritten nothing
+            self._run_stages(buffers)
+
+    def _run_stages(self, buffers: list[Any]) -> None:
         runtime = self._runtime
         if len(buffers) != len(self._dtypes):
             raise ValueError(f"This program takes {len(self._dtypes)} buffers, not {len(buffers)}.")

@@ -35,24 +35,25 @@ def allowed_threads() -> int:
     return min(count, int(asked) if asked.isdecimal() and int(asked) else count, MOST_THREADS)
 
 
-def _python(name: str, result: Any, *arguments: Any) -> Any:
-    """A function of Python's own thread library, which is the same on every system and needs no GIL."""
+def python_api(name: str, result: Any, *arguments: Any) -> Any:
+    """A function of Python's C interface."""
     return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
 
 
-def _address(function: Function, callable_: Any) -> Register:
+def address_of(function: Function, callable_: Any) -> Register:
     return function.word(ctypes.cast(callable_, ctypes.c_void_p).value).convert("inttoptr", "ptr")
 
 
-_allocate = _python("PyMem_RawCalloc", ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)
-_new_lock = _python("PyThread_allocate_lock", ctypes.c_void_p)
-_acquire = _python("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)
-_release = _python("PyThread_release_lock", None, ctypes.c_void_p)
-_start_thread = _python("PyThread_start_new_thread", ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p)
+_allocate = python_api("PyMem_RawCalloc", ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)
+# Python's own thread library is the same on every system, and needs no GIL.
+_new_lock = python_api("PyThread_allocate_lock", ctypes.c_void_p)
+_acquire = python_api("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)
+_release = python_api("PyThread_release_lock", None, ctypes.c_void_p)
+_start_thread = python_api("PyThread_start_new_thread", ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p)
 _yield = ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
 
 
-def _never_freed(size: int) -> int:
+def never_freed(size: int) -> int:
     """Aligned zeros that outlive the interpreter, as the workers do."""
     return (_allocate(size + 128, 1) + 127) // 128 * 128
 
@@ -62,7 +63,7 @@ class Pool:
 
     def __init__(self) -> None:
         size = SEATS + LINE * MOST_THREADS
-        self.address = _never_freed(8 * size)
+        self.address = never_freed(8 * size)
         self.words = np.ctypeslib.as_array((ctypes.c_int64 * size).from_address(self.address))
         self.started = False
         if hasattr(os, "register_at_fork"):
@@ -77,7 +78,7 @@ class Pool:
         for number in range(1, count):
             seat, lock = SEATS + LINE * number, _new_lock()
             _acquire(lock, 1)
-            self.words[seat + LOCK : seat + NUMBER + 1] = lock, _never_freed(jobs.SCRATCH_BYTES), number
+            self.words[seat + LOCK : seat + NUMBER + 1] = lock, never_freed(jobs.SCRATCH_BYTES), number
             _start_thread(worker, self.address + 8 * seat)  # should it fail, the others take its chunks
         self.words[THREADS] = count
 
@@ -114,7 +115,7 @@ def _spin(function: Function, turn: Register, target: Target) -> None:
     elif target.triple.startswith(("aarch64", "arm64")):
         function.call("llvm.aarch64.isb", [function.constant(15, "i32")])
     with function.when((turn % SPINS_PER_YIELD).equals(SPINS_PER_YIELD - 1)):
-        function.call(_address(function, _yield), [], "i32")
+        function.call(address_of(function, _yield), [], "i32")
 
 
 def _take_chunks() -> Function:
@@ -152,7 +153,7 @@ def worker(target: Target) -> Function:
         with function.when(idle.get() > SPINS):
             _atomic("xchg", seat + ASLEEP, 1)
             lock = (seat + LOCK).follow("i8").address
-            function.call(_address(function, _acquire), [lock, function.constant(1, "i32")], "i32")
+            function.call(address_of(function, _acquire), [lock, function.constant(1, "i32")], "i32")
             idle.set(0)
     return function
 
@@ -172,7 +173,7 @@ def share(target: Target) -> Function:
                 _atomic_store(seat + at, value)
             with function.when(_atomic_load(seat + ASLEEP).equals(1)):
                 _atomic("xchg", seat + ASLEEP, 0)
-                function.call(_address(function, _release), [(seat + LOCK).follow("i8").address])
+                function.call(address_of(function, _release), [(seat + LOCK).follow("i8").address])
         function.call(function.include("take_chunks", _take_chunks()), [address, function.word(0), scratch])
         spins = function.variable(function.word(0))
         for number in function.range(0, dealt):

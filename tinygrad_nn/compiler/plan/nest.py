@@ -127,6 +127,7 @@ def _length(loop: Loop, axis: int) -> float:
 def _split(loop: Loop, cycles: float) -> None:
     """Threads divide the longest independent axis. Other steps tend to as well, so data stays in one core's cache."""
     free = [axis for axis in range(len(loop.shape)) if axis not in loop.reduced and axis not in loop.clashing]
+    loop.work.cycles = cycles
     if free:
         loop.split = max(free, key=lambda axis: _length(loop, axis))
         loop.work = Work(loop.shape[loop.split], _grain(loop, loop.split), cycles)
