@@ -1,6 +1,6 @@
 """Property tests for differentiable code: Hypothesis strategies, and `check`, which runs them through `gradcheck`.
 
-Needs Hypothesis: `pip install "tinygrad_nn[testing]"`.
+Needs Hypothesis: `pip install hypothesis`.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ try:
     from hypothesis import strategies as st
     from hypothesis.extra import numpy as numpy_strategies
 except ModuleNotFoundError as error:
-    raise ModuleNotFoundError('tinygrad_nn.testing needs Hypothesis: pip install "tinygrad_nn[testing]"') from error
+    raise ModuleNotFoundError("tinygrad_nn.testing needs Hypothesis: pip install hypothesis") from error
 
 from tinygrad_nn import ops
 from tinygrad_nn.checks import gradcheck

@@ -305,8 +305,9 @@ _PRODUCTS = (
 _LINALG = (
     _each("None 2 1 0 inf -inf 3 0.5 -1", "la.norm(v, {0}), la.norm(T, {0}, 1, keepdims=True)")
     + _each("None 'fro' 'nuc' 1 -1 2 -2 inf -inf", "la.norm(W, {0}), la.norm(R, {0}, (2, 1), keepdims=True)")
-    + _each("inv det cholesky eigvalsh eigvals svdvals pinv", "la.{0}(Q), la.{0}(R)")
-    + _each("slogdet eigh eig svd", "*la.{0}(Q), *la.{0}(R)")
+    + _each("inv det cholesky eigvalsh svdvals pinv", "la.{0}(Q), la.{0}(R)")
+    + _each("slogdet eigh svd", "*la.{0}(Q), *la.{0}(R)")
+    + _each("Q R", "la.eigvals({0}).real, *map(np.real, la.eig({0}))")  # newer NumPy always gives complex arrays
     + """
     la.norm(x), la.vector_norm(T, axis=(0, 2), ord=3), la.matrix_norm(T, keepdims=True)
     la.solve(Q, v), la.solve(Q, B), la.solve(R, A), la.solve(R, u), la.solve(Q, T.mT)

@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 import scipy.special as sp
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 
 import tinygrad_nn as tn
 from tests.ops.samples import SAMPLES
@@ -62,6 +63,7 @@ CUTS = {
     "np.exp": [lambda v: math.exp(v[0])],
     "array @ v": [MATRIX.dot],
     ".item()": [lambda v: float(v[0])],
+    "tn.Op.general": [sp.logsumexp, lambda v: sparse.eye_array(3) @ v],
 }
 
 
@@ -90,6 +92,7 @@ def test_an_array_takes_a_value_that_needs_no_gradient():
         (lambda v: np.add(v, 1, dtype=np.float32), "np.add .* dtype="),
         (lambda v: np.fmax(v, 1, where=[True, False]), "np.fmax .* where="),
         (lambda v: np.sum(v, where=[True, False]), "np.sum .* where="),
+        (lambda v: v.sum(dim=0, keepdim=True), "np.sum .* axis= for dim= and keepdims= for keepdim="),
         (lambda v: v.max(initial=5), "np.max .* initial="),
         (lambda v: np.add.reduce(v, initial=5), "np.add.reduce .* initial="),
         (lambda v: np.pad(v, 1, "reflect", reflect_type="odd"), "np.pad .* reflect_type="),

@@ -49,8 +49,8 @@ def test_reading_picks_what_numpy_picks_and_each_pick_gets_its_gradient(case):
     array, x = numbered(shape), Value(numbered(shape))
     try:
         expected = array[index]
-    except (IndexError, DeprecationWarning):
-        with pytest.raises(IndexError):
+    except (IndexError, DeprecationWarning) as error:  # NumPy 2.0 only warns of a bad index if the result is empty
+        with pytest.raises((IndexError, type(error))):
             x[index]
         return
     assert_array_equal(x[index].data, expected, strict=True)

@@ -12,6 +12,11 @@ _MESSAGE = (
     "(Value([[a, b], [c, d]]) if it is nested), array @ v for array.dot(v), and np.zeros_like(v, shape=...) for an "
     "np.zeros that you fill in."
 )
+_IN_SCIPY = (
+    "SciPy would turn this Value into a plain array, which cuts its gradient off. Write that step with NumPy's "
+    "functions (nn has logsumexp and softmax, and a sparse matrix has .toarray()), or give it a derivative with "
+    "tn.Op.general. If no gradient should flow through it, pass value.data."
+)
 
 
 def refusal(caller: FrameType) -> TypeError:
@@ -20,6 +25,8 @@ def refusal(caller: FrameType) -> TypeError:
     In `array[0] = value` NumPy replaces it by "setting an array element with a sequence", which is untrue and names
     no way out. Only a trace function sees that error in flight, so one is set for a single event to reword it.
     """
+    if caller.f_globals.get("__name__", "").startswith("scipy."):  # no spelling of the user's own is at fault
+        return TypeError(_IN_SCIPY)
     if sys.gettrace() is None:  # a debugger keeps its own, and the traceback then shows ours as the cause
         caller.f_trace = _reword
         sys.settrace(lambda *event: None)

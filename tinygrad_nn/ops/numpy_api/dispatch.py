@@ -26,6 +26,7 @@ WRITES_TO_ARRAY = (
     "np.zeros_like(value, shape=...)."
 )
 _WRITES_TO_VALUE = "{name} can't write to a Value through out=. Assign its result instead: value[...] = result."
+_PYTORCH_KEYWORDS = {"dim": "axis", "keepdim": "keepdims"}
 
 
 def call(function: Any, args: Arguments, kwargs: Keywords) -> Any:
@@ -77,6 +78,8 @@ def _changes_nothing(key: str, given: Any) -> bool:
 
 def _refusal(implementation: Function, kwargs: Keywords) -> str:
     known = inspect.signature(implementation).parameters
+    if renamed := [f"{ours}= for {key}=" for key, ours in _PYTORCH_KEYWORDS.items() if key in kwargs and ours in known]:
+        return f"{{name}} takes NumPy's keywords, not PyTorch's. Write {' and '.join(renamed)}."
     if unknown := [f"{key}=" for key in kwargs if key not in known]:
         return (
             f"{{name}} of a Value does not take {' or '.join(unknown)}. Leave that out: np.where(mask, ...) does the "
