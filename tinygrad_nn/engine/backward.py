@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from itertools import chain
 from operator import attrgetter
 from typing import Any
 
@@ -12,14 +11,15 @@ import numpy as np
 from tinygrad_nn import ops
 from tinygrad_nn.engine.marks import Marks
 from tinygrad_nn.engine.mode import recording
-from tinygrad_nn.engine.node import Node, Pending, history, next_order
+from tinygrad_nn.engine.node import Node, history, next_order
 from tinygrad_nn.engine.value import Value, as_nodes, expand
 from tinygrad_nn.ops import Array
 from tinygrad_nn.ops.reductions import unbroadcast
 
 Gradients = dict[Node, Any]  # None for a node that no gradient has reached
-needs_gradient, _array_of, _inputs_of = attrgetter("requires_grad"), attrgetter("value"), attrgetter("inputs")
+needs_gradient = attrgetter("requires_grad")
 _SIMPLEST = {ops.add, ops.subtract, ops.multiply}
+_READY = (np.float64, np.ndarray)  # the usual types of a node's value that is not Pending
 _ONE = 1  # the slope of a sum, by which nothing needs multiplying
 
 
@@ -30,17 +30,19 @@ def pull_back(nodes: list[Node], seeds: Gradients, read: Callable[[Node], Array]
     """
     gradients: Gradients = dict.fromkeys(nodes)
     gradients.update(seeds)
-    waiting, double, simplest = nodes.copy(), np.float64, _SIMPLEST if marks is None else ()
+    waiting, is_plain, double = nodes.copy(), marks is None and read is Node.computed, np.float64
     while waiting:
         node: Any = waiting.pop()
         g, op, inputs = gradients[node], node.op, node.inputs
         if g is None or not inputs:
             continue
-        if op in simplest:  # most nodes: the chain rule, with nothing to broadcast, cast or mark
+        if op in _SIMPLEST and marks is None:  # most nodes: the chain rule, with nothing to broadcast, cast or mark
             a, b = inputs
-            x, z = read(a), read(b)
+            x, z = a.value, b.value
+            if not (is_plain and type(x) is type(z) and type(x) in _READY):
+                x, z = read(a), read(b)
             if type(x) is double is type(z) or (x.shape == z.shape and x.dtype is z.dtype):
-                by_a, by_b = op.rule(read(node), x, z)
+                by_a, by_b = op.rule(None, x, z)
                 if a in gradients:
                     share = g if by_a is _ONE else g * by_a
                     gradients[a] = share if (so_far := gradients[a]) is None else so_far + share
@@ -52,7 +54,7 @@ def pull_back(nodes: list[Node], seeds: Gradients, read: Callable[[Node], Array]
             continue
         if op.family != "composite":
             upstream, entries = op.pull(g, read(node), [*map(read, inputs)], node.params)
-        elif read is _array_of and marks is None and hasattr(node.params, "pull"):  # it has saved what it needs
+        elif is_plain and hasattr(node.params, "pull"):  # it has saved what it needs
             upstream, entries = None, node.params.pull(g)
         else:
             waiting += _open(node, gradients, marks)
@@ -108,11 +110,9 @@ def _open(node: Any, gradients: Gradients, marks: Marks | None) -> list[Node]:
 @np.errstate(all="ignore")  # a NaN in a branch that was dropped is nobody's fault
 def array_gradients(nodes: list[Node], seeds: Gradients, ends: list[Node], kept: Gradients | None = None) -> Gradients:
     """`pull_back` on arrays. Marks matter only if a NaN turns up at `ends`, so the first try goes without them."""
-    kinds = set(map(type, map(_array_of, chain(seeds, chain.from_iterable(map(_inputs_of, nodes))))))
-    read: Callable[[Node], Array] = Node.computed if any(issubclass(kind, Pending) for kind in kinds) else _array_of
-    gradients = pull_back(nodes, seeds, read, None)
+    gradients = pull_back(nodes, seeds, Node.computed, None)
     if any(_has_nan(gradients[end]) for end in ends):
-        return pull_back(nodes, seeds, read, Marks(read, kept))
+        return pull_back(nodes, seeds, Node.computed, Marks(Node.computed, kept))
     return gradients
 
 

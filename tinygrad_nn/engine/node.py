@@ -101,7 +101,7 @@ class Node:
 
     def computed(self) -> Array:
         """The node's array. If it is still pending, or `jit` did not keep it, it is computed now."""
-        if isinstance(self.value, Pending):
+        if type(self.value) is not np.ndarray and isinstance(self.value, Pending):
             flush(self)
             with interpreting(None), np.errstate(all="ignore"):
                 for node in history([self], lambda node: isinstance(node.value, Pending)):
@@ -117,10 +117,25 @@ class Node:
         return f"Node(op={self.op}, shape={self.value.shape}, label={self.label!r})"
 
 
+class Pair(Node):
+    """A node with two inputs that needs a gradient. It holds them without a tuple, and so halves the number of objects
+    that Python's cycle collector keeps walking through in a large graph.
+    """
+
+    __slots__ = ("left", "right")
+    inputs: Any = property(attrgetter("left", "right"))
+
+    def __init__(self, value: Array, op: Op, left: Node, right: Node, scope: Scope) -> None:
+        self.value, self.op, self.scope = value, op, scope
+        self.left, self.right = left, right
+        self.requires_grad, self.params, self.order = True, NO_PARAMS, next_order()
+        self.leaf = self.adjoint = self.name = None
+
+
 def run(op: Any, arrays: list[Array], params: Params) -> Array:
     """An op's result in the form that nodes hold."""
     result = op.kernel(*arrays, **params)
-    if isinstance(result, np.generic) or (type(result) is np.ndarray and result.ndim):
+    if (type(result) is np.ndarray and result.ndim) or isinstance(result, np.generic):
         return result
     return np.asarray(result)[()]
 
@@ -132,12 +147,11 @@ def for_user(array: Array) -> Any:
 
 def history(roots: Iterable[Node], follow: Callable[[Node], Any] = bool) -> list[Node]:
     """The roots and all that they were made from, oldest first, going only through nodes that `follow` accepts."""
-    nodes = list(dict.fromkeys(filter(follow, roots)))
-    seen = set(nodes)
-    for node in nodes:  # the list grows as we go
-        for source in node.inputs:
-            if source not in seen and follow(source):
-                seen.add(source)
-                nodes.append(source)
-    nodes.sort(key=attrgetter("order"))
-    return nodes
+    found: dict[Node, None] = {}
+    waiting = list(roots)
+    while waiting:
+        node = waiting.pop()
+        if node not in found and follow(node):
+            found[node] = None
+            waiting += node.inputs
+    return sorted(found, key=attrgetter("order"))

@@ -18,7 +18,7 @@ from tinygrad_nn.engine.array_like import ArrayLike
 from tinygrad_nn.engine.arrays import as_scalar, own_array
 from tinygrad_nn.engine.drafts import Loan, Rows
 from tinygrad_nn.engine.mode import call_in_scope, flush, thread
-from tinygrad_nn.engine.node import NO_PARAMS, Leaf, Node, for_user, history, run
+from tinygrad_nn.engine.node import NO_PARAMS, Leaf, Node, Pair, for_user, history, run
 from tinygrad_nn.ops import Op, Params, Shape
 from tinygrad_nn.ops.numpy_api import conversion
 from tinygrad_nn.ops.numpy_api.arguments import as_operand, holds_operand
@@ -59,7 +59,7 @@ def _arithmetic(op: Op) -> Any:
             if b:
                 try:
                     value = _new(Value)
-                    value._node = Node(kernel(a.value, b.value), True, op, (a, b), NO_PARAMS, mode.scope)
+                    value._node = Pair(kernel(a.value, b.value), op, a, b, mode.scope)
                     return value
                 except TypeError:  # an operand is still Pending
                     pass
