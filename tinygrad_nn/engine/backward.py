@@ -19,6 +19,7 @@ from tinygrad_nn.ops.reductions import unbroadcast
 Gradients = dict[Node, Any]  # None for a node that no gradient has reached
 needs_gradient = attrgetter("requires_grad")
 _SIMPLEST = {ops.add, ops.subtract, ops.multiply}
+_SMOOTH = {ops.tanh, ops.exp, ops.log, ops.sigmoid, ops.sin, ops.cos}
 _READY = (np.float64, np.ndarray)  # the usual types of a node's value that is not Pending
 _ONE = 1  # the slope of a sum, by which nothing needs multiplying
 
@@ -50,6 +51,10 @@ def pull_back(nodes: list[Node], seeds: Gradients, read: Callable[[Node], Array]
                     share = g if by_b is _ONE else g * by_b
                     gradients[b] = share if (so_far := gradients[b]) is None else so_far + share
                 continue
+        if is_plain and op in _SMOOTH and inputs[0] in gradients:
+            share, so_far = g * op.rule(node.computed(), inputs[0].computed()), gradients[inputs[0]]
+            gradients[inputs[0]] = share if so_far is None else so_far + share
+            continue
         if node.leaf:
             continue
         if op.family != "composite":

@@ -9,8 +9,29 @@ import numpy as np
 from tinygrad_nn.ops.families import Reduction, composite, reduction
 from tinygrad_nn.ops.op import Array, Shape
 
+NARROW, MANY_ROWS = 32, 64
 
-@reduction(np.add.reduce, symbol="Σ")
+
+def _is_tall(x: Array, axis: Shape) -> bool:
+    """Whether one axis of a tall, narrow matrix is folded. NumPy then starts a loop for each row, which is slow."""
+    return x.ndim == 2 and len(axis) == 1 and 1 < x.shape[1] <= NARROW and len(x) >= MANY_ROWS
+
+
+def _sum(x: Array, axis: Shape, keepdims: bool) -> Array:
+    if not (_is_tall(x, axis) and x.dtype.char in "fd" and x.flags.c_contiguous):
+        return np.add.reduce(x, axis, keepdims=keepdims)
+    if axis[0]:
+        return x @ np.ones((x.shape[1], 1) if keepdims else x.shape[1], x.dtype)
+    return np.ones((1, len(x)) if keepdims else len(x), x.dtype) @ x
+
+
+def _max(x: Array, axis: Shape, keepdims: bool) -> Array:
+    if _is_tall(x, axis) and axis[0]:
+        return np.maximum.reduce(x.T.copy(), 0, keepdims=keepdims).T
+    return np.maximum.reduce(x, axis, keepdims=keepdims)
+
+
+@reduction(_sum, symbol="Σ")
 def sum(y: Array, x: Array, axis: Shape) -> Array:
     return 1
 
@@ -20,7 +41,7 @@ def _split_among(winners: Array, axis: Shape, like: Array) -> Array:
     return shares / sum(shares, axis=axis, keepdims=True)
 
 
-@reduction(np.maximum.reduce, selects=True)
+@reduction(_max, selects=True)
 def max(y: Array, x: Array, axis: Shape) -> Array:
     return _split_among(x == y, axis, y)
 
