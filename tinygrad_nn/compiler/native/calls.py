@@ -17,7 +17,8 @@ class NumpyStep:
     def __init__(self, step: Call) -> None:
         self.term, self.arity = step.term, len(step.reads)
         self.is_trusted = step.term is None or is_builtin(step.term)
-        self.shapes = dict(zip(step.picks or [None], step.shapes[self.arity :], strict=True))
+        picks: list[Any] = [*(step.picks or ())] or [None]
+        self.shapes = dict(zip(picks, step.shapes[self.arity :], strict=True))
         self.views = []
         for access, shape in zip(step.reads + step.writes, step.shapes, strict=True):
             buffer, itemsize = access.buffer, access.buffer.dtype.itemsize

@@ -76,10 +76,10 @@ class LoopKernel(Kernel):
         if axis != loop.split or size < width:
             yield from [(size - left, Lanes.holding(left))] if left else []
         elif self._serves_any_length():
-            with self.when(whole < stop):
+            with self.when(self.word(whole) < stop):
                 yield whole, Lanes(width, stop - whole)
         elif left:
-            with self.when(whole < stop):
+            with self.when(self.word(whole) < stop):
                 yield whole, Lanes.holding(left)
 
     def _serves_any_length(self) -> bool:

@@ -71,7 +71,7 @@ class ProductKernel(Kernel):
             for dim, index in zip(reversed(tiling.tasks), indices[2:], strict=True):
                 cursor = cursor.moved(dim, index)
             if left := tiling.column.size % width:
-                is_last = column.equals(tiling.column.size - left)
+                is_last = self.word(column).equals(tiling.column.size - left)
                 with self.when(~is_last):
                     self._panel(cursor, depth, first_row, width)
                 with self.when(is_last):
@@ -101,7 +101,8 @@ class ProductKernel(Kernel):
     def _pack(self, origin: Cursor, depth: list[Span], width: int) -> tuple[Cursor, list[Span]]:
         """Copy a panel of `b` to the scratch memory, in whole vectors and in the order that the tiles read it."""
         panel, vectors = Pointer(self.scratch, self.element), self._vectors(width)
-        step, strides = len(vectors) * self.lanes, []
+        step = len(vectors) * self.lanes
+        strides: list[int] = []
         for dim, _ in reversed(depth):
             strides.insert(0, step)
             step *= dim.size

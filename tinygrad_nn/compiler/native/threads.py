@@ -25,7 +25,9 @@ SPINS, SPINS_PER_YIELD = 8192, 256
 # two threads for a job lies in one cache line, for each transfer of a line takes as long as a thousand multiplications.
 LINE = SEATS = 16
 BUSY, THREADS = range(2)
-RUN, UNFINISHED, STEP, BASES, TURN, DEALT, ASLEEP, LOCK, SCRATCH, NUMBER = range(10)  # RUN is next + (end << 32)
+RUN, UNFINISHED, STEP, BASES, TURN, DEALT, CALLER, ASLEEP, LOCK, SCRATCH, NUMBER = range(
+    11
+)  # RUN is next + (end << 32)
 
 
 def allowed_threads() -> int:
@@ -50,7 +52,12 @@ _new_lock = python_api("PyThread_allocate_lock", ctypes.c_void_p)
 _acquire = python_api("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)
 _release = python_api("PyThread_release_lock", None, ctypes.c_void_p)
 _start_thread = python_api("PyThread_start_new_thread", ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p)
-_yield = ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
+if sys.platform == "win32":
+    _libc = ctypes.windll.kernel32
+    _yield = _libc.SwitchToThread
+else:
+    _libc = ctypes.CDLL(None)
+    _yield = _libc.sched_yield
 
 
 def never_freed(size: int) -> int:
@@ -137,6 +144,28 @@ def _take_chunks() -> Function:
     return function
 
 
+def _processor(function: Function) -> Register:
+    """The number of the processor that runs this thread, on Linux."""
+    return function.call(address_of(function, _libc.sched_getcpu), [], "i32").convert("zext", "i64")
+
+
+def _step_aside(function: Function, processor: Register) -> None:
+    """Move this thread off `processor`, if it is there.
+
+    Linux can wake a worker on its caller's processor and leave it there for seconds, while others are idle.
+    """
+    mask = function.variable(function.constant(0, "i64", 16))
+    args = [function.constant(0, "i32"), function.word(128), mask.slot]
+    with function.when(_processor(function).equals(processor) & (processor < 1024)):
+        known = function.call(address_of(function, _libc.sched_getaffinity), args, "i32").equals(0)
+        with function.when(known):
+            word, allowed = Pointer(mask.slot, "i64") + processor // 64, mask.get()
+            word.store(word.load() & ~(function.word(1) << processor % 64))
+            function.call(address_of(function, _libc.sched_setaffinity), args, "i32")
+            mask.set(allowed)
+            function.call(address_of(function, _libc.sched_setaffinity), args, "i32")
+
+
 def worker(target: Target) -> Function:
     """What a worker runs, given its seat."""
     function = Function(["ptr"])
@@ -148,6 +177,9 @@ def worker(target: Target) -> Function:
         with function.when(~_is_empty(_atomic_load(seat + RUN))):
             function.call(take_chunks, [pool.address, number, (seat + SCRATCH).follow("i8").address])
             idle.set(0)
+        if sys.platform == "linux":
+            with function.when((idle.get() % SPINS_PER_YIELD).equals(0)):
+                _step_aside(function, _atomic_load(seat + CALLER))
         _spin(function, idle.get(), target)
         idle.set(idle.get() + 1)
         with function.when(idle.get() > SPINS):
@@ -165,10 +197,12 @@ def share(target: Target) -> Function:
     pool, step = Pointer(address, "i64"), Pointer(record, "i64")
     dealt, chunks = function.smaller((pool + THREADS).load(), (step + jobs.THREADS).load()), (step + jobs.CHUNKS).load()
     with function.when(dealt > 1), function.when(_atomic("xchg", pool + BUSY, 1).equals(0)):
+        caller = _processor(function) if sys.platform == "linux" else 0
         for number in function.range(0, dealt):
             seat, first, end = pool + (SEATS + number * LINE), number * chunks // dealt, (number + 1) * chunks // dealt
             for at, value in ((STEP, record), (BASES, bases), (TURN, turn)):
                 (seat + at).store(value)
+            _atomic_store(seat + CALLER, caller)
             for at, value in ((DEALT, dealt), (UNFINISHED, end - first), (RUN, first + (end << 32))):
                 _atomic_store(seat + at, value)
             with function.when(_atomic_load(seat + ASLEEP).equals(1)):

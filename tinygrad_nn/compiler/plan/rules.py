@@ -52,7 +52,7 @@ class Rules:
         if rule := getattr(self, f"op_{name}", None):
             node = rule(term, *args, **term.params)
         elif name in REDUCTIONS:
-            node = self._reduction(term, REDUCTIONS[name], *args, **term.params)
+            node = self._reduction(term, REDUCTIONS[name], args[0], **term.params)
         elif name in LOGIC:
             node = self.graph.map(LOGIC[name], *(self.graph.cast(arg, bool) for arg in args))
         else:

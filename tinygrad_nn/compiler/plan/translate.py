@@ -104,7 +104,7 @@ def _scan(
     reverse: bool,
 ) -> tuple[Node, dict[int, Node]] | None:
     """A native loop and its results, unless some part of it has to run in NumPy."""
-    edges = [*args, *body.outputs]
+    edges: list[Node | Term] = [*args, *body.outputs]
     if any(arg.scope for arg in args) or not length or any(0 in x.shape or x.dtype not in DTYPES for x in edges):
         return None
     scope, first_new = Recurrence(length, reverse), len(graph.nodes)
