@@ -6,6 +6,7 @@ import pytest
 from tests.compiler.sketches import RandomSketch, Sketch, Traced, whole_numbers
 from tinygrad_nn import ops
 from tinygrad_nn.compiler.build import build
+from tinygrad_nn.compiler.plan import splitting
 from tinygrad_nn.compiler.program import Program
 from tinygrad_nn.compiler.scan import RESULT, SCAN
 
@@ -21,6 +22,11 @@ def scan(body, carries, sequences, constants=(), reverse=False):
     params["length"], operands = sequences[0].shape[0], [*carries, *sequences, *constants]
     loop, results = Traced(0.0, SCAN, operands, params), SCAN.kernel(*(x.array for x in operands), **params)
     return [Traced(result, RESULT, [loop], {"index": index}) for index, result in enumerate(results)]
+
+
+@pytest.fixture
+def always_split(monkeypatch):
+    monkeypatch.setattr(splitting, "LEAST_ELEMENTS", 0)
 
 
 def cell(h, c, x, w):
@@ -67,6 +73,22 @@ def test_a_body_with_no_lowering_runs_in_numpy():
     assert Sketch.of(lambda a, x: scan(body, [a], [x]), np.ones(3), np.ones((4, 3))).check().numpy_steps == 1
 
 
+@pytest.mark.parametrize(("batch", "width", "parts"), [(8, 3, 2), (34, 21, 2), (64, 5, 4), (128, 32, 8)])
+def test_a_scan_of_independent_rows_runs_in_parts(batch, width, parts, always_split):
+    assert f"in {parts} parts" in recurrent(5, batch, width, reverse=batch == 34).check().describe()
+
+
+@pytest.mark.parametrize(
+    "mix",
+    [lambda h, k: h.T, lambda h, k: h[::-1], lambda h, k: h + h.sum(0), lambda h, k: k @ h, lambda h, k: h * k],
+    ids=["transposed", "reversed", "summed", "multiplied", "masked"],
+)
+def test_a_scan_whose_rows_meet_or_differ_runs_whole(mix, always_split):
+    x = whole_numbers(np.random.default_rng(0), (3, 16, 16))
+    run = lambda h, x, k: scan(lambda h, x, k: (ops.sign(mix(h, k) + x), h), [h], [x], [k])
+    assert "parts" not in Sketch.of(run, x[0], x, x[1]).check().describe()
+
+
 def random_scan(seed):
     draw = RandomSketch(seed, largest=600, constants=1)
     shape, dtype = tuple(size or 1 for size in draw.shape(2)), np.dtype(draw.dtype)
@@ -82,5 +104,5 @@ def random_scan(seed):
     return Sketch.of(lambda a, b, x, k: scan(body, [a, b], [x], [k], reverse=seed % 2 == 1), *arrays)
 
 
-def test_random_bodies():
+def test_random_bodies(always_split):
     assert sum("repeat" in random_scan(seed).check().describe() for seed in range(40)) > 20

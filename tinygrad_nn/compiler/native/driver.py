@@ -65,20 +65,42 @@ def _run_step(step: Pointer, bases: Pointer, turn: Register, pool: Register, scr
     alone = function.variable(function.constant(True, "i1"))
     with function.when((step + jobs.THREADS).load() > 1):
         alone.set(~function.call(share, [pool, step.address, bases.address, turn, scratch], "i1"))
-    with function.when(alone.get()):
-        arguments = jobs.find_arguments(step, bases, turn, scratch)
-        is_check = (step + jobs.KERNEL).load().equals(0)
-        with function.when(is_check), function.when(arguments.follow("i8").load().differs(0)):
+    with function.when((step + jobs.KERNEL).load().equals(0)):
+        failed = jobs.find_arguments(step, bases, turn, scratch).follow("i8").load()
+        with function.when(failed.differs(0)):
             function.leave(function.constant(CHECK_FAILED, "i32"))
+    with function.when(alone.get()):
         for number in function.range(0, (step + jobs.CHUNKS).load()):
-            jobs.run_chunk(step, arguments, number, scratch)
+            jobs.run_chunk(step, jobs.find_arguments(step, bases, turn, scratch), number, scratch)
+
+
+def _run_block(block: Pointer, bases: Pointer, pool: Register, scratch: Register, target: Target) -> None:
+    function = scratch.function
+    share = function.include("share", threads.share(target))
+    for turn in function.range(0, block.load()):
+        cursor = function.variable(function.word(0))
+        with function.forever() as done:
+            function.jump(cursor.get() >= (block + 1).load(), done)
+            step = block + (cursor.get() + 2)
+            cursor.set(cursor.get() + (step + jobs.LENGTH).load())
+            _run_step(step, bases, turn, pool, scratch, share)
+
+
+def part_runner(target: Target) -> Function:
+    """A kernel whose chunks are the parts of a Repeat. Its arguments are the bases, then a block for each part."""
+    function = Function(["ptr", "i64", "i64", "i64", "ptr"], "i32")
+    address, _, _, part, scratch = function.parameters
+    arguments, no_pool = Pointer(address, "ptr"), Register(function, "ptr", 1, "null")
+    _run_block((arguments + (part + 1)).follow("i64"), arguments.follow("i64"), no_pool, scratch, target)
+    function.leave(function.constant(DONE, "i32"))
+    return function
 
 
 def driver(target: Target) -> Function:
     """`driver(buffers, table, arena) -> status`."""
     function = Function(["ptr", "ptr", "ptr"], "i32")
     buffers, address, arena = function.parameters
-    table, share = Pointer(address, "i64"), function.include("share", threads.share(target))
+    table = Pointer(address, "i64")
     pool, count = table.follow("i64").address, (table + 2).load()
     data = Pointer(arena, "i8") + jobs.SCRATCH_BYTES
     bases = Pointer((data + (table + 1).load()).address, "i64")
@@ -88,15 +110,8 @@ def driver(target: Target) -> Function:
     cursor = function.variable(count + 4)
     for _ in function.range(0, (table + (count + 3)).load()):
         block = table + cursor.get()
-        first = cursor.get() + 2
-        end = first + (block + 1).load()
-        for turn in function.range(0, block.load()):
-            cursor.set(first)
-            with function.forever() as block_done:
-                function.jump(cursor.get() >= end, block_done)
-                step = table + cursor.get()
-                cursor.set(cursor.get() + (step + jobs.LENGTH).load())
-                _run_step(step, bases, turn, pool, arena, share)
+        cursor.set(cursor.get() + 2 + (block + 1).load())
+        _run_block(block, bases, pool, arena, target)
     function.leave(function.constant(DONE, "i32"))
     return function
 

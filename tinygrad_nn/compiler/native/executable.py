@@ -16,11 +16,12 @@ from tinygrad_nn.compiler.native.ir import Function
 from tinygrad_nn.compiler.native.jobs import SCRATCH_BYTES, record
 from tinygrad_nn.compiler.native.loops import LoopKernel
 from tinygrad_nn.compiler.native.products import ProductKernel
-from tinygrad_nn.compiler.native.target import Target
+from tinygrad_nn.compiler.native.target import Target, host
 from tinygrad_nn.compiler.native.transposes import TransposeKernel
 from tinygrad_nn.compiler.plan.steps import (
+    Access,
+    Buffer,
     Call,
-    Check,
     Kernel,
     Loop,
     Plan,
@@ -34,7 +35,7 @@ from tinygrad_nn.compiler.plan.tiling import ceil_div
 from tinygrad_nn.compiler.program import Program
 
 # In estimated cycles: a plan that is worth waking the workers for, and a chunk that is worth handing to one.
-THREADED_PLAN, SMALLEST_CHUNK = 150_000, 3_000
+THREADED_PLAN, SMALLEST_CHUNK = 150_000, 6_000
 CHUNKS_PER_THREAD = 4
 LARGEST_IDLE_ARENA = 1 << 29
 
@@ -70,7 +71,7 @@ def likeness(step: Kernel) -> Hashable:
 
 def _cycles(step: Step) -> float:
     if isinstance(step, Repeat):
-        return step.length * sum(map(_cycles, step.steps))
+        return step.length * step.parts * sum(map(_cycles, step.steps))
     return step.work.cycles if isinstance(step, Kernel) else 0
 
 
@@ -100,6 +101,7 @@ class NativeExecutable:
         self._dtypes = [term.dtype for term in program.inputs + fresh]
         self._arena_bytes = SCRATCH_BYTES + plan.arena_bytes + 8 * (2 + len(self._dtypes))
         self._tables: list[np.ndarray] = []
+        self._blocks: list[np.ndarray] = []
         self._stages: list[int | NumpyStep] = []
         if not plan.steps or isinstance(plan.steps[0], Call):
             self._add_table([])  # the driver vets the buffers before any step sees them
@@ -115,16 +117,35 @@ class NativeExecutable:
     def _add_table(self, steps: list[Step]) -> None:
         blocks = []
         for step in steps:
-            repeats, inner = (step.length, step.steps) if isinstance(step, Repeat) else (1, [step])
-            blocks.append((repeats, [word for part in inner for word in self._words(part)]))
+            if not isinstance(step, Repeat):
+                blocks.append((1, self._words([step], self._threads)))
+            elif step.parts == 1:
+                blocks.append((step.length, self._words(step.steps, self._threads)))
+            else:
+                blocks.append((1, self._in_parts(step)))
         self._tables.append(self._runtime.table(self._plan.arena_bytes, self._dtypes, blocks))
         self._stages.append(self._tables[-1].ctypes.data)
 
-    def _words(self, step: Step) -> list[int]:
-        if isinstance(step, Check | Call | Repeat):
-            return record(0, 1, step.reads, [0])
-        used, bounds = _divide(step.work, self._threads)
-        return record(self._code[id(step)].address, used, step.reads + step.writes, bounds)
+    def _words(self, steps: list[Step], available: int, part: int = 0) -> list[int]:
+        words = []
+        for step in steps:
+            if isinstance(step, Kernel):
+                used, bounds = _divide(step.work, available)
+                words += record(self._code[id(step)].address, used, step.reads + step.writes, bounds, part)
+            else:
+                words += record(0, 1, step.reads, [0])
+        return words
+
+    def _in_parts(self, step: Repeat) -> list[int]:
+        """The record of a step that hands each part, with all its turns, to one thread."""
+        (self._code[id(step)],) = linker.link([driver.part_runner(host())], host())
+        buffers = [Buffer(0, np.dtype(np.int64), address=self._plan.arena_bytes)]  # the bases follow the plan's buffers
+        for part in range(step.parts):
+            words = self._words(step.steps, 1, part)
+            self._blocks.append(block := np.array([step.length, len(words), *words], np.int64))
+            buffers.append(Buffer(block.size, block.dtype, value=block))
+        accesses = [Access(buffer, 0, ()) for buffer in buffers]
+        return record(self._code[id(step)].address, min(self._threads, step.parts), accesses, range(step.parts + 1))
 
     def describe(self) -> str:
         """The plan, one step a line."""

@@ -20,18 +20,18 @@ PANEL_BYTES = 48 << 10
 SCRATCH_BYTES = PANEL_BYTES + (32 << 10)
 
 
-def record(kernel: int, threads: int, accesses: Sequence[Access], bounds: Sequence[int]) -> list[int]:
-    """The words of one step."""
+def record(kernel: int, threads: int, accesses: Sequence[Access], bounds: Sequence[int], part: int = 0) -> list[int]:
+    """The words of one step, in one `part` of its Repeat."""
     assert PANEL_BYTES + 8 * len(accesses) <= SCRATCH_BYTES
-    arguments = [word for access in accesses for word in _argument(access)]
+    arguments = [word for access in accesses for word in _argument(access, part)]
     words = [kernel, threads, len(bounds) - 1, len(accesses), *arguments, *bounds]
     return [len(words) + 1, *words]
 
 
-def _argument(access: Access) -> list[int]:
+def _argument(access: Access, part: int) -> list[int]:
     window = access.buffer
     buffer, itemsize = window.parent or window, window.dtype.itemsize
-    offset, advance = (window.start + access.offset) * itemsize, window.advance * itemsize
+    offset, advance = (window.start + part * window.part_advance + access.offset) * itemsize, window.advance * itemsize
     if buffer.value is not None:
         return [0, buffer.value.ctypes.data + offset, advance]
     if buffer.position is None:

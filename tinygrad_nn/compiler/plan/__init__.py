@@ -1,6 +1,6 @@
 """Planning: a program becomes a printable list of steps, by passes that know nothing of the back end.
 
-translate   terms become nodes, simplified and merged as they are made
+translate   terms become nodes, simplified and merged as they are made (with rules, placing and splitting)
 fuse        which nodes are stored, and which of those share a loop
 layout      the order of each array's axes in memory, and the tiling of each product
 lower       groups of nodes become steps over buffers

@@ -18,10 +18,14 @@ from tinygrad_nn.compiler.plan.indexing import Index, Shape, compose, following,
 
 @dataclass(eq=False)
 class Recurrence:
-    """The loop of a scan. Nodes that change from one of its steps to the next have it as their `scope`."""
+    """The loop of a scan. Nodes that change from one of its steps to the next have it as their `scope`.
+
+    If it runs in several `parts`, those nodes have the shapes of one part: a share of the first axis of each carry.
+    """
 
     length: int
     reverse: bool
+    parts: int = 1
 
 
 @dataclass(eq=False, slots=True)

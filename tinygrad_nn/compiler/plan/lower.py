@@ -41,12 +41,13 @@ def _through(place: Access, index: Index, rank: int) -> Access:
     return Access(place.buffer, place.offset + offset, strides)
 
 
-def _window(sequence: Access, size: int, scope: Recurrence) -> Access:
-    """The slice of `sequence` that belongs to the current step of a scan."""
-    step = sequence.strides[0]
+def _window(sequence: Access, node: Node, scope: Recurrence) -> Access:
+    """The slice of `sequence`, shaped like `node`, that belongs to the current step and part of a scan."""
+    step, *strides = sequence.strides
     start, advance = ((scope.length - 1) * step, -step) if scope.reverse else (0, step)
-    window = Buffer(size, sequence.buffer.dtype, parent=sequence.buffer, start=sequence.offset + start, advance=advance)
-    return Access(window, 0, sequence.strides[1:])
+    window = Buffer(node.size, node.dtype, parent=sequence.buffer, start=sequence.offset + start, advance=advance)
+    window.part_advance = node.shape[0] * strides[0] if scope.parts > 1 else 0
+    return Access(window, 0, tuple(strides))
 
 
 class _Body:
@@ -94,7 +95,9 @@ class _Lowering:
     def __init__(self, flow: Flow, fusion: Fusion, layout: Layout) -> None:
         self.fusion, self.layout = fusion, layout
         self.steps: dict[Recurrence | None, list[Step]] = defaultdict(list)
-        self._places: dict[tuple[Node, Order], Access] = {}
+        self._places: dict[Node, Access] = {}
+        self._copies: dict[tuple[Node, Order], Access] = {}
+        self._carried: dict[Node, Access] = {}  # each carry, over all parts
         self._arguments: dict[int, Buffer] = {}
         self._results: dict[Node, list[Node]] = defaultdict(list)
         for node in flow.nodes:
@@ -108,18 +111,21 @@ class _Lowering:
 
     def place(self, node: Node) -> Access:
         """Where a stored node lies."""
-        key = (node, self.layout.orders[node])
-        if key not in self._places:
-            self._places[key] = self._new_place(*key)
-        return self._places[key]
+        if node not in self._places:
+            self._places[node] = self._new_place(node, self.layout.orders[node])
+        return self._places[node]
 
     def _new_place(self, node: Node, order: Order) -> Access:
         if node.kind == "input":
             return self.argument(node, node.detail)
         if node.kind == "final":
-            return self.place(node.args[0].detail.carries[node.detail])
+            return self._carried[node.args[0].detail.carries[node.detail]]
+        if node.kind == "carry" and node.scope:
+            first = node.args[0]
+            whole = self._carried[node] = Access(Buffer(first.size, node.dtype), 0, dense_strides(first.shape, order))
+            return _window(Access(whole.buffer, 0, (0, *whole.strides)), node, node.scope)
         if node.kind == "item" and node.scope:
-            return _window(self.access(node.args[0]), node.size, node.scope)
+            return _window(self.access(node.args[0]), node, node.scope)
         value = np.array(np.transpose(node.detail, order), order="C") if node.kind in ("number", "constant") else None
         return Access(Buffer(node.size, node.dtype, value=value), 0, dense_strides(node.shape, order))
 
@@ -149,7 +155,8 @@ class _Lowering:
             case "numpy":
                 self._add_call(node)
             case "carry":
-                self.copy(node.shape, self.access(node.args[0]), self.place(node), None)
+                self.place(node)
+                self.copy(node.args[0].shape, self.access(node.args[0]), self._carried[node], None)
             case "scan":
                 self._add_scan(node)
 
@@ -180,10 +187,10 @@ class _Lowering:
         place = self.place(node)
         if place.strides == dense_strides(node.shape, order):
             return place
-        if (node, order) not in self._places or node.kind == "item":
-            self._places[node, order] = Access(Buffer(node.size, node.dtype), 0, dense_strides(node.shape, order))
-            self.copy(node.shape, place, self._places[node, order], node.scope)
-        return self._places[node, order]
+        if (node, order) not in self._copies:
+            self._copies[node, order] = Access(Buffer(node.size, node.dtype), 0, dense_strides(node.shape, order))
+            self.copy(node.shape, place, self._copies[node, order], node.scope)
+        return self._copies[node, order]
 
     def _add_product(self, node: Node) -> None:
         method = self.layout.methods[node]
@@ -213,8 +220,8 @@ class _Lowering:
         for result in self._results[node]:
             if result.kind == "stacked":
                 output = scan.outputs[result.detail]
-                window = _window(self.place(result), output.size, scan.scope)
+                window = _window(self.place(result), output, scan.scope)
                 self.copy(output.shape, self.access(output), window, scan.scope)
         for carry, update in zip(scan.carries, scan.updates, strict=True):
             self.copy(carry.shape, self.access(update), self.place(carry), scan.scope)
-        self.steps[None].append(Repeat(scan.scope.length, self.steps.pop(scan.scope, [])))
+        self.steps[None].append(Repeat(scan.scope.length, self.steps.pop(scan.scope, []), scan.scope.parts))

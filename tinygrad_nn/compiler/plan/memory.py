@@ -65,12 +65,15 @@ def _can_fail(step: Step) -> bool:
 
 
 def drop_copies(steps: list[Step], outside: frozenset[Buffer] = frozenset()) -> list[Step]:
-    """`steps` without needless copies. Buffers that steps `outside` these also use keep treplaced contents and place."""
+    """`steps` without needless copies. Buffers that are also used `outside` keep their contents and place."""
     uses = _uses(steps)
     for at, step in enumerate(steps):
         if isinstance(step, Repeat):
             shared = (access.buffer for access in step.reads + step.writes if uses[access.buffer].touches != {at})
             step.steps = drop_copies(step.steps, frozenset(shared))
+            for buffer in {access.buffer for access in step.writes if access.buffer.in_arena and step.parts > 1}:
+                buffer.part_advance = _padded_bytes(buffer) // buffer.dtype.itemsize  # each part has its own
+                buffer.size = step.parts * buffer.part_advance
     uses = _uses(steps)
     last_failure = max((at for at, step in enumerate(steps) if _can_fail(step)), default=-1)
     kept = []

@@ -28,6 +28,7 @@ class Buffer:
     """Memory: the caller's (`position`), a constant (`value`), a window on another buffer, or else the arena's.
 
     A window starts `start` elements into its `parent`, and moves by `advance` on each turn of a Repeat.
+    Each part of a Repeat finds a buffer `part_advance` further on.
     """
 
     size: int
@@ -38,6 +39,7 @@ class Buffer:
     parent: Buffer | None = None
     start: int = 0
     advance: int = 0
+    part_advance: int = 0
     address: int = 0  # bytes into the arena
 
     @property
@@ -205,10 +207,11 @@ class Call:
 
 @dataclass
 class Repeat:
-    """Run `steps` over and over."""
+    """Run `steps` over and over, in each of `parts` that are independent."""
 
     length: int
     steps: list[Step]
+    parts: int = 1
 
     @property
     def reads(self) -> list[Access]:
@@ -219,7 +222,8 @@ class Repeat:
         return [access for step in self.steps for access in step.writes]
 
     def __str__(self) -> str:
-        return "\n    ".join([f"repeat {self.length} times:", *map(str, self.steps)])
+        parts = f", in {self.parts} parts" * (self.parts > 1)
+        return "\n    ".join([f"repeat {self.length} times{parts}:", *map(str, self.steps)])
 
 
 Kernel = Loop | Transpose | Product

@@ -17,7 +17,7 @@ FEW_TILES = 5  # over which packing a panel does not pay
 LATENCY = 4  # of a multiply-add, of which two start in each cycle
 MOST_ROWS = 8  # each row of a tile takes an address register
 TASK_CYCLES, FEWEST_TASKS = 30_000, 4
-PART_PRODUCTS = 100_000
+PART_PRODUCTS, LONG_ROW = 100_000, 2048
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,8 @@ def _row_blocks(
     while len(rows) > 1 and volume(rows) > most:
         tasks, rows = (*tasks, rows[0]), rows[1:]
     size = rows[-1].size
-    return tasks, rows, min(size, ceil_div(ceil_div(size, ceil_div(size, most)), height) * height)
+    count = 1 if size <= most else 2 * ceil_div(size, 2 * most)
+    return tasks, rows, min(size, ceil_div(ceil_div(size, count), height) * height)
 
 
 def _most_rows(rows: int, row_bytes: int, other_tasks: int, cycles: float) -> int:
@@ -132,6 +133,8 @@ def outer(axes: Axes, itemsize: int, machine: Machine) -> Tiling | None:
     depth_axis, depth_block, blocks = _depth_blocks(depth, limit, lanes)
     block_steps, all_rows = ceil_div(steps, blocks), volume(rows)
     most = _most_rows(all_rows, block_steps * itemsize, volume(tasks) * panels, cycles * volume(tasks))
+    if volume(tasks) == 1 and cycles > TASK_CYCLES and all_rows >= max(column.size // 64, min(steps, column.size), 32):
+        most = min(most, ceil_div(all_rows, 2))  # the loops around it divide these rows too, so they stay in one cache
     repeats = volume(tasks)
     tasks, rows, row_block = _row_blocks(tasks, rows, height, max(most, height))
     packs = volume(tasks) // repeats * ceil_div(rows[-1].size, row_block) * steps * vectors
@@ -187,7 +190,8 @@ def in_parts(axes: Axes) -> tuple[int, Axes]:
     rows, columns, depth = volume(axes.rows), volume(axes.columns), volume(axes.depth)
     most = min(depth // (2 * max(rows, columns, SHORTEST_DEPTH_BLOCK)), rows * columns * depth // PART_PRODUCTS)
     parts = next((n for n in (8, 4, 6, 2, 7, 5, 3) if n <= most and outermost.size % n == 0), 1)
-    if parts == 1 or axes.batch:
+    cuts_short_rows = 1 in (outermost.a, outermost.b) and depth < LONG_ROW  # of weights, which are divided by rows
+    if parts == 1 or axes.batch or cuts_short_rows:
         return 1, axes
     size = outermost.size // parts
     part = Dim(parts, outermost.a * size, outermost.b * size, rows * columns)

@@ -13,6 +13,7 @@ import numpy as np
 from tinygrad_nn.compiler.plan.graph import Flow, Graph, Node, Recurrence, Scan
 from tinygrad_nn.compiler.plan.operations import DTYPES
 from tinygrad_nn.compiler.plan.rules import Rules, is_builtin
+from tinygrad_nn.compiler.plan.splitting import split_batch
 from tinygrad_nn.compiler.program import Program, Term, in_order
 
 
@@ -123,7 +124,8 @@ def _scan(
         for carry, update in zip(state, results, strict=False)
     )
     scan = Scan(scope, state, updates, tuple(results[len(kept) :]))
-    node = graph.fresh("scan", (), bool, [*checks, *state, *updates, *scan.outputs], scan)
+    part = scan if checks else split_batch(graph, scan)
+    node = graph.fresh("scan", (), bool, [*checks, *part.carries, *part.updates, *part.outputs], part)
     picked = {}
     for at, (index, carry) in enumerate(zip(kept, state, strict=True)):
         picked[index] = graph.fresh("final", carry.shape, carry.dtype, [node], at)
