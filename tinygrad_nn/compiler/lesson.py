@@ -36,10 +36,13 @@ class Move:
     next: Any = None
 
     def link(self, nodes: list[Node]) -> None:
-        self.inputs = (*map(nodes.__getitem__, self.slots),)
+        inputs = []
+        for slot in self.slots:
+            inputs.append(nodes[slot])
+        self.inputs = tuple(inputs)
         if self.slot is not None:
             self.node = nodes[self.slot]
-            self.node.inputs = self.inputs if isinstance(self.op, Op) else ()
+            self.node.inputs = () if self.op is effects.edit_gradients else self.inputs
 
     def redo(self, recorder: Recorder) -> None:
         """Record this move, which a routine had matched."""

@@ -33,16 +33,16 @@ class TracedOnce(Jitted):
         if mode.interpreter is not None:
             return self._function(*args, **kwargs)
         leaves: Any = args
-        key: Any = [mode.recording]
+        key: Any = (mode.recording,)
         for argument in args:
             if type(argument) is not np.ndarray:
+                key = None
                 break
-            key += argument.shape, argument.dtype
-        if kwargs or len(key) != 1 + 2 * len(args):
+            key += (argument.shape, argument.dtype)
+        if kwargs or key is None:
             leaves, structure = flatten((args, kwargs))
             first: dict[int, int] = {}  # the same Value twice is another kind of call than two Values
-            key = [mode.recording, structure, *[_kind(leaf, first) for leaf in leaves]]
-        key = tuple(key)
+            key = (mode.recording, structure, *[_kind(leaf, first) for leaf in leaves])
         try:
             replays = self._replays.get(key, ())
         except TypeError:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from operator import getitem, is_
 from typing import Any
 
 from tinygrad_nn.engine import Value
@@ -29,19 +28,18 @@ class Parts:
                 ):
                     attributes.append((members, name, held))
                 items += inner
-        self._attributes, self._items = ([*zip(*places, strict=True)] or [(), (), ()] for places in (attributes, items))
-        self._edits = Parts.edits
+        self._attributes, self._items, self._edits = attributes + items, items, Parts.edits
 
     def are_unchanged(self) -> bool:
-        holders, keys, parts = self._items
+        edits = Parts.edits
         try:
-            if self._edits != (edits := Parts.edits):
-                if not all(map(is_, map(getitem, *self._attributes[:2]), self._attributes[2])):
+            for holder, key, part in self._items if edits == self._edits else self._attributes:
+                if holder[key] is not part:
                     return False
-                self._edits = edits
-            return all(map(is_, map(getitem, holders, keys), parts))
         except LookupError:
             return False
+        self._edits = edits
+        return True
 
 
 def _is_part(held: Any) -> bool:

@@ -149,7 +149,7 @@ class Recorder(Interpreter):
 
     def clear_gradients(self, values: Sequence[Value]) -> None:
         if not (self.record.has_effects or self.will_be_replayed):
-            effects.clear_gradients.__wrapped__(values)  # type: ignore[attr-defined]
+            effects.clear_now(values)
         elif None in (leaves := [value._peek().leaf for value in values]):
             self._perform_eagerly(effects.clear_gradients, values)
         else:

@@ -6,7 +6,6 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ from tinygrad_nn.compiler.budget import Budget
 from tinygrad_nn.compiler.parts import Parts
 from tinygrad_nn.compiler.record import DISCARDED, NO_HISTORY, Record
 from tinygrad_nn.compiler.runner import UNSHARED, Runner, is_writable, runner_for
-from tinygrad_nn.compiler.script import Clear, Line, entries_of, lines_of
+from tinygrad_nn.compiler.script import Clear, Edit, Line, Update, entries_of, lines_of
 from tinygrad_nn.compiler.wiring import Result, Wiring
 from tinygrad_nn.engine import Node, Value
 from tinygrad_nn.engine.arrays import own_array
@@ -25,7 +24,17 @@ from tinygrad_nn.ops import Array, Composite, Op
 from tinygrad_nn.transforms.trees import LEAF, unflatten
 
 STALE = object()
-_node_of, _order_of, _value_of, _count = attrgetter("_node"), attrgetter("order"), attrgetter("value"), sys.getrefcount
+_count = sys.getrefcount
+
+
+def _count_unshared() -> int:
+    """The reference counts of a node that only its handle holds, and of its array, as `Replay.run` reads them."""
+    handle = Value(np.zeros(1))
+    node: Any = handle._node
+    return _count(node) + _count(node.value)
+
+
+_ONLY_IN_ITS_CELL = _count_unshared()
 
 
 class Replay:
@@ -37,25 +46,19 @@ class Replay:
         self.has_argument_cells = any(type(cell) is int for cell in self.cells)
         self.leaf_count = len(record.leaves) if record.has_effects else 0
         self.cleared = _cleared_first(record)
-        leaves = {leaf for slot, _ in wiring.cells if (leaf := self.lines[slot].leaf) is not None}
-        self.accumulated = sorted(leaves.difference(self.cleared)) if record.has_effects else []
+        self.accumulated = (
+            sorted(_with_gradients(record, wiring).difference(self.cleared)) if record.has_effects else []
+        )
 
         live = dict(wiring.arrays + wiring.cells)
         inputs = {slot: node.value for node, slot in record.slots.items() if slot in record.inputs}
         self.constants = {slot: array for slot, array in inputs.items() if slot not in live}
         self.numbers = {slot: array for slot, array in self.constants.items() if not array.ndim}  # built into the code
-        self.arrays = [array for array in self.constants.values() if array.ndim]
-        # A call lines up its cells' arrays, its arguments and the constant arrays. `sources` picks from those.
-        places = {slot: i for i, (slot, _) in enumerate(wiring.cells)}
-        places |= {slot: len(self.cells) + at for slot, at in wiring.arrays}
-        arrays = [slot for slot in self.constants if slot not in self.numbers]
-        places |= {slot: i for i, slot in enumerate(arrays, len(self.cells) + len(arguments))}
         positions = {slot: i for i, slot in enumerate(slot for slot in inputs if slot not in self.numbers)}
-        self.sources = [places[slot] for slot in positions]
-        self.array_positions = [positions[slot] for slot, _ in wiring.arrays]
-        self.array_arguments = [at for _, at in wiring.arrays]
-        self.written = [cell for _, cell in wiring.writes]
-        self.unshared = (2 * UNSHARED + 2) * len(self.written)
+        self.template = [self.constants.get(slot) for slot in positions]
+        self.cell_positions = [positions[slot] for slot, _ in wiring.cells]
+        self.array_positions = [(positions[slot], at) for slot, at in wiring.arrays]
+        self.written = {cell for _, cell in wiring.writes}
 
         slots = wiring.result_slots()
         self.wanted = tuple(sorted({*slots, *[slot for slot, _ in wiring.writes]}))
@@ -66,7 +69,7 @@ class Replay:
             type(arguments[at]) is float or not arguments[at].dtype.isnative for _, at in wiring.arrays
         )
         self._parts = Parts(wiring.modules.values()) if wiring.modules else None
-        self._checked: tuple[Any, list[Leaf]] = (None, [])
+        self._checked: _Checked | None = None
         self._runners: dict[Any, tuple[Runner, _Places]] = {}
 
     def run(self, arguments: Sequence[Any], budget: Budget) -> Any:
@@ -74,25 +77,30 @@ class Replay:
         for owner, attribute, expected in self.observed:
             if (found := getattr(owner, attribute)) is not expected and found != expected:
                 return STALE
-        if self._parts and not self._parts.are_unchanged():
+        if self._parts is not None and not self._parts.are_unchanged():
             return STALE
         cells: list[Any] = self.cells
         if self.has_argument_cells:
             cells = [arguments[cell] if type(cell) is int else cell for cell in cells]
-        nodes = list(map(_node_of, cells))
-        orders, leaves = self._checked
-        if None in nodes or list(map(_order_of, nodes)) != orders:
-            nodes = [cell.node for cell in cells]
-            if (leaves := self._leaves_if_alike(nodes)) is None:  # type: ignore[assignment]
+        nodes: list[Node] = []
+        checked, buffers, is_shared = self._checked, self.template.copy(), False
+        for at, order, position, is_written in checked.rows if checked else ():
+            node = cells[at]._node
+            if node is None or node.order != order:
+                checked = None
+                break
+            if is_written and _count(node) + _count(node.value) != _ONLY_IN_ITS_CELL:
+                is_shared = True
+            buffers[position] = node.value
+        if checked is None or is_shared:
+            node, buffers = None, self.template.copy()
+            nodes = [cell._node or cell.node for cell in cells]
+            if (checked := self._check(cells, nodes, checked)) is None:
                 return STALE
-            self._make_own(cells, nodes, leaves)
-        elif self.written:
-            written = list(map(nodes.__getitem__, self.written))
-            is_shared = sum(map(_count, written), sum(map(_count, map(_value_of, written)))) != self.unshared
-            del written
-            if is_shared:
-                self._make_own(cells, nodes, leaves)
-        for leaf in map(leaves.__getitem__, self.cleared):
+            for node, position in zip(nodes, self.cell_positions, strict=True):
+                buffers[position] = node.value
+        leaves = checked.leaves
+        for leaf in checked.cleared:
             leaf.adjoint = leaf.lent = None
         pattern = tuple([leaves[number].gradient() is None for number in self.accumulated]) if self.accumulated else ()
         runner, places = self._runners.get(pattern) or self._find_runner(pattern, leaves)
@@ -101,11 +109,10 @@ class Replay:
                 budget.prepare(runner, [])
             budget.settle(places.call)
 
-        given = [*map(_value_of, nodes), *arguments, *self.arrays]
-        if self.copies_arguments:
-            for at in self.array_arguments:
-                given[len(nodes) + at] = own_array(arguments[at])
-        buffers = list(map(given.__getitem__, self.sources))
+        for position, at in self.array_positions:
+            buffers[position] = own_array(arguments[at]) if self.copies_arguments else arguments[at]
+        if not nodes and (places.writes or self.graphs):
+            nodes = [cell._node for cell in cells]
         for number in runner.input_leaves:
             buffers.append(leaves[number].adjoint)
         results = runner.run(
@@ -119,14 +126,17 @@ class Replay:
             outputs.append(self._result(result, results, places, cells, nodes) if is_new else outputs[result.source])
         return unflatten(self.structure, outputs)
 
-    def _make_own(self, cells: list[Value], nodes: list[Node], leaves: list[Leaf]) -> None:
-        """Give each cell that is written to a node, and an array, that nothing else holds."""
+    def _check(self, cells: list[Value], nodes: list[Node], earlier: _Checked | None) -> _Checked | None:
+        """Give each cell that is written to a node and an array of its own. None if the cells don't fit the script."""
+        if (leaves := earlier.leaves if earlier else self._leaves_if_alike(nodes)) is None:
+            return None
         for i in self.written:
-            array = nodes[i].value
-            if _count(nodes[i]) > UNSHARED + 1 or _count(array) > UNSHARED + 1 or not is_writable(array):
-                nodes[i] = Node(array.copy(), nodes[i].requires_grad, None, (), NO_PARAMS, None, nodes[i].leaf)
+            if _count(nodes[i]) > UNSHARED + 1 or _count(nodes[i].value) > UNSHARED or not is_writable(nodes[i].value):
+                nodes[i] = Node(nodes[i].value.copy(), nodes[i].requires_grad, None, (), NO_PARAMS, None, nodes[i].leaf)
             cells[i]._node, cells[i]._draft = nodes[i], None
-        self._checked = list(map(_order_of, nodes)), leaves
+        rows = [(i, node.order, self.cell_positions[i], i in self.written) for i, node in enumerate(nodes)]
+        self._checked = _Checked(rows, leaves, [leaves[number] for number in self.cleared])
+        return self._checked
 
     def _leaves_if_alike(self, nodes: list[Node]) -> list[Leaf] | None:
         by_slot: dict[int, Node] = {}
@@ -175,7 +185,7 @@ class Replay:
         if kind is not Value:
             return array.item() if kind is float else array
         if source in self.graphs:
-            arguments = [Node(results[position]) for position in self.array_positions]
+            arguments = [Node(results[position]) for position, _ in self.array_positions]
             node = Node(array, True, self.graphs[source], (*nodes, *arguments), NO_PARAMS, thread.mode.scope)
         elif self.lines[source].requires_grad:
             node = Node(array, True, DISCARDED, NO_HISTORY)
@@ -218,6 +228,14 @@ class _Redo(Composite):
     __repr__ = Op.__repr__
 
 
+class _Checked(NamedTuple):
+    """Cells that were found to fit the script."""
+
+    rows: Sequence[tuple[int, int, int, bool]]  # (cell, its node's order, its buffer, whether it is written to)
+    leaves: list[Leaf]
+    cleared: list[Leaf]
+
+
 class _Places(NamedTuple):
     """Positions among one runner's buffers."""
 
@@ -229,6 +247,15 @@ class _Places(NamedTuple):
 
 def _same(results: list[Array]) -> list[Array]:
     return results
+
+
+def _with_gradients(record: Record, wiring: Wiring) -> set[Any]:
+    """The leaves of cells whose gradients the script may read."""
+    lines, entries = lines_of(record.steps), list(entries_of(record.steps))
+    named = {lines[slot].leaf for entry in entries if isinstance(entry, Edit | Update) for slot in entry.parameters}
+    named |= {leaf for entry in entries if isinstance(entry, Clear) for leaf in entry.leaves}
+    cells = [lines[slot] for slot, _ in wiring.cells]
+    return {line.leaf for line in cells if line.leaf is not None and (line.requires_grad or line.leaf in named)}
 
 
 def _cleared_first(record: Record) -> list[int]:

@@ -31,7 +31,6 @@ from tinygrad_nn.ops import Array, Op, Params
 END, DONE = Move(), Move()  # every move has matched; and the record has also run
 _node_of, _value_of, _count, _new = attrgetter("_node"), attrgetter("value"), sys.getrefcount, object.__new__
 _IN_NODE_AND_LIST = UNSHARED + 1
-_clear = effects.clear_gradients.__wrapped__  # type: ignore[attr-defined]
 
 
 class Routine(Interpreter):
@@ -44,7 +43,7 @@ class Routine(Interpreter):
         self.budget, self.runner, self.moves, self.lines = lesson.budget, runner, lesson.moves, lines_of(record.steps)
         self.leaves, self.states = list(record.leaves), [state for _, state in record.states.values()]
         self.successor: Recorder | None = None
-        self.stepped: Sequence[Value] = ()
+        self.stepped: list[Value] = []
         self.calls = 0
         # The node of an input is a blank until the real one is met. A parameter is updated within its own node.
         self.nodes = [Node(line.spec, line.requires_grad, line.op, (), line.params) for line in self.lines]
@@ -68,31 +67,27 @@ class Routine(Interpreter):
         self.scalars = [(updated[s], at) for s, at in runner.values if s in updated and not self.lines[s].spec.shape]
         self.written = set(updated.values())
         # Nothing else may hold a node that is to be used again, nor a parameter's, apart from the parameter itself.
-        reused = {move.slot for move in self.moves} - {None, *[slot for slot, _, _ in self.kept]}
-        self.watched_slots: list[Any] = [*reused, *self.written]
-        self._gather()
-        counts = zip(self.watched_slots, list(map(_count, self.watched)), strict=True)
-        self.counts = [count + (slot in self.written) for slot, count in counts]
+        reused = {move.slot for move in self.moves if move.slot is not None} - {slot for slot, _, _ in self.kept}
+        self.counts: list[Any] = [(s, _count(self.nodes[s]) + (s in self.written)) for s in [*reused, *self.written]]
         self.positions = [position for _, position in runner.overwritten]
 
-    def _gather(self) -> None:
-        self.inputs = list(map(self.nodes.__getitem__, self.runner.input_slots))
-        self.watched = list(map(self.nodes.__getitem__, self.watched_slots))
+    def follow(self, op: Op, operands: Sequence[Any], params: Params) -> Value | None:
+        """The result of `op` if it is the one that is expected, and otherwise None."""
+        move = self.move
+        if op is not move.op or params != move.params or self.mode.recording is not move.recording:
+            return None
+        if not self._reads(move, operands):
+            return None
+        node = move.node
+        self.move, node.order, node.name = move.next, next_order(), None
+        if move.is_view:
+            return View(node, operands[0], op, params)
+        value = _new(Value)
+        value._node = node
+        return value
 
     def handle(self, op: Op, operands: Sequence[Any], params: Params) -> Value:
-        move = self.move
-        if (
-            op is move.op
-            and params == move.params
-            and self.mode.recording is move.recording
-            and self._reads(move, operands)
-        ):
-            node = move.node
-            self.move, node.order, node.name = move.next, next_order(), None
-            if move.is_view:
-                return View(node, operands[0], op, params)
-            value = _new(Value)
-            value._node = node
+        if (value := self.follow(op, operands, params)) is not None:
             return value
         if op is ops.slice and is_plain_data(operands[0].node):
             with interpreting(None):
@@ -136,8 +131,9 @@ class Routine(Interpreter):
             if node is not self.nodes[slot]:
                 if self.touching[slot][0] is not move or slot in move.slots[:at] or not self._fits(slot, node):
                     return False
-                self._replace(slot, node)
-                self._gather()
+                self.nodes[slot] = node
+                for each in self.touching[slot]:
+                    each.link(self.nodes)
                 move.fills[at] = _fill_for(operands[at], node.value)
         if move.op is effects.step:  # a step ends any loan of a parameter's data
             for parameter, node in zip(operands[: move.count], nodes, strict=False):
@@ -161,11 +157,6 @@ class Routine(Interpreter):
             self.leaves[line.leaf] = node.leaf
         return True
 
-    def _replace(self, slot: int, node: Node) -> None:
-        self.nodes[slot] = node
-        for move in self.touching[slot]:
-            move.link(self.nodes)
-
     def perform(self, effect: Callable[..., Any], *args: Any) -> Any:
         move = self.move
         if move is self.first_effect:  # the script was compiled for parameters that have no gradient yet
@@ -180,9 +171,9 @@ class Routine(Interpreter):
                 rule is move.params
                 and state is move.state
                 and len(parameters) == move.count
-                and self._reads(move, [*parameters, *settings])
+                and self._reads(move, parameters + settings)
             ):
-                self.move, move.parameters, self.stepped = move.next, parameters, [*self.stepped, *parameters]
+                self.move, move.parameters, self.stepped = move.next, parameters, self.stepped + parameters
                 return None
         elif effect is effects.backward:
             if args[0] is move.inputs[0] and args[1] is None:
@@ -194,7 +185,7 @@ class Routine(Interpreter):
                 return Value.of(move.node)
         elif move.params is None:  # gradients are cleared at once if no effect is waiting
             self.move = move.next
-            return _clear(*args)
+            return effects.clear_now(args[0])
         elif [value._peek().leaf for value in args[0]] == move.params:
             self.move = move.next
             return None
@@ -216,9 +207,15 @@ class Routine(Interpreter):
 
     def finish(self) -> bool:
         """Run, if the call has done all that was expected and holds no more than was expected."""
-        if self.move is not END or [*map(_count, self.watched)] != self.counts:
+        if self.move is not END:
             return self.move is DONE and self.successor is None
-        buffers = [*map(_value_of, self.inputs)]
+        nodes = self.nodes
+        for slot, count in self.counts:
+            if _count(nodes[slot]) != count:
+                return False
+        buffers = []
+        for slot in self.runner.input_slots:
+            buffers.append(nodes[slot].value)
         for position in self.positions:
             if _count(buffers[position]) != _IN_NODE_AND_LIST:
                 return False
@@ -233,12 +230,14 @@ class Routine(Interpreter):
         return True
 
     def _commit(self, results: list[Array]) -> None:
-        self.move, self.stepped, nodes = DONE, (), self.nodes
+        self.move, self.stepped, nodes = DONE, [], self.nodes
         for slot, position in self.scalars:
             nodes[slot].value = results[position]
         for slot, position, adjoint in self.kept:
             node = nodes[slot]
-            self._replace(slot, Node(node.value, node.requires_grad, node.op, (), node.params))
+            nodes[slot] = Node(node.value, node.requires_grad, node.op, (), node.params)
+            for move in self.touching[slot]:
+                move.link(nodes)
             deliver(node, results[position], True)
             node.adjoint = None if adjoint is None else results[adjoint]
 
@@ -248,12 +247,11 @@ class Routine(Interpreter):
             recorder = self.successor = Recorder(self.budget)
             if self.mode.interpreter is self:
                 self.mode.interpreter = recorder
-            stop, self.move, self.stepped = self.move, DONE, ()
+            stop, self.move, self.stepped = self.move, DONE, []
             with interpreting(recorder):
                 for move in takewhile(lambda move: stop not in (move, DONE), self.moves):
                     move.redo(recorder)
-            for part in (self.nodes, self.inputs, self.watched):
-                part.clear()
+            self.nodes.clear()
             for move in self.moves:  # whoever still holds one must not make its nodes look wanted
                 move.inputs, move.node, move.fills = (), None, ()
         return self.successor

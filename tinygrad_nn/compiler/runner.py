@@ -84,6 +84,7 @@ class Runner:
         fresh = enumerate(self._fresh, self._first_fresh)
         self._scalars = [at for at, term in fresh if not term.shape and at >= len(self.program.inputs)]
         self._constants.reverse()
+        self._places = list(range(len(self._fresh)))
 
         self.cleared = {leaf for entry in entries if type(entry) is Clear for leaf in entry.leaves}
         self.passes = [entry for entry in entries if type(entry) is Backward]
@@ -147,10 +148,9 @@ class Runner:
             outputs = self._spare.pop()  # the last run's arrays serve again, if nobody holds them any more
         except IndexError:
             outputs = [np.empty(term.shape, term.dtype) for term in self._fresh]
-        if sum(map(sys.getrefcount, outputs)) != UNSHARED * len(outputs):
-            for i, count in enumerate(list(map(sys.getrefcount, outputs))):
-                if count != UNSHARED:
-                    outputs[i] = np.empty(self._fresh[i].shape, self._fresh[i].dtype)
+        for i in self._places:
+            if sys.getrefcount(outputs[i]) != UNSHARED:
+                outputs[i] = np.empty(self._fresh[i].shape, self._fresh[i].dtype)
         for state in states:
             buffers += state
         buffers += outputs
@@ -164,11 +164,10 @@ class Runner:
                 self._add_marks()
                 self._execute(buffers)
             has_written = True
-            buffers += self._constants
             return self._hand_over(buffers, leaves, commit)
         except KeyboardInterrupt:
             if has_written or (self.program.overwrites and outputs[0]):
-                self._hand_over(buffers + self._constants, leaves, commit)
+                self._hand_over(buffers, leaves, commit)
             raise
         finally:
             if self.executable:
@@ -184,6 +183,7 @@ class Runner:
             self.compile()
 
     def _hand_over(self, results: list[Array], leaves: Sequence[Leaf], commit: Function) -> Any:
+        results += self._constants
         for position in self._scalars:
             results[position] = results[position][()]
         for number, position in self.gradients:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import Any
@@ -18,24 +17,16 @@ from tinygrad_nn.ops import Array
 Function = Callable[..., Any]
 
 
-def _effect(function: Function) -> Function:
-    @functools.wraps(function)
-    def effect(*args: Any) -> Any:
-        interpreter = thread.mode.interpreter
-        return function(*args) if interpreter is None else interpreter.perform(effect, *args)
-
-    return effect
-
-
 def gradient_of(parameter: Value) -> Array | None:
     """The gradient that a pass or the user gave a leaf, if any."""
     leaf = parameter._peek().leaf
     return leaf and leaf.gradient()
 
 
-@_effect
 def backward(root: Node, seed: Node | None) -> None:
     """Run a backward pass. Leaves add its gradient to theirs, and intermediates keep it until the next pass."""
+    if interpreter := thread.mode.interpreter:
+        return interpreter.perform(backward, root, seed)
     nodes = history([root], needs_gradient)
     ends: list[Any] = list(filter(attrgetter("leaf"), nodes))
     gradients = array_gradients(nodes, {root: seed_array(root, seed)}, ends)
@@ -48,8 +39,13 @@ def backward(root: Node, seed: Node | None) -> None:
         node.adjoint = gradient
 
 
-@_effect
 def clear_gradients(values: Sequence[Value]) -> None:
+    if interpreter := thread.mode.interpreter:
+        return interpreter.perform(clear_gradients, values)
+    clear_now(values)
+
+
+def clear_now(values: Sequence[Value]) -> None:
     for value in values:
         node = value._node or value._peek()
         if (leaf := node.leaf) is not None:
@@ -58,12 +54,13 @@ def clear_gradients(values: Sequence[Value]) -> None:
             node.adjoint = None
 
 
-@_effect
 def edit_gradients(edit: Function, parameters: Sequence[Value], settings: Sequence[Any]) -> Value:
     """Replace the gradients that `parameters` have, by `gradients, result = edit(gradients, *settings)`.
 
     `edit` is pure, hashable and made of ops. Its result is a float64 scalar.
     """
+    if interpreter := thread.mode.interpreter:
+        return interpreter.perform(edit_gradients, edit, parameters, settings)
     leaves: list[Any] = [p._peek().leaf for p in parameters if gradient_of(p) is not None]
     gradients, result = edit([leaf.adjoint for leaf in leaves], *[node.computed() for node in as_nodes(settings)])
     for leaf, gradient in zip(leaves, gradients, strict=True):
@@ -71,13 +68,14 @@ def edit_gradients(edit: Function, parameters: Sequence[Value], settings: Sequen
     return Value.of(Node(np.float64(result)))
 
 
-@_effect
-def step(rule: Function, parameters: Sequence[Value], state: list[Array], settings: Sequence[Value]) -> None:
+def step(rule: Function, parameters: list[Value], state: list[Array], settings: list[Value]) -> None:
     """Update each parameter that has a gradient, by `data, state = rule(data, gradient, state, *settings)`.
 
     `rule` is pure, hashable and made of ops, and keeps every shape and dtype. `state` is a flat list of contiguous
     arrays that nobody else holds, equally many for each parameter.
     """
+    if interpreter := thread.mode.interpreter:
+        return interpreter.perform(step, rule, parameters, state, settings)
     share = len(state) // len(parameters)
     numbers = [setting.node.computed() for setting in settings]
     nodes, new_state = [], []

@@ -25,7 +25,7 @@ from tinygrad_nn.ops.numpy_api.arguments import as_operand, holds_operand
 from tinygrad_nn.ops.numpy_api.subscripts import get_item
 
 _new = object.__new__
-_NUMBERS = (float, int, bool)
+_NUMBERS, _FLOATS = (float, int, bool), (np.float32, np.float64)
 
 
 def apply(op: Op, operands: Sequence[Any], params: Params) -> Value:
@@ -246,6 +246,8 @@ class Value(ArrayLike):
 
     def item(self, *index: int) -> Any:
         """The only element, as a Python number."""
+        if not index and type(value := (self._node or self.node).value) in _FLOATS and not thread.mode.interpreter:
+            return float(value)
         return self._array().item(*index)
 
     def tolist(self) -> Any:

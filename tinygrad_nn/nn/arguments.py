@@ -34,6 +34,8 @@ def as_value(data: Any) -> Value:
 
 def as_floats(data: Any) -> Value:
     """A Value of floats. Whole numbers become float64, so that `uint8` cannot wrap around."""
+    if type(data) is Value and (node := data._node) and node.requires_grad:
+        return data
     value = as_value(data)
     return value if value.dtype.kind == "f" else value.astype(np.float64)
 

@@ -22,6 +22,7 @@ from tinygrad_nn.nn.probabilities import sigmoid_logits, softmax_logits
 from tinygrad_nn.ops import Array, Op, Params, Shape
 
 _REDUCTIONS = {reduction: {"reduction": reduction} for reduction in ["mean", "sum", "none"]}
+_LABELS = np.dtype(np.intp)
 
 
 def reduction_params(reduction: str) -> Params:
@@ -77,10 +78,10 @@ def msle(prediction: Any, target: Any, reduction: str = "mean", *, sample_weight
     1.0
     """
     prediction, target = targets.paired("msle", prediction, target)
-    fault = "msle takes log(1 + y), so y must be above -1, but"
-    remedy = "Keep the model's output positive, as output='softplus' does."
-    prediction = ops.require(prediction, ~(prediction <= -1), message=f"{fault} a prediction is {{}}. {remedy}")
-    target = ops.require(target, ~(target <= -1.0), message=f"{fault} a target is {{}}. Use mse.")
+    if not targets.is_within(target, 0, np.inf):
+        target = ops.require(
+            target, ~(target <= -1.0), message=f"{formulas.ABOVE_MINUS_ONE} a target is {{}}. Use mse."
+        )
     return evaluate(formulas.msle, prediction, target, prediction.shape, reduction, sample_weight)
 
 
@@ -139,15 +140,10 @@ def cross_entropy(
     """
     if type(prediction) is Value and type(target) is np.ndarray and sample_weight is None and not label_smoothing:
         logits = prediction._peek().value  # the usual call needs none of the conversions below, and is on a hot path
-        if (
-            target.shape == logits.shape[:-1]
-            and target.dtype.kind == "i"
-            and logits.dtype.kind == "f"
-            and target.ndim
-            and target.size
-        ):
-            ops.check_labels.kernel(target, logits.shape[-1])
-            return apply(formulas.cross_entropy, (prediction, target), reduction_params(reduction))
+        shape = logits.shape
+        fits = len(shape) == 2 and target.shape == (shape[0],) and target.dtype is _LABELS and logits.dtype.kind == "f"
+        if fits and reduction == "mean" and targets.is_within(target, 0, shape[1] - 1):
+            return apply(formulas.cross_entropy, (prediction, target), _REDUCTIONS["mean"])
     if type(prediction) is not Value and softmax_logits(prediction) is not None:
         raise ValueError(
             "cross_entropy takes logits and applies softmax itself, but it was given a softmax's result. "

@@ -54,7 +54,7 @@ class Module:
         outer = mode.scope
         mode.scope = (outer, self)
         try:
-            return self.forward(*args, **kwargs)
+            return self.forward(*args, **kwargs) if kwargs or len(args) != 1 else self.forward(args[0])
         finally:
             mode.scope = outer
 

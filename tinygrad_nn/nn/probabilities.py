@@ -20,9 +20,10 @@ class Probabilities(Value):
 
 
 def remembering(result: Value, logits: Value, axis: Shape | None) -> Probabilities:
-    probabilities = Probabilities.of(result.node)
-    probabilities._first_node, probabilities.axis = result.node, axis
-    probabilities.logits = _as_read_by(result, logits.node)
+    node, source = result._node or result.node, logits._node or logits.node
+    probabilities = Probabilities.of(node)
+    probabilities._first_node, probabilities.axis = node, axis
+    probabilities.logits = Value.of(source) if node.requires_grad else _as_read_by(result, source)
     return probabilities
 
 
@@ -51,7 +52,9 @@ def sigmoid_logits(p: object) -> Value | None:
         return None if logits is None else _as_read_by(p, p._taken_from(logits).node)
     if type(p) is Probabilities:
         return p.logits if p.axis is None and p.node is p._first_node else None
-    if isinstance(p, Value) and p.node.op is ops.sigmoid and p.node.inputs:  # made by the method, `z.sigmoid()`
+    if (
+        isinstance(p, Value) and p._peek().op is ops.sigmoid and p.node.op is ops.sigmoid and p.node.inputs
+    ):  # made by the method, `z.sigmoid()`
         return _as_read_by(p, p.node.inputs[0])
     return None
 

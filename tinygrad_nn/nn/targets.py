@@ -12,9 +12,16 @@ from tinygrad_nn.nn.arguments import as_floats, as_input
 from tinygrad_nn.ops import Array, Shape
 
 
+def is_within(x: Array, lowest: float, highest: float) -> bool:
+    """Whether `x` is a plain array with every element in this range. It is a quick way past a fuller check."""
+    return type(x) is np.ndarray and x.size > 0 and lowest <= x.item(x.argmin()) and x.item(x.argmax()) <= highest
+
+
 def probabilities(x: Array, message: str) -> Array:
     """NaN passes: it is a sign of divergence, which the loss should show, and not of the wrong loss."""
-    return x if x.dtype == bool else ops.require(x, ~((x < 0) | (x > 1)), message=message)
+    if is_within(x, 0, 1) or x.dtype == bool:
+        return x
+    return ops.require(x, ~((x < 0) | (x > 1)), message=message)
 
 
 def two_classes(name: str, target: Array) -> Array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,7 @@ def _is_tall(x: Array, axis: Shape) -> bool:
     return x.ndim == 2 and len(axis) == 1 and 1 < x.shape[1] <= NARROW and len(x) >= MANY_ROWS
 
 
-def _sum(x: Array, axis: Shape, keepdims: bool) -> Array:
+def _sum(x: Array, axis: Shape, keepdims: Any) -> Array:
     if not (_is_tall(x, axis) and x.dtype.char in "fd" and x.flags.c_contiguous):
         return np.add.reduce(x, axis, keepdims=keepdims)
     if axis[0]:
@@ -25,7 +26,7 @@ def _sum(x: Array, axis: Shape, keepdims: bool) -> Array:
     return np.ones((1, len(x)) if keepdims else len(x), x.dtype) @ x
 
 
-def _max(x: Array, axis: Shape, keepdims: bool) -> Array:
+def _max(x: Array, axis: Shape, keepdims: Any) -> Array:
     if _is_tall(x, axis) and axis[0]:
         return np.maximum.reduce(x.T.copy(), 0, keepdims=keepdims).T
     return np.maximum.reduce(x, axis, keepdims=keepdims)

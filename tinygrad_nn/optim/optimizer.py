@@ -13,7 +13,6 @@ from tinygrad_nn.compiler import jit
 from tinygrad_nn.engine import Value, effects
 from tinygrad_nn.engine.mode import flush, recording, thread
 from tinygrad_nn.nn.arguments import fitting
-from tinygrad_nn.nn.module import watched
 from tinygrad_nn.ops import Array
 from tinygrad_nn.optim.groups import Group, as_groups, checked
 from tinygrad_nn.optim.rules import ByGroup, Rule
@@ -73,8 +72,9 @@ class Optimizer:
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update every parameter that has a gradient. A `closure` is called first, and its loss returned."""
         loss = None if closure is None else recording(True)(closure)()
-        if thread.mode.interpreter is not None:
-            effects.step(watched(self, "_rule"), self.parameters, self._state, self._settings)
+        if (interpreter := thread.mode.interpreter) is not None:
+            interpreter.observe(self, "_rule")
+            effects.step(self._rule, self.parameters, self._state, self._settings)
         elif self._native_step is not None:
             self._native_step()
         else:

@@ -15,6 +15,7 @@ from tinygrad_nn.nn.formulas.activations import below_peak, log_softmax, softplu
 from tinygrad_nn.ops import Array, Composite, composite
 from tinygrad_nn.ops.op import Function
 
+ABOVE_MINUS_ONE = "msle takes log(1 + y), so y must be above -1, but"
 LOG_FLOOR = -100  # what the logarithm of a bare probability never goes below, as in PyTorch
 
 
@@ -73,6 +74,9 @@ def mae(prediction: Array, target: Array) -> Array:
 
 @loss
 def msle(prediction: Array, target: Array) -> Array:
+    remedy = "Keep the model's output positive, as output='softplus' does."
+    message = f"{ABOVE_MINUS_ONE} a prediction is {{}}. {remedy}"
+    prediction = ops.require(prediction, ~(prediction <= -1), message=message)
     return (ops.log1p(prediction) - ops.log1p(cast(target, prediction.dtype))) ** 2
 
 
