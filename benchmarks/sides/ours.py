@@ -80,7 +80,16 @@ def fit(model, samples, epochs):
     x, y = model.data(samples)
 
     def call():
-        tn.fit(network, x, y, loss=loss, optimizer=optimizer, epochs=epochs, batch_size=model.input_shape[0])
+        tn.fit(
+            network,
+            x,
+            y,
+            loss=loss,
+            optimizer=optimizer,
+            epochs=epochs,
+            batch_size=model.input_shape[0],
+            progress=False,
+        )
         return (loss(network(x), y).item() for _ in range(1))
 
     return call

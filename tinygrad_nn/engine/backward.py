@@ -51,9 +51,10 @@ def pull_back(nodes: list[Node], seeds: Gradients, read: Callable[[Node], Array]
                     share = g if by_b is _ONE else g * by_b
                     gradients[b] = share if (so_far := gradients[b]) is None else so_far + share
                 continue
-        if is_plain and op in _SMOOTH and inputs[0] in gradients:
-            share, so_far = g * op.rule(node.computed(), inputs[0].computed()), gradients[inputs[0]]
-            gradients[inputs[0]] = share if so_far is None else so_far + share
+        if op in _SMOOTH and is_plain and (a := inputs[0]) in gradients and type(a.value) is type(node.value) in _READY:
+            slope = op.rule(node.value, a.value)  # likewise for one operand
+            share = g * (slope[0] if type(slope) is tuple else slope)
+            gradients[a] = share if (so_far := gradients[a]) is None else so_far + share
             continue
         if node.leaf:
             continue

@@ -134,7 +134,7 @@ class Pair(Node):
 
 def run(op: Any, arrays: list[Array], params: Params) -> Array:
     """An op's result in the form that nodes hold."""
-    result = op.kernel(*arrays, **params)
+    result = op.kernel(*arrays, **params) if params or len(arrays) != 1 else op.kernel(arrays[0])
     if (type(result) is np.ndarray and result.ndim) or isinstance(result, np.generic):
         return result
     return np.asarray(result)[()]

@@ -87,9 +87,10 @@ def _scatter_add(x: Array, *indices: Array, shape: Shape) -> Array:
 
 
 def _check_indices(x: Any, *indices: Any) -> None:
-    for axis, (index, length) in enumerate(zip(indices, x.shape, strict=False)):
-        if isinstance(index, np.ndarray | np.generic) and index.size:
-            for extreme in (int(index.flat[index.argmin()]), int(index.flat[index.argmax()])):
+    for axis, index in enumerate(indices):
+        if (type(index) is np.ndarray or isinstance(index, np.generic)) and index.size:
+            length, at = x.shape[axis], index.item
+            for extreme in (at(index.argmin()), at(index.argmax())):  # type: ignore[call-overload]
                 if not -length <= extreme < length:
                     raise IndexError(f"index {extreme} is out of bounds for axis {axis} with size {length}")
 

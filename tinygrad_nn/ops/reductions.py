@@ -10,7 +10,7 @@ import numpy as np
 from tinygrad_nn.ops.families import Reduction, composite, reduction
 from tinygrad_nn.ops.op import Array, Shape
 
-NARROW, MANY_ROWS = 32, 64
+NARROW, MANY_ROWS, ROWS_AT_ONCE = 32, 64, 32
 
 
 def _is_tall(x: Array, axis: Shape) -> bool:
@@ -19,11 +19,14 @@ def _is_tall(x: Array, axis: Shape) -> bool:
 
 
 def _sum(x: Array, axis: Shape, keepdims: Any) -> Array:
-    if not (_is_tall(x, axis) and x.dtype.char in "fd" and x.flags.c_contiguous):
+    if not (_is_tall(x, axis) and x.dtype.char in "fd" and x.flags.c_contiguous and (axis[0] or len(x) > 500)):
         return np.add.reduce(x, axis, keepdims=keepdims)
     if axis[0]:
         return x @ np.ones((x.shape[1], 1) if keepdims else x.shape[1], x.dtype)
-    return np.ones((1, len(x)) if keepdims else len(x), x.dtype) @ x
+    whole = len(x) - len(x) % ROWS_AT_ONCE  # many rows side by side are one long row, and also round less
+    partial = np.add.reduce(x[:whole].reshape(-1, ROWS_AT_ONCE * x.shape[1])).reshape(ROWS_AT_ONCE, -1)
+    partial[: len(x) - whole] += x[whole:]
+    return np.add.reduce(partial, keepdims=keepdims)
 
 
 def _max(x: Array, axis: Shape, keepdims: Any) -> Array:
