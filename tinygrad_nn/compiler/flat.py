@@ -8,9 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from operator import attrgetter, itemgetter
+from operator import attrgetter, itemgetter, methodcaller
 from typing import Any
 
+from tinygrad_nn import ops
 from tinygrad_nn.compiler.program import Term, in_order
 from tinygrad_nn.compiler.tracing import Tracer, symbol, term_of
 from tinygrad_nn.engine import Node, Value, history
@@ -61,6 +62,9 @@ class _Flat:
             with recording(False):
                 gradients = pull_back(history([result], needs_gradient), {result: seed}, Value.of, None)
         ends = [None if gradients.get(operand) is None else term_of(gradients[operand]) for operand in operands]
+        for term in in_order(filter(None, ends)):
+            term.args = tuple(_without_detours(term, at) for at in range(len(term.args)))
+        ends = [end and _untransposed(end) for end in ends]
         first = in_order([*tracer.checks, term_of(result)])
         terms = in_order([*first, *filter(None, ends)])
         constants = [term for term in terms if term.value is not None]
@@ -73,10 +77,28 @@ class _Flat:
         self.gradients = [None if end is None else places[end] for end in ends]
 
 
+def _untransposed(term: Term) -> Term:
+    """A matrix that is transposed twice is itself."""
+    swap = {"axes": (1, 0)}
+    is_twice = term.op is ops.transpose and term.params == swap and term.args[0].op is ops.transpose
+    return term.args[0].args[0] if is_twice and term.args[0].params == swap else term
+
+
+def _without_detours(term: Any, at: int) -> Term:
+    """An operand of `term`, less a broadcast that an elementwise op would make by itself."""
+    arg, others = term.args[at], term.args[:at] + term.args[at + 1 :]
+    is_implied = any(other.shape == term.shape and other.op is not ops.broadcast_to for other in others)
+    if arg.op is ops.broadcast_to and term.op.family == "elementwise" and is_implied:
+        return arg.args[0]
+    return _untransposed(arg)
+
+
 def _calls(terms: Sequence[Any], places: dict[Term, int]) -> list[Call]:
     def call(term: Any) -> Call:
         first, *rest = [places[arg] for arg in term.args]
         kernel = partial(term.op.kernel, **term.params) if term.params else term.op.kernel
+        if term.op in (ops.transpose, ops.reshape):
+            kernel = methodcaller(term.op.name, *term.params.values())
         return kernel, itemgetter(first, *rest) if rest else itemgetter(slice(first, first + 1))
 
     return list(map(call, terms))

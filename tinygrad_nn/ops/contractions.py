@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from functools import lru_cache
 from typing import Any
 
@@ -22,7 +23,7 @@ def _matmul_batch(*operands: Array) -> Array:
     return matmul(*align_batches(operands))
 
 
-@contraction(lambda a, b: a @ b, shape=_matmul_shape, batch=_matmul_batch, symbol="@")
+@contraction(operator.matmul, shape=_matmul_shape, batch=_matmul_batch, symbol="@")
 def matmul(g: Array, y: Array, a: Array, b: Array) -> Any:
     """Both operands have two axes or more."""
     if b.flags.f_contiguous if isinstance(b, np.ndarray) else b._is_transpose():
