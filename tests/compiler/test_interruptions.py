@@ -1,5 +1,6 @@
 """Ctrl-C, threads and fork."""
 
+import gc
 import itertools
 import multiprocessing
 import os
@@ -42,12 +43,14 @@ def interrupted(function, moment):
 
     earlier = sys.gettrace(), sys.getprofile()
     try:
+        gc.disable()  # Python itself swallows an interrupt that lands in the finalizer of some other test's garbage
         sys.setprofile(profile), sys.settrace(trace)
         function()
     except KeyboardInterrupt:
         return True
     finally:
         sys.settrace(earlier[0]), sys.setprofile(earlier[1])
+        gc.enable()
     assert countdown[0] >= 0, "Ctrl-C was swallowed"
     return False
 

@@ -29,7 +29,8 @@ class Move:
     # The routine keeps the rest up to date.
     inputs: tuple[Node, ...] = ()
     node: Any = None
-    fills: Any = ()  # for each operand: None for a Value, or what an array or number in its place must be like
+    values: Sequence[int] = ()  # the places of the operands that are Values
+    fills: Any = ()  # for each of the others: its place, and the type, shape and dtype that it must have
     check: Any = None
     is_view: bool = False
     parameters: Sequence[Value] = ()

@@ -30,7 +30,6 @@ from tinygrad_nn.ops import Array, Op, Params
 
 END, DONE = Move(), Move()  # every move has matched; and the record has also run
 _node_of, _value_of, _count, _new = attrgetter("_node"), attrgetter("value"), sys.getrefcount, object.__new__
-_IN_NODE_AND_LIST = UNSHARED + 1
 
 
 class Routine(Interpreter):
@@ -50,7 +49,7 @@ class Routine(Interpreter):
         self.touching: dict[int | None, list[Move]] = {}  # by slot: the moves that fill or read it
         for move, following in pairwise([*self.moves, END]):
             move.link(self.nodes)
-            move.next, move.fills = following, [None] * len(move.slots)
+            move.next, move.values = following, list(range(len(move.slots)))
             if isinstance(move.op, Op):
                 move.check, move.is_view = move.op.check, move.op.is_view and bool(move.node.value.shape)
             for slot in {move.slot, *move.slots}:
@@ -68,8 +67,13 @@ class Routine(Interpreter):
         self.written = set(updated.values())
         # Nothing else may hold a node that is to be used again, nor a parameter's, apart from the parameter itself.
         reused = {move.slot for move in self.moves if move.slot is not None} - {slot for slot, _, _ in self.kept}
-        self.counts: list[Any] = [(s, _count(self.nodes[s]) + (s in self.written)) for s in [*reused, *self.written]]
-        self.positions = [position for _, position in runner.overwritten]
+        self.unshared = [(slot, _count(self.nodes[slot]) + (slot in self.written)) for slot in [*reused, *self.written]]
+        self.in_place = {slot for slot, _ in runner.overwritten}
+        self.changing = [(at, slot) for at, slot in enumerate(runner.input_slots) if slot not in self.in_place]
+        self.buffers: list[Any] = []
+        self.outputs: list[Array] = []
+        self.guarded: list[Any] = []
+        self.counts: list[int] = []
 
     def follow(self, op: Op, operands: Sequence[Any], params: Params) -> Value | None:
         """The result of `op` if it is the one that is expected, and otherwise None."""
@@ -96,27 +100,24 @@ class Routine(Interpreter):
 
     def _reads(self, move: Move, operands: Sequence[Any]) -> bool:
         """Whether these are the operands that `move` expects, or can be made so."""
-        at, inputs, fills = 0, move.inputs, move.fills
+        inputs = move.inputs
         try:
-            for operand in operands:
-                if (fill := fills[at]) is None:
-                    if operand._node is not inputs[at]:
-                        break
-                elif type(operand) is not fill[0]:
-                    break
-                elif not fill[1]:
-                    inputs[at].value = fill[2].type(operand)
-                elif operand.shape == fill[1] and operand.dtype is fill[2]:
+            is_same = len(operands) == len(inputs)
+            for at in move.values if is_same else ():
+                if operands[at]._node is not inputs[at]:
+                    is_same = False
+            for at, kind, shape, dtype in move.fills if is_same else ():
+                if type(operand := operands[at]) is not kind:
+                    is_same = False
+                elif not shape:
+                    inputs[at].value = dtype.type(operand)
+                elif operand.shape == shape and operand.dtype is dtype:
                     inputs[at].value = operand.copy()
                 else:
-                    break
-                at += 1
-            else:
-                if at == len(inputs) and not move.check:
-                    return True
-        except (AttributeError, IndexError):  # something that is no Value, or too many
-            pass
-        if not (at == len(inputs) == len(operands) or self._takes(move, operands)):
+                    is_same = False
+        except AttributeError:  # something that is no Value
+            is_same = False
+        if not (is_same or self._takes(move, operands)):
             return False
         if move.check:
             move.check(*map(_value_of, move.inputs), **move.params)
@@ -132,9 +133,14 @@ class Routine(Interpreter):
                 if self.touching[slot][0] is not move or slot in move.slots[:at] or not self._fits(slot, node):
                     return False
                 self.nodes[slot] = node
+                if slot in self.written:
+                    self.guarded, self.buffers = [], []
                 for each in self.touching[slot]:
                     each.link(self.nodes)
-                move.fills[at] = _fill_for(operands[at], node.value)
+                is_fill = _can_be_refilled(operands[at], node.value)
+                move.values = [other for other in move.values if other != at] + [at] * (not is_fill)
+                fill = (at, type(operands[at]), node.value.shape, node.value.dtype)
+                move.fills = [other for other in move.fills if other[0] != at] + [fill] * is_fill
         if move.op is effects.step:  # a step ends any loan of a parameter's data
             for parameter, node in zip(operands[: move.count], nodes, strict=False):
                 parameter._node, parameter._draft = node, None
@@ -209,24 +215,35 @@ class Routine(Interpreter):
         """Run, if the call has done all that was expected and holds no more than was expected."""
         if self.move is not END:
             return self.move is DONE and self.successor is None
-        nodes = self.nodes
-        for slot, count in self.counts:
-            if _count(nodes[slot]) != count:
-                return False
-        buffers = []
-        for slot in self.runner.input_slots:
-            buffers.append(nodes[slot].value)
-        for position in self.positions:
-            if _count(buffers[position]) != _IN_NODE_AND_LIST:
-                return False
-        mode = self.mode
+        if ([*map(_count, self.guarded)] != self.counts or not self.buffers) and not self._gather():
+            return False
+        nodes, buffers, mode = self.nodes, self.buffers.copy(), self.mode
+        for position, slot in self.changing:
+            buffers[position] = nodes[slot].value
         interpreter, mode.interpreter = mode.interpreter, None
         try:
-            self.runner.run(buffers, self.states, self.leaves, self._commit)
+            self.runner.launch(buffers, self.leaves, self._commit)
         except FAILURES:
             return False  # nothing has changed, and a Recorder knows how much to do before it raises
         finally:
             mode.interpreter = interpreter
+        return True
+
+    def _gather(self) -> bool:
+        """Collect the buffers that stay from call to call, unless something holds a node or array that must be ours.
+
+        While the reference counts of `guarded` stay as they are now, that is still so.
+        """
+        nodes, runner = self.nodes, self.runner
+        runner.give_back(self.outputs)
+        self.guarded, self.buffers, self.outputs = [], [], []
+        for slot, count in self.unshared:
+            if _count(nodes[slot]) != count or (slot in self.in_place and _count(nodes[slot].value) != UNSHARED):
+                return False
+        buffers = [nodes[slot].value if slot in self.in_place else None for slot in runner.input_slots]
+        self.outputs = runner.complete(buffers, self.states)
+        self.guarded = [nodes[slot] for slot, _ in self.unshared] + [array for array in buffers if array is not None]
+        self.buffers, self.counts = buffers, [*map(_count, self.guarded)]
         return True
 
     def _commit(self, results: list[Array]) -> None:
@@ -251,14 +268,14 @@ class Routine(Interpreter):
             with interpreting(recorder):
                 for move in takewhile(lambda move: stop not in (move, DONE), self.moves):
                     move.redo(recorder)
-            self.nodes.clear()
+            self.runner.give_back(self.outputs)
+            self.nodes, self.guarded, self.buffers, self.outputs = [], [], [], []
             for move in self.moves:  # whoever still holds one must not make its nodes look wanted
                 move.inputs, move.node, move.fills = (), None, ()
         return self.successor
 
 
-def _fill_for(operand: Any, array: Array) -> tuple[type, Any, Any] | None:
-    """For an array or a number: what the next one must be like, to be simply copied into the same constant."""
+def _can_be_refilled(operand: Any, array: Array) -> bool:
+    """Whether it is an array or a number, such that the next of its kind can simply be copied into its constant."""
     kind, dtype = type(operand), array.dtype
-    is_plain = (kind is np.ndarray and array.ndim) or kind is dtype.type or (kind in (int, float) and dtype.kind == "f")
-    return (kind, array.shape, dtype) if is_plain else None
+    return (kind is np.ndarray and array.ndim > 0) or kind is dtype.type or (kind in (int, float) and dtype.kind == "f")

@@ -144,6 +144,18 @@ class Runner:
         `buffers` holds the arrays of `input_slots`, then the gradients of `input_leaves`. Those at the positions in
         `overwritten` will be written to. After Ctrl-C, `commit` may be called a second time.
         """
+        outputs = self.complete(buffers, states)
+        try:
+            return self.launch(buffers, leaves, commit)
+        finally:
+            self.give_back(outputs)
+
+    def give_back(self, outputs: list[Array]) -> None:
+        if self.executable and outputs:
+            self._spare.append(outputs)
+
+    def complete(self, buffers: list[Array], states: Sequence[list[Array]]) -> list[Array]:
+        """Append the states, and the arrays for the results. Gives the latter."""
         try:
             outputs = self._spare.pop()  # the last run's arrays serve again, if nobody holds them any more
         except IndexError:
@@ -154,9 +166,14 @@ class Runner:
         for state in states:
             buffers += state
         buffers += outputs
-        has_written = False
+        return outputs
+
+    def launch(self, buffers: list[Array], leaves: Sequence[Leaf], commit: Function) -> Any:
+        """`run`, on buffers that are complete."""
+        has_written = flag = False
         if self.program.overwrites:
-            outputs[0][()] = False
+            flag = buffers[self._first_fresh]
+            flag[()] = False
         try:
             try:
                 self._execute(buffers)
@@ -166,12 +183,9 @@ class Runner:
             has_written = True
             return self._hand_over(buffers, leaves, commit)
         except KeyboardInterrupt:
-            if has_written or (self.program.overwrites and outputs[0]):
+            if has_written or flag:
                 self._hand_over(buffers, leaves, commit)
             raise
-        finally:
-            if self.executable:
-                self._spare.append(outputs)
 
     def _execute(self, buffers: list[Array]) -> None:
         interpret(self.program, buffers)

@@ -31,7 +31,7 @@ def own_array(data: Any) -> Array:
                 )
         array = array.astype(np.float64)
     elif not array.dtype.isnative:
-        array = array.astype(array.dtype.newbyteorder("="))
+        array = array.astype(array.dtype.type)
     return array if array.ndim else array[()]
 
 

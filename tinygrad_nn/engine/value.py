@@ -128,7 +128,7 @@ class Value(ArrayLike):
             return
         array = np.float64(data) if type(data) is float else own_array(data)
         if dtype is not None or (requires_grad and array.dtype.kind != "f"):
-            array = array.astype(np.dtype(dtype).newbyteorder("="))  # np.dtype(None) is float64
+            array = array.astype(np.dtype(dtype).type)  # in native byte order; np.dtype(None) is float64
             check_dtype(array.dtype, requires_grad)
         self._node = Node(array, bool(requires_grad), None, (), NO_PARAMS, None, Leaf(label))
 

@@ -139,7 +139,7 @@ def cross_entropy(
     0.6931
     """
     if type(prediction) is Value and type(target) is np.ndarray and sample_weight is None and not label_smoothing:
-        logits = prediction._peek().value  # the usual call needs none of the conversions below, and is on a hot path
+        logits = (prediction._node or prediction.node).value  # the usual call needs none of the conversions below
         shape = logits.shape
         fits = len(shape) == 2 and target.shape == (shape[0],) and target.dtype is _LABELS and logits.dtype.kind == "f"
         if fits and reduction == "mean" and targets.is_within(target, 0, shape[1] - 1):

@@ -20,7 +20,7 @@ def _is_tall(x: Array, axis: Shape) -> bool:
 
 def _sum(x: Array, axis: Shape, keepdims: Any) -> Array:
     if not (_is_tall(x, axis) and x.dtype.char in "fd" and x.flags.c_contiguous and (axis[0] or len(x) > 500)):
-        return np.add.reduce(x, axis, None, None, keepdims)
+        return np.add.reduce(x, axis, keepdims=keepdims)
     if axis[0]:
         return x @ np.ones((x.shape[1], 1) if keepdims else x.shape[1], x.dtype)
     whole = len(x) - len(x) % ROWS_AT_ONCE  # many rows side by side are one long row, and also round less

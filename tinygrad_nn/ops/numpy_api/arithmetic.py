@@ -57,7 +57,7 @@ implements("scipy.special.log1p")(elementwise.log1p)
 
 @implements(np.astype)
 def astype(x: Array, dtype: Any, *, copy: bool = True) -> Array:
-    dtype = np.dtype(dtype).newbyteorder("=")
+    dtype = np.dtype(np.dtype(dtype).type)
     if dtype.kind not in "fiub":
         raise TypeError(f"A Value holds real numbers, so it can't become {dtype}. Convert its .data instead.")
     return x if dtype == x.dtype and not copy else elementwise.astype(x, dtype=dtype)
