@@ -10,6 +10,7 @@ import sys
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -77,7 +78,7 @@ class Record:
         return self.leaves.setdefault(leaf, len(self.leaves))
 
     def slots_of(self, nodes: Iterable[Node]) -> tuple[int, ...]:
-        return tuple([self.slots[node] for node in nodes])
+        return (*map(self.slots.__getitem__, nodes),)
 
     def has_made(self, node: Node) -> bool:
         return self.slots[node] not in self.inputs
@@ -94,12 +95,12 @@ class Record:
 
     def new_step(self, key: Any, entries: Sequence[Entry]) -> Step:
         """Grow the tree by `entries`, after a line for each input that `key` brought in."""
-        last, newest = self.steps[-1], reversed(self.slots)
-        inputs = [next(newest) for _ in range(len(self.slots) - last.size)]
-        lines = [
-            Line(Pending(node.value.shape, node.value.dtype), node.requires_grad, leaf=self.leaves.get(node.leaf))  # type: ignore[arg-type]
-            for node in reversed(inputs)
-        ]
+        last, lines = self.steps[-1], []
+        if len(self.slots) > last.size:
+            for node in islice(reversed(self.slots), len(self.slots) - last.size):
+                leaf = None if node.leaf is None else self.leaves[node.leaf]
+                lines.append(Line(Pending(node.value.shape, node.value.dtype), node.requires_grad, leaf=leaf))
+            lines.reverse()
         size = len(self.slots) + sum([type(entry) is Line for entry in entries])
         step = last.next[key] = Step(key, (*lines, *entries), size, len(self.leaves), len(self.states))
         tree.count(steps=1)

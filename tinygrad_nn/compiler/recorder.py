@@ -52,8 +52,10 @@ class Recorder(Interpreter):
             return self._eagerly(op, inputs, params)  # free, and the next batch's bounds make no new script
         key = record.key([op, mode.recording, *params.items()], inputs)
         try:
-            step = record.steps[-1].next[key]
-        except (KeyError, TypeError):
+            step = record.steps[-1].next.get(key)
+        except TypeError:  # a setting that can't be hashed
+            step = None
+        if step is None:
             return self._apply_anew(op, inputs, params, key)
         node = Node(step.spec, step.requires_grad, op, inputs, params, mode.scope)
         record.slots[node] = step.size - 1
@@ -65,7 +67,7 @@ class Recorder(Interpreter):
         try:
             if params and not is_built_in(op):  # 1, 1.0 and True are equal keys, but may not be equal settings
                 key = (*key, repr(params))
-            spec = self._infer(op, inputs, params) if _is_hashable(key) else None
+            spec = self._infer(op, inputs, params) if not params or _is_hashable(key) else None
         finally:
             if spec is None:
                 record.forget_unfinished()

@@ -7,6 +7,8 @@ Scripts that begin alike share a path in one tree, so recording an op that has b
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from tinygrad_nn.engine import Pending
@@ -94,7 +96,7 @@ tree = Tree()
 
 
 def entries_of(steps: Sequence[Step]) -> Iterator[Entry]:
-    return (entry for step in steps for entry in step.entries)
+    return chain.from_iterable(map(attrgetter("entries"), steps))
 
 
 def lines_of(steps: Sequence[Step]) -> list[Line]:

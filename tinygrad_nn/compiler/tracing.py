@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from tinygrad_nn.ops import Op, Params, Shape
 
 _ALIASES = {ops.copy, ops.detach, ops.assign, watched}  # they matter to the graph, but compute nothing
 _ARITHMETIC = {ops.add, ops.multiply}
+_spec_of = attrgetter("value.shape", "value.dtype")
 _SLICING = {ops.slice, ops.embed, ops.put_slice}
 
 
@@ -103,7 +105,7 @@ def requires_grad(op: Op, inputs: Sequence[Node], spec: Pending) -> bool:
 
 def infer(op: Op, inputs: Sequence[Node], params: Params) -> Pending | None:
     """The shape and dtype of an op's result, or None if it has to be run to tell. Raises if the shapes don't fit."""
-    specs = tuple([(node.value.shape, node.value.dtype) for node in inputs])
+    specs = (*map(_spec_of, inputs),)
     if op.family == "elementwise" and not params:
         return _infer_elementwise(op, specs)
     if op.family == "composite":

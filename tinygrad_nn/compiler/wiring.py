@@ -56,7 +56,7 @@ class Wiring:
         self.results: list[Result] = []
 
     def note_read(self, value: Value) -> None:
-        if (order := value._peek().order) < self.start:
+        if (order := (value._node or value._peek()).order) < self.start:
             self._readers[id(value)] = weakref.ref(value), order
 
     def written_values(self) -> list[Value]:

@@ -74,7 +74,7 @@ class ArrayLike(Operand):
     ravel, squeeze, swapaxes, repeat, take = map(_method, (np.ravel, np.squeeze, np.swapaxes, np.repeat, np.take))
     astype, copy, clip, round, conj = map(_method, (np.astype, np.copy, np.clip, np.round, np.conj))
     dot, trace, diagonal, searchsorted = map(_method, (np.dot, np.trace, np.diagonal, np.searchsorted))
-    exp, log, sqrt, tanh, relu, sigmoid = map(_unary, (ops.exp, ops.log, ops.sqrt, ops.tanh, ops.relu, ops.sigmoid))
+    sigmoid = _unary(ops.sigmoid)
     argpartition, choose, put, conjugate = map(_method, (np.argpartition, np.choose, np.put, np.conjugate))
     T, mT, real, imag = (property(NUMPY_FUNCTIONS[f]) for f in (np.transpose, np.matrix_transpose, np.real, np.imag))
     ndim = property(lambda self: len(self.shape))

@@ -68,6 +68,21 @@ def _arithmetic(op: Op) -> Any:
     return method
 
 
+def _function(op: Op) -> Any:
+    """The method for a function of one operand, with the same kind of short cut."""
+    kernel = op.kernel
+
+    def method(self: Value) -> Value:
+        a, mode = self._node, thread.mode
+        if a and a.requires_grad and mode.recording and not mode.interpreter:
+            value = _new(Value)
+            value._node = Node(kernel(a.computed()), True, op, (a,), NO_PARAMS, mode.scope)
+            return value
+        return apply(op, (self,), NO_PARAMS)
+
+    return method
+
+
 def wrap(node: Node, op: Op, operands: Sequence[Any], params: Params) -> Value:
     """A handle for the result of an op."""
     if op.is_view and node.value.shape:
@@ -118,6 +133,7 @@ class Value(ArrayLike):
     _draft: Loan | Rows | None
     _apply = staticmethod(apply)
     __add__, __sub__, __mul__, __truediv__ = map(_arithmetic, (ops.add, ops.subtract, ops.multiply, ops.divide))
+    exp, log, sqrt, tanh, relu = map(_function, (ops.exp, ops.log, ops.sqrt, ops.tanh, ops.relu))
     is_parameter = False  # a parameter is only ever written to on purpose, under no_grad
 
     def __init__(self, data: Any, *, label: str | None = None, requires_grad: bool = True, dtype: Any = None) -> None:
