@@ -29,7 +29,7 @@ from tinygrad_nn.engine.views import View
 from tinygrad_nn.ops import Array, Op, Params
 
 END, DONE = Move(), Move()  # every move has matched; and the record has also run
-_node_of, _value_of, _count, _new = attrgetter("_node"), attrgetter("value"), sys.getrefcount, object.__new__
+_value_of, _count, _new = attrgetter("value"), sys.getrefcount, object.__new__
 
 
 class Routine(Interpreter):

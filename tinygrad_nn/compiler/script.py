@@ -104,12 +104,10 @@ def lines_of(steps: Sequence[Step]) -> list[Line]:
     return [entry for entry in entries_of(steps) if type(entry) is Line]
 
 
-def describe(entry: Entry | None) -> str:
+def describe(entry: Entry) -> str:
     match entry:
         case Line(spec, requires_grad, op, _, params):
             settings = "".join(f", {name}={setting}" for name, setting in params.items())
             what = f"{op.name}{settings}" if op else "a trainable input" if requires_grad else "an input"
             return f"{what} of {spec.dtype}{list(spec.shape)}"
-        case None:
-            return "the end"
     return {Backward: "backward()", Clear: "zero_grad()", Edit: "clipping", Update: "an optimizer's step"}[type(entry)]
