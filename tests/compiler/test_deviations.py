@@ -10,8 +10,8 @@ import pytest
 import tinygrad_nn as tn
 from tests.compiler.twins import CALLS_TO_SETTLE, DECORATORS, assert_as_eager, plain, state_of
 from tinygrad_nn import Value, nn, optim
-from tinygrad_nn.compiler.budget import Budget
-from tinygrad_nn.compiler.routine import Routine
+from tinygrad_nn.compiler.following.routine import Routine
+from tinygrad_nn.compiler.recording.budget import Budget
 from tinygrad_nn.engine.mode import thread
 
 POINTS = ["start", "cleared", "hidden", "loss", "backward", "clipped", "stepped"]

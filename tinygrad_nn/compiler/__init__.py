@@ -1,7 +1,10 @@
 """`jit`: record what a function does, plan it, and run it as native code.
 
-`recorder` writes a `script` on every call, `expansion` turns a new script into a `program` of primitive ops, `plan`
-fuses and lays that out, and `native` compiles the plan. A `runner` connects the result to arrays and gradients.
+recording                 a call becomes a script, and the script a program that can run on the call's arrays
+following, replaying      quicker ways to repeat a call: for plain `jit`, and for `trace_once`
+program, tracing          the dataflow graph of primitive ops, and how ops on symbols write one
+plan, native, tape        a program becomes machine code; `build` joins them, and `interpret` is what they must match
+scan, flat                two uses of programs outside `jit`: recurrent layers, and composites in long eager loops
 """
 
 from tinygrad_nn.compiler.jitted import jit

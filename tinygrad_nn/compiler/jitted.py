@@ -8,10 +8,10 @@ from collections.abc import Callable
 from types import MethodType
 from typing import Any
 
-from tinygrad_nn.compiler.budget import Budget
-from tinygrad_nn.compiler.lesson import Lesson
-from tinygrad_nn.compiler.recorder import Recorder
-from tinygrad_nn.compiler.routine import Routine
+from tinygrad_nn.compiler.following.lesson import Lesson
+from tinygrad_nn.compiler.following.routine import Routine
+from tinygrad_nn.compiler.recording.budget import Budget
+from tinygrad_nn.compiler.recording.recorder import Recorder
 from tinygrad_nn.engine.mode import Mode, thread
 
 Function = Callable[..., Any]
@@ -37,7 +37,7 @@ def jit(f: Function | None = None, trace_once: bool = False) -> Any:
     if not callable(f):
         raise TypeError(f"tn.jit takes a function, not {f!r}. Options go by keyword: @tn.jit(trace_once=True).")
     if trace_once:
-        from tinygrad_nn.compiler.once import TracedOnce
+        from tinygrad_nn.compiler.replaying.once import TracedOnce
 
         return TracedOnce(f)
     return Jitted(f)

@@ -10,7 +10,7 @@ import numpy as np
 
 from tinygrad_nn import ops
 from tinygrad_nn.compiler.flat import FlatComposite
-from tinygrad_nn.compiler.routine import Routine
+from tinygrad_nn.compiler.following.routine import Routine
 from tinygrad_nn.engine import Value
 from tinygrad_nn.engine.mode import thread
 from tinygrad_nn.engine.value import apply

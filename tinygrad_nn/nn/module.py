@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from tinygrad_nn.compiler.parts import Parts
+from tinygrad_nn.compiler.replaying.parts import Parts
 from tinygrad_nn.engine import Value, effects
 from tinygrad_nn.engine.mode import thread
 from tinygrad_nn.nn.arguments import fitting

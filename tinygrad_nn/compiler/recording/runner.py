@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_nn.compiler.expansion import Expansion, MarksNeeded, can_skip_marks
 from tinygrad_nn.compiler.interpret import interpret
 from tinygrad_nn.compiler.program import Program, Term
-from tinygrad_nn.compiler.script import UPDATED, Backward, Clear, Entry, Line, Step, entries_of
+from tinygrad_nn.compiler.recording.expansion import Expansion, MarksNeeded, can_skip_marks
+from tinygrad_nn.compiler.recording.script import UPDATED, Backward, Clear, Entry, Line, Step, entries_of
 from tinygrad_nn.compiler.tracing import term_of
 from tinygrad_nn.engine.node import Leaf, Pending
 from tinygrad_nn.ops import Array

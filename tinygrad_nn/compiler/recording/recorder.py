@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn import ops
-from tinygrad_nn.compiler.budget import Budget
-from tinygrad_nn.compiler.record import Record
-from tinygrad_nn.compiler.runner import Runner
-from tinygrad_nn.compiler.script import MEASURED, UPDATED, Backward, Clear, Edit, Line, Update
+from tinygrad_nn.compiler.recording.budget import Budget
+from tinygrad_nn.compiler.recording.record import Record
+from tinygrad_nn.compiler.recording.runner import Runner
+from tinygrad_nn.compiler.recording.script import MEASURED, UPDATED, Backward, Clear, Edit, Line, Update
 from tinygrad_nn.compiler.tracing import infer, requires_grad
 from tinygrad_nn.engine import Interpreter, Node, Pending, Value, effects, history
 from tinygrad_nn.engine.backward import needs_gradient

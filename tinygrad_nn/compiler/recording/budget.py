@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from itertools import zip_longest
 
-from tinygrad_nn.compiler.runner import Runner
-from tinygrad_nn.compiler.script import describe
+from tinygrad_nn.compiler.recording.runner import Runner
+from tinygrad_nn.compiler.recording.script import describe
 
 FIRST_CREDIT, MOST_CREDIT = 4, 8  # calls that may compile at once
 CALLS_PER_CREDIT = 50

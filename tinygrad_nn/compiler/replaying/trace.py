@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn import ops
-from tinygrad_nn.compiler.budget import Budget
-from tinygrad_nn.compiler.recorder import Recorder
-from tinygrad_nn.compiler.replay import Replay
-from tinygrad_nn.compiler.stand_ins import StandIns, write_back
-from tinygrad_nn.compiler.wiring import Obstacle, Wiring
+from tinygrad_nn.compiler.recording.budget import Budget
+from tinygrad_nn.compiler.recording.recorder import Recorder
+from tinygrad_nn.compiler.replaying.replay import Replay
+from tinygrad_nn.compiler.replaying.stand_ins import StandIns, write_back
+from tinygrad_nn.compiler.replaying.wiring import Obstacle, Wiring
 from tinygrad_nn.engine import Node, Pending, Value, history
 from tinygrad_nn.engine.mode import interpreting
 from tinygrad_nn.engine.node import run

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tinygrad_nn.compiler.record import Record, held_outside
-from tinygrad_nn.compiler.runner import UNSHARED
-from tinygrad_nn.compiler.script import MEASURED, lines_of
-from tinygrad_nn.compiler.stand_ins import StandIns
+from tinygrad_nn.compiler.recording.record import Record, held_outside
+from tinygrad_nn.compiler.recording.runner import UNSHARED
+from tinygrad_nn.compiler.recording.script import MEASURED, lines_of
+from tinygrad_nn.compiler.replaying.stand_ins import StandIns
 from tinygrad_nn.engine import Value
 from tinygrad_nn.engine.node import next_order
 from tinygrad_nn.engine.views import View

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn.compiler.jitted import Function, Jitted
-from tinygrad_nn.compiler.replay import STALE, Replay
-from tinygrad_nn.compiler.runner import collector_paused
-from tinygrad_nn.compiler.trace import Trace
-from tinygrad_nn.compiler.wiring import CHANGES_A_SETTING, KEEPS_A_VALUE
+from tinygrad_nn.compiler.recording.runner import collector_paused
+from tinygrad_nn.compiler.replaying.replay import STALE, Replay
+from tinygrad_nn.compiler.replaying.trace import Trace
+from tinygrad_nn.compiler.replaying.wiring import CHANGES_A_SETTING, KEEPS_A_VALUE
 from tinygrad_nn.engine import Value
 from tinygrad_nn.engine.mode import thread
 from tinygrad_nn.engine.views import View

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tinygrad_nn.compiler.budget import Budget
-from tinygrad_nn.compiler.parts import Parts
-from tinygrad_nn.compiler.record import DISCARDED, NO_HISTORY, Record
-from tinygrad_nn.compiler.runner import UNSHARED, Runner, is_writable, runner_for
-from tinygrad_nn.compiler.script import Clear, Edit, Line, Update, entries_of, lines_of
-from tinygrad_nn.compiler.wiring import Result, Wiring
+from tinygrad_nn.compiler.recording.budget import Budget
+from tinygrad_nn.compiler.recording.record import DISCARDED, NO_HISTORY, Record
+from tinygrad_nn.compiler.recording.runner import UNSHARED, Runner, is_writable, runner_for
+from tinygrad_nn.compiler.recording.script import Clear, Edit, Line, Update, entries_of, lines_of
+from tinygrad_nn.compiler.replaying.parts import Parts
+from tinygrad_nn.compiler.replaying.wiring import Result, Wiring
 from tinygrad_nn.engine import Node, Value
 from tinygrad_nn.engine.arrays import own_array
 from tinygrad_nn.engine.mode import recording, thread

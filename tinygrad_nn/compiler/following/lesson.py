@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tinygrad_nn.compiler.budget import Budget
-from tinygrad_nn.compiler.record import Record
-from tinygrad_nn.compiler.recorder import Recorder, is_built_in
-from tinygrad_nn.compiler.script import UPDATED, Backward, Clear, Edit, Line, Update, lines_of
+from tinygrad_nn.compiler.recording.budget import Budget
+from tinygrad_nn.compiler.recording.record import Record
+from tinygrad_nn.compiler.recording.recorder import Recorder, is_built_in
+from tinygrad_nn.compiler.recording.script import UPDATED, Backward, Clear, Edit, Line, Update, lines_of
 from tinygrad_nn.engine import Node, Value, effects
 from tinygrad_nn.engine.node import next_order
 from tinygrad_nn.ops import Op, Params

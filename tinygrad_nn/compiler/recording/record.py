@@ -16,9 +16,9 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn import ops
-from tinygrad_nn.compiler.budget import Budget
-from tinygrad_nn.compiler.runner import UNSHARED, Runner, is_writable, runner_for
-from tinygrad_nn.compiler.script import MEASURED, UPDATED, Entry, Line, Step, lines_of, tree
+from tinygrad_nn.compiler.recording.budget import Budget
+from tinygrad_nn.compiler.recording.runner import UNSHARED, Runner, is_writable, runner_for
+from tinygrad_nn.compiler.recording.script import MEASURED, UPDATED, Entry, Line, Step, lines_of, tree
 from tinygrad_nn.engine import Node, Pending, Value, history
 from tinygrad_nn.engine.backward import array_gradients, needs_gradient, seed_array
 from tinygrad_nn.engine.mode import interpreting

@@ -16,11 +16,11 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn import ops
-from tinygrad_nn.compiler.lesson import Lesson, Move
-from tinygrad_nn.compiler.record import FAILURES, deliver
-from tinygrad_nn.compiler.recorder import Recorder, is_plain_data
-from tinygrad_nn.compiler.runner import UNSHARED, is_writable
-from tinygrad_nn.compiler.script import UPDATED, lines_of
+from tinygrad_nn.compiler.following.lesson import Lesson, Move
+from tinygrad_nn.compiler.recording.record import FAILURES, deliver
+from tinygrad_nn.compiler.recording.recorder import Recorder, is_plain_data
+from tinygrad_nn.compiler.recording.runner import UNSHARED, is_writable
+from tinygrad_nn.compiler.recording.script import UPDATED, lines_of
 from tinygrad_nn.engine import Interpreter, Node, Pending, Value, effects
 from tinygrad_nn.engine.mode import Mode, interpreting
 from tinygrad_nn.engine.node import next_order
