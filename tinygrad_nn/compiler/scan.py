@@ -1,7 +1,8 @@
 """`scan`: a loop over time as one op, so that compiling it costs the same for any length.
 
 The loop's body is traced once, into a program. Its gradient is another scan, run the other way, whose body is the
-engine's backward pass through that program. A node has one result, so each result of a scan is a node of its own.
+engine's backward pass through that program. A node has one result, and a rule sees the gradient of only that. So a
+scan's results are joined into one node, whose gradient one loop takes back, however many of them are used.
 """
 
 from __future__ import annotations
@@ -23,6 +24,7 @@ from tinygrad_nn.engine.mode import interpreting, recording, thread
 from tinygrad_nn.ops import Array, Op, Params
 
 Body = Callable[[Sequence[Array], Sequence[Array], Sequence[Array]], tuple[Sequence[Array], Sequence[Array]]]
+Index = int | range  # one result of a loop, or several, joined along the axis of time with one row for each carry
 
 
 def scan(
@@ -30,12 +32,16 @@ def scan(
 ) -> tuple[list[Array], list[Array]]:
     """Repeat `carries, outputs = body(carries, items, constants)`, where `items` are rows of `sequences`.
 
-    Gives the last carries and the stacked outputs. `body` is pure and made of ops, and all operands are floats.
+    Gives the last carries and the stacked outputs. `body` is pure and made of ops, all operands are floats, and all
+    carries and outputs have one shape.
     """
     specs = [(x.shape, x.dtype) for x in carries] + [(x.shape[1:], x.dtype) for x in sequences]
     loop = _traced(body, (*specs, *[(x.shape, x.dtype) for x in constants]), len(carries), len(sequences), reverse)
-    count = len(loop.body.outputs)
-    results = (loop.saving if thread.mode.recording else loop).results([*carries, *sequences, *constants], range(count))
+    operands, indices = [*carries, *sequences, *constants], range(len(loop.body.outputs))
+    if thread.mode.recording:
+        results = loop.split(scan_result(*operands, loop=loop.saving, index=indices), operands)
+    else:
+        results = loop.results(operands, indices)
     return results[: len(carries)], results[len(carries) :]
 
 
@@ -94,10 +100,19 @@ class Loop:
         return f"a loop of {len(in_order(self.body.outputs))} terms"
 
     def params(self, operands: Sequence[Any]) -> Params:
-        length = operands[self.carries].shape[0]
-        return {"body": self.body, "carries": self.carries, "sequences": self.sequences, "reverse": self.reverse} | {
-            "length": length
-        }
+        counts = {"carries": self.carries, "sequences": self.sequences, "length": self.length(operands)}
+        return {"body": self.body, "reverse": self.reverse, **counts}
+
+    def length(self, operands: Sequence[Any]) -> int:
+        return operands[self.carries].shape[0]
+
+    def joined(self, results: Sequence[Array]) -> Array:
+        return np.concatenate([result[None] if i < self.carries else result for i, result in enumerate(results)])
+
+    def split(self, joined: Array, operands: Sequence[Any]) -> list[Array]:
+        """The inverse of `joined`."""
+        starts = range(self.carries, len(joined), length := self.length(operands))
+        return [joined[i] for i in range(self.carries)] + [joined[start : start + length] for start in starts]
 
     def results(self, operands: Sequence[Array], indices: Sequence[int]) -> list[Array]:
         return [scan_result(*operands, loop=self, index=index) for index in indices]
@@ -107,8 +122,8 @@ class Loop:
         """This loop with further outputs: what its backward passes need of each turn."""
         if self.is_saving:
             return self
-        outputs, varying = self.body.outputs, self.varying
-        needed = [term for index in range(len(outputs)) for term in _Pullback(self, index).reads if term in varying]
+        outputs = self.body.outputs
+        needed = [term for term in _Pullback(self, range(len(outputs))).reads if term in self.varying]
         needed += self.body.inputs[: self.carries]  # from these, a higher derivative can recompute whatever it needs
         items = self.body.inputs[self.carries :]
         saved = [term for term in dict.fromkeys(needed) if term not in outputs[self.carries :] and term not in items]
@@ -124,20 +139,20 @@ class Loop:
         return varying
 
     @cached_property
-    def adjoints(self) -> dict[int, _Adjoint]:
+    def adjoints(self) -> dict[range, _Adjoint]:
         return {}
 
 
 class _Pullback:
-    """One turn's backward pass, as terms: from gradients of the new carries and of one output, to those of the inputs.
+    """One turn's backward pass, as terms: from gradients of the new carries and some outputs, to those of the inputs.
 
     `reads` are the terms of the body that it uses.
     """
 
-    def __init__(self, loop: Loop, index: int) -> None:
+    def __init__(self, loop: Loop, indices: range) -> None:
         body, terms = loop.body, in_order(loop.body.outputs)
         inputs = [Node(Symbol(term), term.dtype.kind == "f") for term in body.inputs]
-        seeded = body.outputs[: loop.carries] + ([body.outputs[index]] if index >= loop.carries else [])
+        seeded = body.outputs[: loop.carries] + [body.outputs[i] for i in indices if i >= loop.carries]
         seeds = [symbol(term.shape, term.dtype) for term in seeded]
         with interpreting(Tracer()), recording(True):
             values = _evaluate(terms, dict(zip(body.inputs, map(Value.of, inputs), strict=True)))
@@ -154,15 +169,11 @@ class _Pullback:
 
 
 class _Adjoint:
-    """The loop that carries the gradient of one result back, and how its results make each operand's gradient."""
+    """The loop that carries the gradients of some results back, and how its results make each operand's gradient."""
 
-    def __init__(self, forward: Loop, index: int) -> None:
-        pullback, inputs, first_constant = (
-            _Pullback(forward, index),
-            forward.body.inputs,
-            forward.carries + forward.sequences,
-        )
-        self.forward, self.index = forward, index
+    def __init__(self, forward: Loop, indices: range) -> None:
+        self.forward, pullback = forward, _Pullback(forward, indices)
+        inputs, first_constant = forward.body.inputs, forward.carries + forward.sequences
         carried = [g or _zeros(term) for g, term in zip(pullback.gradients, inputs[: forward.carries], strict=False)]
         totals: list[Term] = []  # gradients of constants that are summed turn by turn
         stacked: list[Term] = []
@@ -190,25 +201,23 @@ class _Adjoint:
         outputs = _substituted(carried + self.stacked, cut)
         used = set(in_order(outputs))
         self.rows = [term for term in self.known if cut[term] in used]
-        self.has_seed_rows = index >= forward.carries
         state, seed_rows = pullback.seeds[: forward.carries] + totals, pullback.seeds[forward.carries :]
         rows = seed_rows + [cut[term] for term in self.rows]
         rows = rows or [Term(inputs[forward.carries].shape, inputs[forward.carries].dtype)]  # it gives the length
         body = Program([*state, *rows, *inputs[first_constant:]], outputs)
         self.loop = Loop(body, len(state), len(rows), not forward.reverse)
 
-    def gradients(self, g: Array, operands: Sequence[Array]) -> tuple[Any, ...]:
-        forward, loop = self.forward, self.loop
+    def gradients(self, seeds: dict[int, Array], operands: Sequence[Array]) -> tuple[Any, ...]:
+        forward, loop, dtype = self.forward, self.loop, next(iter(seeds.values())).dtype
 
         def saved(term: Term) -> Array:
             at = self.known[term]
             return operands[-1 - at] if at < 0 else scan_result(*operands, loop=forward, index=at)
 
-        state = [
-            g if i == self.index else np.zeros(x.shape, g.dtype) for i, x in enumerate(operands[: forward.carries])
-        ]
-        state += [np.zeros(term.shape, g.dtype) for term in self.totals]
-        rows = ([g] if self.has_seed_rows else []) + [saved(term) for term in self.rows] or [operands[forward.carries]]
+        state = [seeds[i] if i in seeds else np.zeros(operands[i].shape, dtype) for i in range(forward.carries)]
+        state += [np.zeros(term.shape, dtype) for term in self.totals]
+        seed_rows = [seed for i, seed in seeds.items() if i >= forward.carries]
+        rows = seed_rows + [saved(term) for term in self.rows] or [operands[forward.carries]]
         given = [*state, *rows, *operands[forward.carries + forward.sequences :]]
         if any(isinstance(x, Value) for x in given):  # one node for each constant, which all results then share
             given = [x if isinstance(x, Value) else Value.of(Node(x)) for x in given]
@@ -246,17 +255,19 @@ def _substituted(roots: list[Term], replacements: dict[Term, Term]) -> list[Term
 
 
 # One run gives every result of a loop. They wait here for as long as the one that was asked for first is in use.
-_runs: dict[Any, tuple[Sequence[Array], list[Any]]] = {}
+_runs: dict[Any, tuple[Sequence[Array], dict[Index, Any]]] = {}
 
 
-def _one_result(*operands: Array, loop: Loop, index: int) -> Array:
+def _one_result(*operands: Array, loop: Loop, index: Index) -> Array:
     key = (loop, *map(id, operands))
     if (run := _runs.get(key)) is not None:
-        found = run[1][index]
+        found = run[1].get(index)
         if (found := found() if isinstance(found, weakref.ref) else found) is not None:
             return found
-    results: list[Any] = _run(*operands, **loop.params(operands))
-    first, results[index] = results[index], weakref.ref(results[index], lambda _: _runs.pop(key, None))
+    arrays = _run(*operands, **loop.params(operands))
+    results: dict[Index, Any] = dict(enumerate(arrays))
+    first = loop.joined(arrays[: len(index)]) if isinstance(index, range) else arrays[index]
+    results[index] = weakref.ref(first, lambda _: _runs.pop(key, None))
     _runs[key] = operands, results  # holding the operands keeps their ids from being reused
     return first
 
@@ -264,21 +275,28 @@ def _one_result(*operands: Array, loop: Loop, index: int) -> Array:
 class _ScanResult(Op):
     def infer(self, operands: Sequence[Any], params: Params) -> Any:
         loop, index = params["loop"], params["index"]
-        output, length = loop.body.outputs[index], operands[loop.carries].shape[:1]
-        return (length if index >= loop.carries else ()) + output.shape, output.dtype
+        output, length = loop.body.outputs[0 if isinstance(index, range) else index], loop.length(operands)
+        if isinstance(index, range):
+            return (loop.carries + length * (len(index) - loop.carries), *output.shape), output.dtype
+        return output.shape if index < loop.carries else (length, *output.shape), output.dtype
 
     def as_term(self, tracer: Tracer, inputs: tuple[Node, ...], params: Params, spec: Pending) -> Term:
-        loop = params["loop"]
+        loop, index = params["loop"], params["index"]
+        if isinstance(index, range):
+            with recording(False):
+                return term_of(loop.joined(loop.results(list(map(Value.of, inputs)), index)))
         key = (loop, *[node.value.term if type(node.value) is Symbol else id(node.value) for node in inputs])
         if key not in tracer.shared:
             settings = loop.params([node.value for node in inputs])
             tracer.shared[key] = Term((), spec.dtype, SCAN, tuple(map(term_of, inputs)), settings)
-        return Term(spec.shape, spec.dtype, RESULT, (tracer.shared[key],), {"index": params["index"]})
+        return Term(spec.shape, spec.dtype, RESULT, (tracer.shared[key],), {"index": index})
 
 
 @_ScanResult.declare(_one_result, symbol="scan")
-def scan_result(g: Array, y: Array, *operands: Array, loop: Loop, index: int) -> Any:
+def scan_result(g: Array, y: Array, *operands: Array, loop: Loop, index: Index) -> Any:
     forward = loop.saving
-    if index not in forward.adjoints:
-        forward.adjoints[index] = _Adjoint(forward, index)
-    return forward.adjoints[index].gradients(g, operands)
+    indices = index if isinstance(index, range) else range(index, index + 1)
+    if indices not in forward.adjoints:
+        forward.adjoints[indices] = _Adjoint(forward, indices)
+    seeds = loop.split(g, operands) if isinstance(index, range) else [g]
+    return forward.adjoints[indices].gradients(dict(zip(indices, seeds, strict=True)), operands)
