@@ -100,6 +100,15 @@ def test_compiled_code_does_not_grow_with_the_sequence():
     assert 0 < kernels[1] <= kernels[0] + 2
 
 
+def test_one_backward_loop_serves_the_outputs_and_the_last_state(monkeypatch):
+    directions, run = [], scan._run
+    monkeypatch.setattr(
+        scan, "_run", lambda *args, **params: directions.append(params["reverse"]) or run(*args, **params)
+    )
+    everything(*LSTM(2, 3)(sequence(4, 2, 2))).backward()
+    assert directions == [False, True]
+
+
 def test_per_sample_gradients():
     lstm, x = LSTM(2, 3, dtype=float).requires_grad_(False), sequence(4, 5, 2)
     gradient = tn.grad(lambda one: everything(*lstm(one)))
