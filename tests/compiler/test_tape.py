@@ -7,8 +7,8 @@ import pytest
 
 from tests.compiler.twins import DECORATORS, assert_as_eager, eager
 from tinygrad_nn import Value, nn, optim
-from tinygrad_nn.compiler.recording import runner, script
 from tinygrad_nn.compiler.native import target
+from tinygrad_nn.compiler.recording import runner, script
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

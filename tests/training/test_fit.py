@@ -1,7 +1,8 @@
 """`tn.fit` against the loop that a user would write by hand."""
 
 import pickle
-from functools import partial
+import tracemalloc
+from functools import partial, wraps
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from scipy import sparse
 import tinygrad_nn as tn
 from tinygrad_nn import Value, datasets, nn, optim
 from tinygrad_nn.training import DivergenceError, History, predict
+from tinygrad_nn.training.stock import is_stock
 
 fit = partial(tn.fit, progress=False)
 X, y = datasets.moons(64, seed=0)
@@ -99,6 +101,120 @@ def test_a_model_that_changes_between_steps_is_not_stale():
 
     model = Annealed()
     assert fit(model, [1.0], [0.0], nn.mse, optim.SGD([model.w], lr=0), epochs=3)["loss"] == [1, 4, 9]
+
+
+class Wrapped(nn.Module):
+    """The same model, but as a user's class."""
+
+    def __init__(self, inner):
+        self.inner = inner
+
+    def forward(self, x):
+        return self.inner(x)
+
+
+IMAGES, TOKENS = np.random.default_rng(0).normal(size=(64, 1, 6, 6)), np.arange(192).reshape(64, 3) % 7
+STOCK = {
+    "dropout and statistics": lambda: (
+        nn.Sequential(nn.Layer(2, 5), nn.BatchNorm(5, momentum=None), "gelu", nn.Dropout(0.3), nn.Layer(5, 2)),
+        X,
+        nn.cross_entropy,
+    ),
+    "images": lambda: (
+        nn.Sequential(nn.Conv2d(1, 2, 3), nn.MaxPool2d(2), nn.Flatten(), nn.Layer(8, 2), nn.softmax),
+        IMAGES,
+        nn.categorical_cross_entropy,
+    ),
+    "tokens": lambda: (
+        nn.Sequential(nn.Embedding(7, 2, 0), nn.Flatten(), nn.LayerNorm(6), nn.Neuron(6, "sigmoid")),
+        TOKENS.astype(float),
+        nn.binary_cross_entropy,
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", STOCK)
+def test_a_model_of_stock_parts_trains_as_a_users_class_does(kind):
+    def trained(wrap):
+        tn.seed(0)
+        inner, inputs, loss = STOCK[kind]()
+        model, opt = wrap(inner), optim.SGD(inner.parameters(), 0.1, 0.9)
+        assert is_stock(model, loss, opt) == (model is inner)
+        options = {"l2": 0.01, "max_grad_norm": 1, "sample_weight": 1 + y, "schedule": optim.StepLR(opt, 1, 0.5)}
+        return inner, fit(model, inputs, y, loss, opt, epochs=3, batch_size=16, validation=0.25, **options)
+
+    (stock, history), (own, expected) = trained(lambda model: model), trained(Wrapped)
+    np.testing.assert_allclose(list(history.values()), list(expected.values()), rtol=1e-4)
+    assert_same_weights(stock, own, rtol=1e-3)
+
+
+@pytest.mark.parametrize("place", ["activation", "step", "forward", "optimizer", "added by a callback"])
+def test_a_users_function_runs_for_every_batch_wherever_it_is(place):
+    calls, model = [], nn.Sequential(network())
+    opt, layer, options = optim.SGD(model.parameters()), model[0].layers[0], {"epochs": 1}
+
+    def counted(function):
+        return wraps(function)(lambda *args: (calls.append(1), function(*args))[1])
+
+    if place == "activation":
+        layer.activation = counted(nn.tanh)
+    elif place == "step":
+        model.append(counted(nn.tanh))
+    elif place == "forward":
+        layer.forward = counted(layer.forward)
+    elif place == "optimizer":
+        opt.step = counted(opt.step)
+    else:
+        options = {"epochs": 2, "callback": lambda _: model.append(counted(nn.tanh))}
+    fit(model, X, y, nn.cross_entropy, opt, batch_size=16, **options)
+    assert len(calls) == 4
+
+
+def test_a_callback_can_freeze_a_layer_of_a_stock_model():
+    model, seen = network(), []
+
+    def freeze(history):
+        seen.append(model.layers[0].requires_grad_(False).weight.tolist())
+
+    fit(model, X, y, nn.cross_entropy, epochs=3, callback=freeze)
+    assert seen[0] == seen[2] != network().layers[0].weight.tolist()
+
+
+@pytest.mark.parametrize("batch_size", [2, None])
+def test_a_model_that_writes_to_its_input_changes_no_later_epoch(batch_size):
+    class Doubling(Scale):
+        def forward(self, x):
+            x *= 2
+            return self.w * x
+
+    model, x = Doubling(1.0), np.ones(4)
+    opt = optim.SGD([model.w], lr=0)
+    history = fit(model, x, 0 * x, nn.mse, opt, epochs=3, batch_size=batch_size, validation=(x, 0 * x))
+    assert history["loss"] == history["val_loss"] == [4, 4, 4] and (x == 1).all()
+
+
+def test_a_large_array_is_read_where_it_lies(tmp_path):
+    np.save(tmp_path / "X.npy", np.ones((20_000, 100), np.float32))
+    mapped, model = np.load(tmp_path / "X.npy", mmap_mode="r"), nn.Neuron(100)
+    train = partial(fit, model, mapped, np.zeros(20_000), nn.mse, epochs=1, batch_size=500)
+    train()  # which compiles
+    tracemalloc.start()
+    train(), predict(model, mapped)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < mapped.nbytes / 4
+
+
+def test_predict_compiles_many_images_and_gives_the_same(monkeypatch):
+    model = STOCK["images"]()[0]
+    monkeypatch.setattr("tinygrad_nn.training.evaluation._SIZE_WORTH_COMPILING", IMAGES.size)
+    np.testing.assert_allclose(predict(model, IMAGES), model(IMAGES).data, rtol=1e-4)
+
+
+def test_the_validation_loss_of_a_saturated_sigmoid_is_exact():
+    model = nn.Neuron(1, "sigmoid", bias=False)
+    model.weight.data, opt = [50.0], optim.SGD(model.parameters(), lr=0)
+    assert fit(model, [[1]], [0], nn.binary_cross_entropy, opt, epochs=1, validation=([[2]], [0]))["val_loss"] == [100]
 
 
 def test_validation_and_metrics_are_exact_over_many_chunks_with_dropout_off():
@@ -202,6 +318,7 @@ def spoilt(array, at, value):
         ({"validation": (TABLE.rename(columns={"b": "c"}), y), "X": TABLE}, r"\['b', 'c'\]"),
         ({"validation": 0.001}, "hold out 0 of 64"),
         ({"validation": X}, "a pair"),
+        ({"validation": 0.5, "sample_weight": np.arange(64) == 0}, "only rows whose sample_weight is 0"),
         ({"patience": 3}, "validation"),
         ({"resume": True}, "checkpoint"),
         ({"batch_size": 0}, "batch_size"),

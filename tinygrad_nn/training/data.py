@@ -3,82 +3,81 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from tinygrad_nn import ops
-from tinygrad_nn.engine import Value
+from tinygrad_nn.engine import Node, Value
 from tinygrad_nn.ops import Array
 
 CHUNK_ROWS = 1024  # evaluated at once: enough for fast matrix products, and few enough to bound the memory
 
 
-@dataclass
 class Examples:
-    """`X`, `y` and perhaps the weights, with a row for each example."""
+    """`columns` are `X`, `y` and perhaps the weights, with a row for each example. They are read, never written."""
 
-    columns: list[Value]
-
-    @classmethod
-    def checked(cls, X: Any, y: Any, sample_weight: Any = None, prefix: str = "") -> Examples:
-        given = {"X": X, "y": y} if sample_weight is None else {"X": X, "y": y, "sample_weight": sample_weight}
-        columns = {name: as_rows(prefix + name, data) for name, data in given.items()}
-        for name, column in columns.items():
-            if len(column) != len(columns["X"]):
-                raise ValueError(
-                    f"The lengths differ: {prefix}X has {len(columns['X'])} rows, but {prefix}{name} has "
-                    f"{len(column)}. Give each example one row in both."
-                )
-            _check_finite(prefix + name, column._array())
-        if sample_weight is not None and (
-            (weights := columns["sample_weight"]._array()).min() < 0 or not weights.any()
-        ):
-            raise ValueError(f"{prefix}sample_weight must be 0 or more in every row, and above 0 in some.")
-        return cls(list(columns.values()))
+    def __init__(self, arrays: list[Array]) -> None:
+        self.arrays = arrays
+        self.columns = [constant(array) for array in arrays]
+        weights = arrays[2] if len(arrays) == 3 else np.ones(len(self))
+        self.row_weights = weights.reshape(len(self), -1).sum(axis=1, dtype=float)
+        self.weight = float(self.row_weights.sum())
 
     def __len__(self) -> int:
-        return len(self.columns[0])
+        return len(self.arrays[0])
 
     def take(self, rows: Array | None) -> list[Value]:
-        """These rows of each column. None stands for all."""
-        return self.columns if rows is None else [ops.gather(column, rows) for column in self.columns]
-
-    def chunks(self) -> Iterator[list[Value]]:
-        return zip(*map(chunks, self.columns), strict=True)  # type: ignore[return-value]
-
-    def weight(self, rows: Array | None = None) -> float:
-        """How much these rows count in a mean."""
-        if len(self.columns) < 3:
-            return len(self if rows is None else rows)
-        return float(self.columns[2]._array()[... if rows is None else rows].sum(dtype=float))
+        """These rows of each column. None stands for all. A model that writes to them changes no later batch."""
+        if rows is None:
+            return [column.detach() for column in self.columns]
+        return [ops.gather(column, rows) for column in self.columns]
 
 
-def chunks(column: Value) -> Iterator[Value]:
-    return (column[start : start + CHUNK_ROWS] for start in range(0, len(column), CHUNK_ROWS))
+def constant(array: Array) -> Value:
+    """A Value that reads `array` where it lies. A copy would double the memory that a large data set takes."""
+    return Value.of(Node(array.view()))
 
 
-def as_rows(name: str, data: Any) -> Value:
-    """A constant with a row for each example, from an array, a Value, lists, a DataFrame or a Series."""
+def chunks(rows: int) -> list[slice]:
+    return [slice(start, start + CHUNK_ROWS) for start in range(0, rows, CHUNK_ROWS)]
+
+
+def as_rows(name: str, data: Any) -> Array:
+    """Numbers with a row for each example, from an array, a Value, lists, a DataFrame or a Series."""
     if hasattr(data, "toarray"):
         raise TypeError(f"{name} is sparse. Pass {name}.toarray(), or use tn.estimators, which keep it sparse.")
     if hasattr(data, "iloc") and np.any(missing := data.isna()):  # pandas has markers that NumPy doesn't know
         data = data.astype(object).mask(missing, np.nan)
     try:
-        rows = Value(data, requires_grad=False)
+        is_ready = type(data) in (np.ndarray, np.memmap) and data.dtype.kind in "fiub" and data.dtype.isnative
+        rows = data if is_ready else Value(data, requires_grad=False).node.computed()
     except (TypeError, ValueError) as error:
         hint = " To number text labels: np.unique(y, return_inverse=True)[1]." if isinstance(error, TypeError) else ""
         raise type(error)(f"{name} can't be used. {error}{hint}") from error
     if not rows.shape or not len(rows):
         raise ValueError(f"{name} needs a row for each example, and at least one, but its shape is {rows.shape}.")
-    return rows
+    return np.require(rows, requirements=["C", "ALIGNED", "ENSUREARRAY"])
+
+
+def _checked(prefix: str, X: Any, y: Any, sample_weight: Any = None) -> list[Array]:
+    given = {"X": X, "y": y} if sample_weight is None else {"X": X, "y": y, "sample_weight": sample_weight}
+    arrays = {name: as_rows(prefix + name, data) for name, data in given.items()}
+    for name, array in arrays.items():
+        if len(array) != len(arrays["X"]):
+            raise ValueError(
+                f"The lengths differ: {prefix}X has {len(arrays['X'])} rows, but {prefix}{name} has "
+                f"{len(array)}. Give each example one row in both."
+            )
+        _check_finite(prefix + name, array)
+    if sample_weight is not None and ((weights := arrays["sample_weight"]).min() < 0 or not weights.any()):
+        raise ValueError(f"{prefix}sample_weight must be 0 or more in every row, and above 0 in some.")
+    return list(arrays.values())
 
 
 def _check_finite(name: str, array: Array) -> None:
-    if array.dtype.kind == "f" and not (is_finite := np.isfinite(array)).all():
-        row, *rest = place = np.unravel_index(is_finite.argmin(), array.shape)
+    if array.dtype.kind == "f" and not all(np.isfinite(array[rows]).all() for rows in chunks(len(array))):
+        row, *rest = place = np.unravel_index(np.isfinite(array).argmin(), array.shape)
         column = f", column {rest[0]}" if len(rest) == 1 else ""
         raise ValueError(
             f"{name} has {'NaN' if np.isnan(array[place]) else 'infinity'} in row {row}{column} (counting from 0). "
@@ -88,26 +87,35 @@ def _check_finite(name: str, array: Array) -> None:
 
 def split(X: Any, y: Any, sample_weight: Any, validation: Any) -> tuple[Examples, Examples | None]:
     """The examples to train on, and those to validate on."""
-    examples = Examples.checked(X, y, sample_weight)
+    arrays = _checked("", X, y, sample_weight)
     if validation is None:
-        return examples, None
+        return Examples(arrays), None
     if isinstance(validation, tuple | list) and len(validation) in (2, 3):
-        return examples, _matching(X, y, *validation)
+        X_val, y_val, *weights = validation
+        held_out = _checked("validation ", _ordered_like(X, X_val), _ordered_like(y, y_val), *weights)
+        return Examples(arrays), Examples(held_out)
     if not isinstance(validation, numbers.Real):
         raise TypeError("validation is a pair (X, y), or the share of the rows to hold out, such as 0.2.")
-    held_out = round(float(validation) * len(examples))
-    if not 0 < held_out < len(examples):
+    return _hold_out(arrays, float(validation))
+
+
+def _hold_out(arrays: list[Array], share: float) -> tuple[Examples, Examples]:
+    total = len(arrays[0])
+    size = round(share * total)
+    if not 0 < size < total:
         raise ValueError(
-            f"validation={validation} would hold out {held_out} of {len(examples)} rows. Choose a share between "
+            f"validation={share:g} would hold out {size} of {total} rows. Choose a share between "
             "0 and 1 that leaves some on each side."
         )
     # The same rows on every call, or a second `fit` would validate on what the first one trained on.
-    order = np.random.RandomState(0).permutation(len(examples))
-    return Examples(examples.take(np.sort(order[held_out:]))), Examples(examples.take(np.sort(order[:held_out])))
-
-
-def _matching(X: Any, y: Any, X_val: Any, y_val: Any, weights: Any = None) -> Examples:
-    return Examples.checked(_ordered_like(X, X_val), _ordered_like(y, y_val), weights, prefix="validation ")
+    order = np.random.RandomState(0).permutation(total)
+    held_out, training = (Examples([array[np.sort(rows)] for array in arrays]) for rows in np.split(order, [size]))
+    if not (training.weight and held_out.weight):
+        raise ValueError(
+            f"validation={share:g} leaves one side with only rows whose sample_weight is 0. Drop those rows, or "
+            "choose the validation rows yourself: validation=(X, y, sample_weight)."
+        )
+    return training, held_out
 
 
 def _ordered_like(training: Any, validation: Any) -> Any:

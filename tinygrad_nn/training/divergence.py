@@ -14,6 +14,7 @@ import numpy as np
 
 from tinygrad_nn.engine import Value
 from tinygrad_nn.ops import Array
+from tinygrad_nn.training.batches import Rows
 from tinygrad_nn.training.history import History
 from tinygrad_nn.training.state import Learner, State
 
@@ -39,9 +40,9 @@ def _weights(state: State) -> dict[str, Array]:
 def rewind(
     learner: Learner,
     start: State,
-    batches: Sequence[Array],
-    step: Callable[[Array], Value],
-    objective: Callable[[Array], Value],
+    batches: Sequence[Rows],
+    step: Callable[[Rows], float],
+    objective: Callable[[Rows], Value],
     history: History,
 ) -> DivergenceError:
     """Leave the learner just before the first of `batches` that fails, and return the error that explains it."""
@@ -50,7 +51,7 @@ def rewind(
     try:
         with np.errstate(all="ignore"):
             for number, rows in enumerate(batches, start=1):
-                loss, after = step(rows).item(), learner.state()
+                loss, after = step(rows), learner.state()
                 if (names := spoiled(before, after)) or not math.isfinite(loss):
                     learner.restore(before)
                     fault = f"{names[0]!r} stopped being finite" if math.isfinite(loss) else f"the loss was {loss}"

@@ -9,11 +9,16 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn import nn
+from tinygrad_nn.compiler import jit
 from tinygrad_nn.engine import Value, no_grad
 from tinygrad_nn.ops import Array
-from tinygrad_nn.training.data import Examples, as_rows, chunks
+from tinygrad_nn.training.data import Examples, as_rows, chunks, constant
 
 Function = Callable[..., Any]
+
+# Dense layers are nearly as quick without compiling. These are ten times slower, which for a large input costs more.
+_SLOW_IN_NUMPY = (nn.Conv2d, nn.RNN, nn.GRU, nn.LSTM)
+_SIZE_WORTH_COMPILING = 500_000
 
 
 def predict(model: Function, X: Any) -> Array:
@@ -22,13 +27,16 @@ def predict(model: Function, X: Any) -> Array:
     >>> tn.training.predict(nn.MLP(2, [8, 3]), np.zeros((5000, 2))).shape
     (5000, 3)
     """
-    with _evaluating(model), no_grad():
-        return np.concatenate([np.asarray(model(x)) for x in chunks(as_rows("X", X))])
+    X, modules = as_rows("X", X), model.modules() if isinstance(model, nn.Module) else []
+    if X.size >= _SIZE_WORTH_COMPILING and any(isinstance(module, _SLOW_IN_NUMPY) for module in modules):
+        model = jit(model)
+    with _evaluating(modules), no_grad():
+        return np.concatenate([np.asarray(model(constant(X[rows]))) for rows in chunks(len(X))])
 
 
 @contextlib.contextmanager
-def _evaluating(model: Function) -> Iterator[None]:
-    training = [module for module in model.modules() if module.training] if isinstance(model, nn.Module) else []
+def _evaluating(modules: list[nn.Module]) -> Iterator[None]:
+    training = [module for module in modules if module.training]
     try:
         for module in training:
             module.training = False
@@ -67,24 +75,29 @@ def scored(function: Function, prediction: Any, target: Any, *weights: Any) -> A
     return function(prediction, target, sample_weight=weights[0]) if weights else function(prediction, target)
 
 
-@no_grad
-def evaluate(
-    model: nn.Module, examples: Examples, losses: Mapping[str, Function], metrics: Mapping[str, Function]
-) -> dict[str, float]:
-    """Each loss is averaged over the chunks, and each metric sees all predictions at once, as R² must."""
-    totals, outputs = dict.fromkeys(losses, 0.0), []
-    for x, *rest in examples.chunks():
-        output = model(x)
-        if share := Examples([x, *rest]).weight():
-            for name, loss in losses.items():
-                totals[name] += share * _number(name, scored(loss, output, *rest))
-        if metrics:
-            outputs.append(np.asarray(output))
-    scores = {name: total / examples.weight() for name, total in totals.items()}
-    if metrics:
-        arrays = [np.concatenate(outputs), *map(np.asarray, examples.columns[1:])]
-        scores |= {name: _number(name, scored(metric, *arrays)) for name, metric in metrics.items()}
-    return scores
+class Scorer:
+    """Scores a model on one set of examples, time after time."""
+
+    def __init__(
+        self, model: nn.Module, examples: Examples, loss: Function | None, metrics: Mapping[str, Function]
+    ) -> None:
+        self.forward, self.examples, self.loss, self.metrics = jit(model), examples, loss, metrics
+
+    @no_grad
+    def scores(self) -> dict[str, float]:
+        """The loss is averaged over the chunks, and each metric sees all predictions at once, as R² must."""
+        (X, *answers), total, outputs = self.examples.arrays, 0.0, []
+        for rows in chunks(len(X)):
+            output = self.forward(constant(X[rows]))
+            if self.loss and (weight := self.examples.row_weights[rows].sum()):
+                loss = scored(self.loss, output, *[constant(answer[rows]) for answer in answers])
+                total += float(weight) * _number("loss", loss)
+            if self.metrics:
+                outputs.append(np.asarray(output))
+        scores = {"loss": total / self.examples.weight} if self.loss else {}
+        for name, metric in self.metrics.items():  # each gets copies, which it may write to
+            scores[name] = _number(name, scored(metric, np.concatenate(outputs), *map(np.array, answers)))
+        return scores
 
 
 def _number(name: str, score: Value | float) -> float:

@@ -12,13 +12,14 @@ from tqdm import tqdm
 from tinygrad_nn import nn, optim
 from tinygrad_nn.engine.mode import recording
 from tinygrad_nn.nn.arguments import count
+from tinygrad_nn.training.batches import Batches
 from tinygrad_nn.training.checkpoints import PathLike
 from tinygrad_nn.training.data import split
-from tinygrad_nn.training.evaluation import evaluate, named_metrics, scoring_function
+from tinygrad_nn.training.evaluation import Scorer, named_metrics, scoring_function
 from tinygrad_nn.training.history import History
 from tinygrad_nn.training.progress import Progress
 from tinygrad_nn.training.state import Learner
-from tinygrad_nn.training.steps import Batches, Stepper
+from tinygrad_nn.training.steps import Stepper
 
 _BAR = "{desc}{percentage:3.0f}%|{bar}| {elapsed}<{remaining}{postfix}"
 
@@ -91,8 +92,10 @@ def fit(
 
     loss, metrics = scoring_function(loss), named_metrics(metrics)
     training, held_out = split(X, y, sample_weight, validation)
-    batches = Batches(len(training), batch_size, shuffle, model)
+    batches = Batches(training, batch_size, shuffle, model)
     stepper = Stepper(learner, training, loss, l2, max_grad_norm)
+    scorers = {"": Scorer(model, training, None, metrics)} if metrics else {}
+    scorers |= {"val_": Scorer(model, held_out, loss, metrics)} if held_out else {}
     run = Progress(learner, patience)
     if resume and checkpoint and Path(checkpoint).expanduser().exists():
         run.resume(checkpoint)
@@ -107,12 +110,10 @@ def fit(
             if not model.training:
                 model.train()
             scores = {"loss": stepper.epoch(batches.draw(), history, bar.update)}
-            if metrics or held_out or callback:
+            if scorers or callback:
                 model.eval()
-            if metrics:
-                scores |= evaluate(model, training, {}, metrics)
-            if held_out:
-                scores |= {f"val_{name}": x for name, x in evaluate(model, held_out, {"loss": loss}, metrics).items()}
+            for prefix, scorer in scorers.items():
+                scores |= {prefix + name: score for name, score in scorer.scores().items()}
             lr = stepper.optimizer.param_groups[0]["lr"]
             _advance(schedule, scores)
             run.record(scores | {"lr": lr})
