@@ -78,6 +78,13 @@ def test_transcendental_functions_are_good_to_a_few_ulp_everywhere(dtype, cpu, u
         assert (np.abs(found - wanted) / unit)[finite].max() <= 6, name
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_tail_of_softplus_is_good_to_a_few_ulp(dtype):
+    x = np.concatenate([edges(np.dtype(dtype)), np.linspace(-40, 40, 4001, dtype=dtype)])
+    (found,) = Sketch.of(lambda x: ops.log1p(ops.exp(ops.negative(ops.absolute(x)))), x).run()
+    np.testing.assert_allclose(found, np.log1p(np.exp(-np.abs(x.astype(float)))), 4 * np.finfo(dtype).eps, 1e-44)
+
+
 def test_functions_are_exact_where_users_would_notice():
     sketch = Sketch.of(
         lambda x: [ops.exp(x), ops.cos(x), ops.sin(x), ops.tanh(x), ops.sigmoid(x), ops.log(x + 1)], np.zeros(9)

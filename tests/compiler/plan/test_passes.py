@@ -48,6 +48,13 @@ def test_only_identities_that_hold_for_nan_are_used():
     assert computed(lambda x: (x * 0, x - x, x + 0), ones(3)) == ["multiply", "subtract", "add"]
 
 
+def test_log1p_is_shortened_only_where_its_argument_must_be_a_fraction():
+    tail = lambda power: computed(lambda x: ops.log1p(ops.exp(power(x))), ones(3))[-1]
+    folded = lambda limit: lambda x: ops.where(ops.greater(x, limit), ops.negative(x), x)
+    assert tail(lambda x: ops.negative(ops.absolute(x))) == tail(folded(0)) == "log1p_of_fraction"
+    assert tail(ops.negative) == tail(folded(1)) == "log1p"
+
+
 def test_work_on_a_broadcast_is_done_before_it():
     nodes = translate(Sketch.of(lambda x: ops.exp(ops.broadcast_to(x, shape=(50, 3))), ones(3)).program).nodes
     assert [node.shape for node in nodes if node.kind == "map"] == [(3,)]

@@ -6,12 +6,10 @@ LLVM's own versions call the C library once for each lane.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache
-
-import numpy as np
 
 from tinygrad_nn.compiler.native.ir import Operand, Register
 
@@ -27,9 +25,8 @@ class Format:
     mantissa: int
     bias: int
     exp_terms: int
-    log_terms: int
+    log_terms: tuple[int, int]  # for a mantissa, and for 1 to 2
     sine_terms: int
-    erf_terms: tuple[int, int]
 
     @property
     def rounder(self) -> float:
@@ -37,22 +34,56 @@ class Format:
         return 1.5 * 2.0**self.mantissa
 
 
-FORMATS = {"float": Format("i32", 23, 127, 7, 4, 5, (7, 9)), "double": Format("i64", 52, 1023, 13, 10, 9, (13, 24))}
+FORMATS = {"float": Format("i32", 23, 127, 5, (3, 4), 5), "double": Format("i64", 52, 1023, 10, (7, 10), 9)}
+
+# x times these series is erfc(x) ** (-1 / 8) - 1. They are fitted for the least relative error in erf, up to 4 and 6.
+ERF_SERIES = {
+    "float": (
+        *(0.1410474, 0.08952442, 0.024542168, 0.0033741675, 0.0013278025),
+        *(0.00026327607, 3.138922e-05, -3.1826437e-06, 4.6585874e-06),
+    ),
+    "double": (
+        *(0.14104739588693907, 0.08952465548919644, 0.024538445342436214, 0.0033952699540630523),
+        *(0.0012709617169900224, 0.00034380479804807805, -2.881763177878152e-05, 1.6375200540298006e-05),
+        *(6.582278192590165e-06, -3.3268645322120216e-06, 6.068424938685401e-07, 3.7146531522439176e-07),
+        *(-3.30725558417143e-07, 1.4685538866547546e-07, -4.479958726922705e-08, 1.0069671570201875e-08),
+        *(-1.6766263016586362e-09, 2.0201371536141805e-10, -1.6637621924582312e-11, 8.356075765939827e-13),
+        -1.90893486183372e-14,
+    ),
+}
 
 
 def _fma(a: Register, b: Operand, c: Operand) -> Register:
     return a.function.intrinsic("fmuladd", a, b, c)
 
 
-def _series(x: Register, coefficients: Sequence[Operand]) -> Register:
-    """A polynomial, lowest power first. A long one is folded in pairs, so that few steps wait for one another."""
-    if len(coefficients) > 4:
-        pairs = [coefficients[at : at + 2] for at in range(0, len(coefficients), 2)]
-        return _series(x * x, [_series(x, pair) for pair in pairs])
+def _series(x: Register, coefficients: Sequence[float]) -> Register:
+    """A polynomial, lowest power first. A long one is split into even and odd powers, which need not wait in line."""
+    if len(coefficients) > 5:
+        square = x * x
+        return _fma(_horner(square, coefficients[1::2]), x, _horner(square, coefficients[::2]))
+    return _horner(x, coefficients)
+
+
+def _horner(x: Register, coefficients: Sequence[float]) -> Register:
     total = x.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = _fma(total, x, coefficient)
     return total
+
+
+@cache
+def _economized(series: tuple[float, ...], low: float, high: float, terms: int) -> list[float]:
+    """The few `terms` that stay closest to a Taylor series from `low` to `high`: Chebyshev's economization."""
+    ripples = [[1.0], [(low + high) / (low - high), 2 / (high - low)]]
+    while len(ripples) < len(series):
+        (offset, slope), earlier, last = ripples[1], ripples[-2], ripples[-1]
+        columns = zip([*last, 0], [0, *last], [*earlier, 0, 0], strict=True)
+        ripples.append([2 * (offset * same + slope * lower) - old for same, lower, old in columns])
+    kept = list(series)
+    for ripple in reversed(ripples[terms:]):
+        kept = [own - kept[-1] / ripple[-1] * part for own, part in zip(kept[:-1], ripple, strict=False)]
+    return kept
 
 
 def _bits(x: Register) -> Register:
@@ -91,7 +122,9 @@ def _reduce(x: Register, period: Fraction, parts: int, offset: int) -> tuple[Reg
 def _exponential(x: Register, offset: int) -> tuple[Register, Register]:
     """(n + offset in the low bits, p) such that exp(x) = 2**n * (1 + p)."""
     n, r = _reduce(x, LN_2, 2, offset)
-    series = [1 / math.factorial(k) for k in range(2, FORMATS[x.element].exp_terms + 1)]
+    series = _economized(
+        tuple(1 / math.factorial(k) for k in range(2, 16)), -0.347, 0.347, FORMATS[x.element].exp_terms
+    )
     return n, _fma(r * r, _series(r, series), r)
 
 
@@ -130,59 +163,70 @@ def tanh(x: Register) -> Register:
 
 
 def sigmoid(x: Register) -> Register:
-    return 1.0 / (exp(-x) + 1.0)
+    form = FORMATS[x.element]
+    x = _at_most(_at_least(x, -math.log(2) * (form.bias + 2)), 50)  # where exp(-x) / 2 overflows, and no longer counts
+    n, p = _exponential(-x, form.bias - 1)
+    return 0.5 / _fma(p + 1.0, _power_of_two(n, x.element), 0.5)
+
+
+def _log1p_up_to(highest: float, x: Register, terms: int) -> Register:
+    """log(1 + x) is 2 * arctanh(t / 2), whose series is short."""
+    t, largest = x / _fma(x, 0.5, 1.0), highest / (1 + highest / 2)
+    series = _economized(tuple(0.25 ** (k + 1) / (2 * k + 3) for k in range(18)), 0, largest**2, terms)
+    return _fma(t * (z := t * t), _series(z, series), t)
+
+
+def log1p_of_fraction(x: Register) -> Register:
+    """`log1p` from 0 to 1, where it has no exponent to find and no special case."""
+    return _log1p_up_to(1, x, FORMATS[x.element].log_terms[1])
+
+
+def _exponent(x: Register) -> tuple[Register, Register]:
+    """(n as a float, n in the bits of an exponent) such that x / 2**n lies from 0.707 to 1.414.
+
+    Where the logarithm of `x` is infinite or NaN, so is the float. `x` must not be denormal or -0.
+    """
+    form, function = FORMATS[x.element], x.function
+    biased = (_bits(x) + int((2 - math.sqrt(2)) * 2**form.mantissa)) >> form.mantissa
+    n = (biased | _bits(x.like(form.rounder))).convert("bitcast", x.element) - (form.rounder + form.bias)
+    is_high = function.binary("icmp uge", _bits(x), _bits(x.like(math.inf)))  # a negative number is, so it gets NaN
+    special = function.select(x > 0, x.like(0), -math.inf) + function.select(is_high, x.like(math.inf), 0)
+    return n + special, (biased - form.bias) << form.mantissa
+
+
+def _logarithm(n: Register, fraction: Register) -> Register:
+    """The logarithm of 2**n * (1 + fraction)."""
+    return _fma(n, math.log(2), _log1p_up_to(math.sqrt(2) - 1, fraction, FORMATS[n.element].log_terms[0]))
+
+
+def _scaled_down(x: Register, exponent: Register) -> Register:
+    return (_bits(x) - exponent).convert("bitcast", x.element)
 
 
 def log(x: Register) -> Register:
     form, select = FORMATS[x.element], x.function.select
     denormal = x < 2.0 ** (1 - form.bias)
-    bits = _bits(select(denormal, x * 2.0**form.mantissa, x))
-    exponent = (bits + int((2 - math.sqrt(2)) * 2**form.mantissa)) >> form.mantissa  # leaves 0.707 to 1.414
-    f = (bits - ((exponent - form.bias) << form.mantissa)).convert("bitcast", x.element) - 1.0
-    exponent = exponent if form.integer == "i32" else exponent.convert("trunc", "i32")
-    n = exponent.convert("sitofp", x.element) - select(denormal, x.like(form.bias + form.mantissa), form.bias)
-    s = f / (f + 2.0)  # log(1 + f) = 2 * arctanh(s)
-    rest = (z := s * s) * _series(z, [2 / (2 * k + 3) for k in range(form.log_terms)])
-    high, low = _parts(LN_2, form.mantissa // 2 + 1, 2)
-    result = _fma(n, high, f + _fma(s, rest - f, n * low))
-    return select(x > 0, select(x < math.inf, result, x), select(x.equals(0), x.like(-math.inf), math.nan))
+    x = x * select(denormal, x.like(2.0**form.mantissa), 1) + 0.0
+    n, exponent = _exponent(x)
+    return _logarithm(n - select(denormal, x.like(form.mantissa), 0), _scaled_down(x, exponent) - 1.0)
 
 
 def log1p(x: Register) -> Register:
-    rounded = x + 1.0
-    lost = (x - (rounded - 1.0)) / rounded
-    return log(rounded) + x.function.select(lost.equals(lost), lost, 0.0)
-
-
-def _near_zero(square: float) -> float:
-    return math.erf(math.sqrt(square)) / math.sqrt(square) - 1
-
-
-def _tail(x: float) -> float:
-    return math.log(math.erfc(x)) + x * x
-
-
-@cache
-def _fit(function: Callable[[float], float], low: float, high: float, terms: int) -> list[float]:
-    """The coefficients of a Chebyshev interpolant, in a variable that runs from -1 at `low` to 1 at `high`."""
-    interpolate = np.polynomial.Chebyshev.interpolate
-    series = interpolate(np.vectorize(function), terms - 1, [low, high])
-    series += interpolate(lambda x: np.vectorize(function)(x) - series(x), terms - 1, [low, high])  # its rounding
-    return np.polynomial.chebyshev.cheb2poly(series.coef).tolist()
-
-
-def _fitted(x: Register, function: Callable[[float], float], low: float, high: float, terms: int) -> Register:
-    return _series(_fma(x, 2 / (high - low), (low + high) / (low - high)), _fit(function, low, high, terms))
+    n, exponent = _exponent(x + 1.0)
+    scaled_one = _scaled_down(x.like(4), exponent)  # times 4, so that it is never denormal
+    return _logarithm(n, _scaled_down(x, exponent) + _fma(scaled_one, 0.25, -1.0))
 
 
 def erf(x: Register) -> Register:
-    function, terms = x.function, FORMATS[x.element].erf_terms
-    limit = 4 if x.element == "float" else 6  # past it, the result rounds to 1
-    size = _at_most(function.intrinsic("fabs", x), limit)
-    square = size * size
-    near = _fma(size, _fitted(square, _near_zero, 0, 1, terms[0]), size)
-    far = 1.0 - exp(_fitted(size, _tail, 1, limit, terms[1]) - square)
-    return function.intrinsic("copysign", function.select(size < 1, near, far), x)
+    """1 - (1 + u) ** -8. Each squaring works on how far 8 * u exceeds |x|, so that a small x loses no digits."""
+    size = _at_most(x.function.intrinsic("fabs", x), 4 if x.element == "float" else 6)  # past it, erf rounds to 1
+    first, *rest = (8 * term for term in ERF_SERIES[x.element])
+    excess = _series(size, [first - 1, *rest]) * size
+    for scale in (1 / 16, 1 / 8, 1 / 4):
+        whole = size + excess
+        excess = _fma(whole * scale, whole, excess)
+    whole = size + excess
+    return x.function.intrinsic("copysign", whole / (whole + 1.0), x)
 
 
 def per_lane(name: str, *args: Register) -> Register:

@@ -7,7 +7,7 @@ import numpy as np
 DTYPES = {np.dtype(code) for code in "?bhiqBHIQfd"}
 
 COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
-POLYNOMIALS = ("exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "sin", "cos")
+POLYNOMIALS = ("exp", "expm1", "log", "log1p", "log1p_of_fraction", "tanh", "sigmoid", "erf", "sin", "cos")
 ONE_AT_A_TIME = (
     *("power", "tan", "arcsin", "arccos", "arctan", "arctan2", "sinh", "cosh", "arcsinh", "arccosh", "arctanh"),
     *("exp2", "log2", "log10", "cbrt", "hypot", "erfc"),

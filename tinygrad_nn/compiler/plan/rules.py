@@ -30,6 +30,17 @@ def is_builtin(term: Term) -> bool:
     return term.op is not None and (ops.TABLE.get(term.op.name) is term.op or term.op.family == "loop")
 
 
+def _is_minus_absolute(node: Node) -> bool:
+    """Whether the node is -|x|, in one of the two ways that softplus and the logistic loss are written."""
+    match node:
+        case Node(kind="map", detail="negative", args=(Node(kind="map", detail="absolute"),)):
+            return True
+        case Node(kind="map", detail="where", args=(Node(kind="map", detail="greater", args=(x, limit)), above, below)):
+            is_negated = above.kind == "map" and above.detail == "negative" and above.args == (x,)
+            return is_negated and below is x and limit.base.kind == "number" and limit.base.detail == 0
+    return False
+
+
 class Rules:
     """A method `op_<name>` gives the node for a term, or None when it has to run in NumPy.
 
@@ -112,7 +123,11 @@ class Rules:
         graph, a, b = self.graph, self.graph.cast(a, term.dtype), self.graph.cast(b, term.dtype)
         gap = graph.map("negative", graph.map("absolute", graph.map("subtract", a, b)))
         gap = graph.map("where", graph.map("equal", a, b, dtype=bool), graph.number(0, term.dtype), gap)  # inf - inf
-        return graph.map("add", graph.map("maximum", a, b), graph.map("log1p", graph.map("exp", gap)))
+        return graph.map("add", graph.map("maximum", a, b), graph.map("log1p_of_fraction", graph.map("exp", gap)))
+
+    def op_log1p(self, term: Term, x: Node) -> Node:
+        is_fraction = x.base.kind == "map" and x.base.detail == "exp" and _is_minus_absolute(x.base.args[0].base)
+        return self.graph.map("log1p_of_fraction" if is_fraction else "log1p", self.graph.cast(x, term.dtype))
 
     def op_signbit(self, term: Term, x: Node) -> Node | None:
         if x.dtype.kind != "f":
