@@ -64,6 +64,12 @@ def test_a_product_with_nothing_to_sum_is_elementwise():
     assert computed(lambda a, b: a @ b, ones(5, 1), ones(1, 7)) == ["multiply"]
 
 
+def test_a_slice_within_one_part_of_a_concatenation_reads_that_part():
+    joined = lambda x: ops.concatenate(ops.exp(x), ops.log(x), axis=0)
+    assert computed(lambda x: joined(x)[7:4:-1], ones(4, 3)) == ["log"]
+    assert computed(lambda x: joined(x)[3:5], ones(4, 3)) == ["exp", "log", "assemble"]
+
+
 def test_gradients_of_shifted_slices_take_one_pass():
     place = lambda x, span: ops.embed(x, ranges=(span,), shape=(1000,))
     loops = steps(lambda x: place(x[1:] * x[:-1], range(999)) + place(x[1:] * 2, range(1, 1000)), ones(1000))

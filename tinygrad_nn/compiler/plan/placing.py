@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -57,6 +57,26 @@ def concatenate(graph: Graph, parts: Sequence[Node], axis: int) -> Node:
         ranges[axis] = range(start, start := start + part.shape[axis])
         writes.append(Write(part, sliced(ranges)))
     return graph.assemble((*parts[0].shape[:axis], start, *parts[0].shape[axis + 1 :]), writes)
+
+
+def take_slice(graph: Graph, x: Node, ranges: Sequence[range]) -> Node:
+    """`x[ranges]`. What lies within one part of a concatenation is read from that part, so the whole may go unmade."""
+    shape = tuple(map(len, ranges))
+    for part, places in _joined_parts(x):
+        pairs = list(zip(ranges, places, strict=True))
+        if all(span[0] in place and span[-1] in place for span, place in pairs):
+            inner = [range(span.start - place.start, span.stop - place.start, span.step) for span, place in pairs]
+            return graph.view(part, shape, sliced(inner))
+    return graph.view(x, shape, sliced(ranges))
+
+
+def _joined_parts(x: Node) -> Iterator[tuple[Node, list[range]]]:
+    """The parts of a short concatenation, and where each lies."""
+    if x.kind == "assemble" and len(x.detail) <= MOST_SEGMENTS and sum(w.value.size for w in x.detail) == x.size:
+        for write in x.detail:
+            places = [range(at, at + size) for (at, *_), size in zip(write.index, write.value.shape, strict=False)]
+            if len(write.value.shape) == len(x.shape) and write.index == sliced(places):
+                yield write.value, places
 
 
 def put_slice(graph: Graph, x: Node, value: Node, ranges: Sequence[range]) -> Node:

@@ -11,7 +11,7 @@ import numpy as np
 from tinygrad_nn import ops
 from tinygrad_nn.compiler.plan import placing
 from tinygrad_nn.compiler.plan.graph import Graph, Node
-from tinygrad_nn.compiler.plan.indexing import following, sliced, windowed
+from tinygrad_nn.compiler.plan.indexing import following, windowed
 from tinygrad_nn.compiler.plan.operations import DTYPES, KINDS
 from tinygrad_nn.compiler.program import Term
 
@@ -198,7 +198,7 @@ class Rules:
         return self.graph.broadcast(x, term.shape)
 
     def op_slice(self, term: Term, x: Node, ranges: Sequence[range]) -> Node:
-        return self.graph.view(x, term.shape, sliced(ranges))
+        return placing.take_slice(self.graph, x, ranges)
 
     def op_windows(self, term: Term, x: Node, size: Any, stride: Sequence[int]) -> Node:
         return self.graph.view(x, term.shape, windowed(len(x.shape), stride))
