@@ -18,6 +18,7 @@ from tinygrad_nn.engine import Node, history
 from tinygrad_nn.engine.backward import needs_gradient, pull_back
 from tinygrad_nn.engine.marks import Marks
 from tinygrad_nn.ops import Array
+from tinygrad_nn.ops.op import as_tuple, forced
 
 Index = tuple[int, ...]
 Spot = tuple[Node, Index]
@@ -63,8 +64,7 @@ def _feeds(node: Any, index: Index) -> list[Array]:
         return [node.op.spread(chosen[()], operands[0].shape, node.params["axis"]) != 0]
     ones = [np.ones_like(operand) if operand.dtype.kind == "f" else operand for operand in operands]
     _, entries = node.op.pull(chosen[()], node.computed(), ones, node.params)
-    entries = entries if type(entries) is tuple else (entries,)
-    return [np.False_ if entry is None else (entry() if callable(entry) else entry) != 0 for entry in entries]
+    return [np.False_ if entry is None else forced(entry) != 0 for entry in as_tuple(entries)]
 
 
 def _bad_operand(node: Any, index: Index) -> Spot | None:

@@ -82,7 +82,7 @@ class Tracer(Interpreter):
             term = Term(spec.shape, spec.dtype, op, args, params)
             if op.check:
                 self.checks.append(term)
-        return Node(Symbol(term), requires_grad(op, inputs, spec), op, inputs, params)
+        return Node(Symbol(term), requires_grad(op, inputs, spec), op, inputs, params, thread.mode.scope)
 
     def flush(self, needed: Node | None = None) -> None:
         raise TypeError(

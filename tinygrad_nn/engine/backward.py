@@ -58,7 +58,9 @@ def pull_back(nodes: list[Node], seeds: Gradients, read: Callable[[Node], Array]
             continue
         if node.leaf:
             continue
-        if op.family != "composite":
+        if op.family != "composite" and marks is not None:
+            upstream, entries = marks.pull(node, g)
+        elif op.family != "composite":
             upstream, entries = op.pull(g, read(node), [*map(read, inputs)], node.params)
         elif is_plain and hasattr(node.params, "pull"):  # it has saved what it needs
             upstream, entries = None, node.params.pull(g)
@@ -109,7 +111,7 @@ def _open(node: Any, gradients: Gradients, marks: Marks | None) -> list[Node]:
     gradients.update(dict.fromkeys(inside))
     gradients[result] = gradients[node]
     if marks is not None:
-        marks.kept[result] = marks.kept.get(node)
+        marks.hand_over(node, result)
     return inside
 
 

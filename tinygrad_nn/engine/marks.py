@@ -3,6 +3,9 @@
 In `np.where(x > 0, np.sqrt(x), x)` the root of a negative `x` gets the gradient 0, but 0 times its slope, NaN, is NaN.
 So `where`, indexing, `max` and their kin mark which elements they kept. The marks travel back with the gradient, and
 the chain rule is applied to kept elements only. A zero that arithmetic made carries no mark, and follows IEEE.
+
+To carry marks through a matrix product takes a pass over its operands. That is done for an *explicit* selection, a
+`where` or an index in the user's code, and spared for activations, pooling and losses, which hand a NaN on anyway.
 """
 
 from __future__ import annotations
@@ -15,6 +18,8 @@ import numpy as np
 from tinygrad_nn import ops
 from tinygrad_nn.engine.node import Node
 from tinygrad_nn.ops import Array
+from tinygrad_nn.ops.families import where_used
+from tinygrad_nn.ops.op import as_tuple, forced
 from tinygrad_nn.ops.reductions import unbroadcast
 
 
@@ -24,33 +29,50 @@ class Marks:
     def __init__(self, read: Callable[[Node], Array], kept: dict[Node, Any] | None = None) -> None:
         self.read = read
         self.kept: dict[Node, Any] = dict(kept or {})
-        self._carried: tuple[Node | None, Any] = (None, ())
+        self.explicit = set(self.kept)  # the nodes from which every path to the result has an explicit selection
+        self._used: Any = None  # the marks for the operands of the node that was pulled last
+
+    def pull(self, node: Any, g: Array) -> tuple[Array | None, Any]:
+        """`Op.pull`, with the marks of `node` taken into account."""
+        op, kept = node.op, self.kept.get(node)
+        arguments = g, self.read(node), [*map(self.read, node.inputs)], node.params
+        if kept is None or (op.family == "contraction" and node not in self.explicit):
+            self._used = None
+            return op.pull(*arguments)
+        upstream, entries, self._used = op.pull_kept(*arguments, kept)
+        return upstream, entries
 
     def contribution(self, node: Any, position: int, upstream: Array, entry: Any, gradients: dict[Node, Any]) -> Array:
         """What `node` passes back to one of its inputs. Also notes which elements of that input are kept."""
         source, kept = node.inputs[position], self.kept.get(node)
-        is_needed = not source.leaf and any(older in gradients for older in source.inputs)
-        if upstream is None:
-            contribution = entry
-            kept = self._carry(node, position, kept) if is_needed else None
-        else:
-            contribution, kept = _chain_rule(node, kept, upstream, entry)
-        if is_needed:
-            self._merge(source, kept, contribution.shape, is_first=gradients[source] is None)
+        contribution, kept = (entry, None) if upstream is None else _chain_rule(node, kept, upstream, entry)
+        if not source.leaf and any(older in gradients for older in source.inputs):
+            kept = self._carried(node, position) if upstream is None else kept
+            is_first = gradients[source] is None
+            if not (node in self.explicit or _is_explicit_selection(node)):
+                self.explicit.discard(source)
+            elif is_first:
+                self.explicit.add(source)
+            self._merge(source, kept, contribution.shape, is_first)
         return contribution
 
-    def _carry(self, node: Any, position: int, kept: Array | None) -> Array | None:
-        """A reshaping's rule moves marks exactly as it moves gradients."""
-        op = node.op
-        if op.family != "reshaping" or (kept is None and not op.selects):
+    def hand_over(self, node: Node, result: Node) -> None:
+        """`result` is what the composite `node` gave when it was opened."""
+        self.kept[result] = self.kept.get(node)
+        if node in self.explicit:
+            self.explicit.add(result)
+
+    def _carried(self, node: Any, position: int) -> Array | None:
+        """The marks for one operand. A reshaping's rule moves marks exactly as it moves gradients."""
+        op, kept = node.op, self.kept.get(node)
+        if op.family != "reshaping":
+            return self._used and self._used[position]
+        if kept is None and not op.selects:
             return None
-        if self._carried[0] is not node:
+        if self._used is None:
             ones = np.broadcast_to(np.float32(1), node.value.shape) if kept is None else kept.astype(np.float32)
-            _, entries = op.pull(ones, self.read(node), list(map(self.read, node.inputs)), node.params)
-            self._carried = node, entries if type(entries) is tuple else (entries,)
-        entry = self._carried[1][position]
-        kept = (entry() if callable(entry) else entry) != 0
-        return None if type(kept) is np.ndarray and kept.all() else kept
+            self._used = as_tuple(op.pull(ones, self.read(node), [*map(self.read, node.inputs)], node.params)[1])
+        return forced(self._used[position]) != 0
 
     def _merge(self, source: Node, kept: Array | None, shape: ops.Shape, is_first: bool) -> None:
         earlier = self.kept.get(source)
@@ -58,19 +80,32 @@ class Marks:
             self.kept[source] = None
             return
         kept = unbroadcast(kept if kept.shape == shape else np.broadcast_to(kept, shape), source.value.shape, ops.any)  # type: ignore[arg-type]
-        self.kept[source] = kept if is_first else earlier | kept
+        kept = kept if is_first else earlier | kept
+        self.kept[source] = None if isinstance(kept, np.ndarray | np.bool_) and kept.all() else kept
+
+
+def _is_explicit_selection(node: Any) -> bool:
+    if not (node.op is ops.where or (node.op.selects and node.op.family == "reshaping")):
+        return False
+    owner = node.scope and node.scope[1]
+    return owner is where_used or not isinstance(owner, ops.Op)
 
 
 def _chain_rule(node: Any, kept: Array | None, upstream: Array, slope: Any) -> tuple[Array, Array | None]:
     op = node.op
     if kept is not None and op.family == "reduction":
         kept = op.spread(kept, node.inputs[0].value.shape, node.params["axis"])
-    if type(slope) in (int, float):  # the upstream gradient is already zero where it was dropped
-        return upstream if slope == 1 else upstream * slope, kept
-    is_mask = slope.dtype == bool
-    if op.selects:
+    return marked_product(upstream, slope, kept, op.selects)
+
+
+def marked_product(change: Array, slope: Any, kept: Array | None, selects: bool) -> tuple[Array, Array | None]:
+    """`change * slope` at the kept elements and 0 elsewhere, and those elements. `selects` drops any of slope 0."""
+    if type(slope) in (int, float):  # the change is already zero where it was dropped
+        return change if slope == 1 else change * slope, kept
+    if selects:
+        is_mask = slope.dtype == bool
         chosen = slope if is_mask else slope != 0
         kept = chosen if kept is None else kept & chosen
         if is_mask:
-            return ops.where(chosen, upstream, 0), kept
-    return upstream * slope if kept is None else ops.where(kept, upstream * slope, 0), kept
+            return ops.where(chosen, change, 0), kept
+    return change * slope if kept is None else ops.where(kept, change * slope, 0), kept

@@ -11,6 +11,8 @@ import numpy as np
 
 from tinygrad_nn.ops.families import align_batches, contraction
 from tinygrad_nn.ops.op import Array, Shape
+from tinygrad_nn.ops.reductions import any as any_of
+from tinygrad_nn.ops.reductions import unbroadcast
 
 Labels = tuple[Shape, Shape, Shape]
 
@@ -23,7 +25,11 @@ def _matmul_batch(*operands: Array) -> Array:
     return matmul(*align_batches(operands))
 
 
-@contraction(operator.matmul, shape=_matmul_shape, batch=_matmul_batch, symbol="@")
+def _matmul_used(kept: Array, a: Shape, b: Shape) -> list[Array]:
+    return [unbroadcast(kept, shape, any_of) for shape in ((*a[:-1], 1), (*b[:-2], 1, b[-1]))]
+
+
+@contraction(operator.matmul, shape=_matmul_shape, batch=_matmul_batch, used=_matmul_used, symbol="@")
 def matmul(g: Array, y: Array, a: Array, b: Array) -> Any:
     """Both operands have two axes or more."""
     if b.flags.f_contiguous if isinstance(b, np.ndarray) else b._is_transpose():
@@ -70,7 +76,17 @@ def _contract_batch(a: Array, b: Array, labels: Labels) -> Array:
     return contract(a, b[0], labels=(batch + in_a, in_b, batch + in_result))
 
 
-@contraction(_contract, shape=_contract_shape, batch=_contract_batch, symbol="Σ×")
+def _contract_used(kept: Array, a: Shape, b: Shape, labels: Labels) -> list[Array]:
+    def along(own: Shape, shape: Shape) -> Array:
+        folded = kept.any(tuple(i for i, label in enumerate(labels[2]) if label not in own))
+        left = [label for label in labels[2] if label in own]
+        folded = folded.transpose([left.index(label) for label in own if label in left])
+        return folded.reshape([n if label in left else 1 for label, n in zip(own, shape, strict=True)])
+
+    return [along(labels[0], a), along(labels[1], b)]
+
+
+@contraction(_contract, shape=_contract_shape, batch=_contract_batch, used=_contract_used, symbol="Σ×")
 def contract(g: Array, y: Array, a: Array, b: Array, labels: Labels) -> Any:
     """`einsum` of two operands. `labels` numbers the axes of `a`, `b` and the result.
 

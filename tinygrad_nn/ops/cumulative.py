@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from tinygrad_nn.ops.families import reduction, reshaping
-from tinygrad_nn.ops.op import Array, Op, Shape
+from tinygrad_nn.ops.families import reduction, reshaping, zero_unused
+from tinygrad_nn.ops.op import Array, Op, Params, Pulled, Shape, as_tuple
 
 
 def _cumsum_batch(x: Array, axis: int) -> Array:
@@ -37,11 +38,17 @@ def _recurrence(factor: Array, term: Array) -> Array:
     return np.stack([even, odd], -1).reshape(term.shape)[..., :length]
 
 
-def _cumprod_batch(x: Array) -> Array:
-    return cumprod(x)
+class _RunningProduct(Op):
+    def batch(self, operands: Sequence[Array], params: Params) -> Array:
+        return self(*operands)
+
+    def pull_kept(self, g: Array, y: Array, operands: Sequence[Array], params: Params, kept: Array) -> Pulled:
+        used = np.cumsum(kept[..., ::-1], -1)[..., ::-1] > 0  # up to the last product that is kept
+        _, gradient = self.pull(g, y, [np.where(used, operands[0], 1)], params)
+        return None, zero_unused(as_tuple(gradient)[0], used), [used]
 
 
-@Op.declare(lambda x: np.multiply.accumulate(x, -1, x.dtype), shape=lambda x: x, batch=_cumprod_batch)
+@_RunningProduct.declare(lambda x: np.multiply.accumulate(x, -1, x.dtype), shape=lambda x: x)
 def cumprod(g: Array, y: Array, x: Array) -> Any:
     """Along the last axis."""
     from_later = _recurrence(_delayed(x[..., ::-1], 0), g[..., ::-1])[..., ::-1]

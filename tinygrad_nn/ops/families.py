@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn import ops
-from tinygrad_nn.ops.op import Array, Function, Op, Params, Shape
+from tinygrad_nn.ops.op import Array, Function, Op, Params, Pulled, Shape, as_tuple, forced
 
 Inferred = tuple[Shape, np.dtype[Any]]
 
@@ -79,13 +79,36 @@ class Viewing(Reshaping):
 
 
 class Contraction(Op):
-    """Sums products of two operands."""
+    """Sums products of two operands.
+
+    `used(kept, *shapes, **params)` gives a mask for each operand, of what went into the kept elements of the result.
+    """
 
     family = "contraction"
+
+    def __init__(self, *args: Any, used: Function, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.used = used
+
+    def pull_kept(self, g: Array, y: Array, operands: Sequence[Array], params: Params, kept: Array) -> Pulled:
+        a, b = operands
+        in_a, in_b = used = self.used(kept, a.shape, b.shape, **params)
+        entries = (
+            lambda: self.pull(g, y, (a, zero_unused(b, in_b)), params)[1][0](),
+            lambda: self.pull(g, y, (zero_unused(a, in_a), b), params)[1][1](),
+        )
+        return None, entries, used
 
 
 class Stacked(Op):
     """Acts on the matrices in the last two axes, and broadcasts over the axes before them."""
+
+    def pull_kept(self, g: Array, y: Array, operands: Sequence[Array], params: Params, kept: Array) -> Pulled:
+        stack = max(x.ndim for x in operands) - 2
+        used = kept.any(tuple(range(stack, y.ndim)))[..., None, None]  # a matrix is dropped as a whole, or not at all
+        _, entries = self.pull(g, y, operands, params)
+        entries = tuple(lambda entry=entry: zero_unused(forced(entry), used) for entry in as_tuple(entries))
+        return None, entries, [used] * len(operands)
 
     def batch(self, operands: Sequence[Array], params: Params) -> Array:
         return self(*align_batches(operands), **params)
@@ -103,6 +126,16 @@ class Composite(Op):
 
 elementwise, reduction, reshaping, viewing = Elementwise.declare, Reduction.declare, Reshaping.declare, Viewing.declare
 contraction, stacked, composite = Contraction.declare, Stacked.declare, Composite
+
+
+@composite
+def where_used(x: Array, used: Array) -> Array:
+    return np.where(used, x, 0)
+
+
+def zero_unused(x: Array, used: Array) -> Array:
+    """`x` with zeros for the elements that are not `used`, lest a NaN among them meet their gradient of 0."""
+    return x if isinstance(used, np.ndarray | np.bool_) and used.all() else where_used(x, used)
 
 
 def kept_shape(shape: Shape, axes: Any) -> Shape:

@@ -21,6 +21,7 @@ Array = Any  # an ndarray, a NumPy scalar, or a Value that stands for one
 Shape = tuple[int, ...]
 Params = dict[str, Any]
 Function = Callable[..., Any]
+Pulled = tuple[Array | None, Any, Sequence[Array] | None]
 
 # What a NumPy function does when it is handed a Value. SciPy's ufuncs are listed by name, to spare importing it.
 NUMPY_FUNCTIONS: dict[Any, Function] = {}
@@ -127,6 +128,13 @@ class Op:
         """`(upstream, entries)`. Each contribution is upstream x entry, or the entry itself if upstream is None."""
         return None, self.rule(g, y, *operands, **params)  # type: ignore[misc]
 
+    def pull_kept(self, g: Array, y: Array, operands: Sequence[Array], params: Params, kept: Array) -> Pulled:
+        """`pull`, where a selection has dropped the elements of `y` that are not `kept`. See `engine.marks`.
+
+        A family that can tell also gives, for each operand, a mask of the elements that went into those that are.
+        """
+        return *self.pull(g, y, operands, params), None
+
     def infer(self, operands: Sequence[Any], params: Params) -> tuple[Shape, np.dtype[Any]] | None:
         """The result's shape and dtype from those of the operands, or None if only running the op can tell."""
         if self.shape is None:
@@ -147,6 +155,16 @@ class Op:
 
     def __repr__(self) -> str:
         return self.name
+
+
+def as_tuple(entries: Any) -> tuple[Any, ...]:
+    """What a rule returned, with an entry for each operand."""
+    return entries if type(entries) is tuple else (entries,)
+
+
+def forced(entry: Any) -> Any:
+    """An entry of a rule, computed now if the rule had put that off."""
+    return entry() if callable(entry) else entry
 
 
 def implements(*numpy_functions: Any) -> Callable[[Function], Function]:

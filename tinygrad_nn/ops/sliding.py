@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from tinygrad_nn.ops.families import reshaping
-from tinygrad_nn.ops.op import Array, Op, Shape
+from tinygrad_nn.ops.families import contraction, reshaping
+from tinygrad_nn.ops.op import Array, Shape
 
 
 def _windows(x: Array, size: Shape, stride: Shape) -> Array:
@@ -48,7 +48,14 @@ def _correlate_batch(signal: Array, taps: Array) -> Array:
     return (windows(signal, size=taps.shape[1:], stride=(1,)) @ taps[..., None])[..., 0]
 
 
-@Op.declare(lambda a, b: np.correlate(a, b), shape=lambda a, b: (a[0] - b[0] + 1,), batch=_correlate_batch)
+def _correlate_used(kept: Array, signal: Shape, taps: Shape) -> list[Array]:
+    counts = np.cumsum(np.pad(kept, (taps[0], taps[0] - 1)))  # of the kept windows that have begun
+    return [counts[taps[0] :] > counts[: signal[0]], kept.any()]
+
+
+@contraction(
+    lambda a, b: np.correlate(a, b), shape=lambda a, b: (a[0] - b[0] + 1,), batch=_correlate_batch, used=_correlate_used
+)
 def correlate(g: Array, y: Array, signal: Array, taps: Array) -> Any:
     """Each window of a vector times `taps`, summed, without the memory that all the windows would take."""
     return lambda: np.convolve(g, taps), lambda: correlate(signal, g)

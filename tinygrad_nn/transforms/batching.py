@@ -17,6 +17,7 @@ from tinygrad_nn.engine.mode import interpreting, thread
 from tinygrad_nn.engine.node import next_order
 from tinygrad_nn.engine.value import apply, expand
 from tinygrad_nn.ops import Array, Op, Params
+from tinygrad_nn.ops.families import where_used
 from tinygrad_nn.transforms.boundary import Results, as_value, holds_value, result_node
 from tinygrad_nn.transforms.products import named_after
 from tinygrad_nn.transforms.tape import Function
@@ -105,6 +106,10 @@ class Batcher(Interpreter):
         return result
 
     def apply(self, op: Op, inputs: tuple[Node, ...], params: Params, operands: Sequence[Any]) -> Node:
+        if op is where_used and self.owns(inputs[1]) and not self.owns(inputs[0]):
+            with interpreting(self.outer):  # a copy of a shared matrix for each example would cost far too much
+                inputs = inputs[0], self.whole(inputs[1]).any(0).node
+            operands = list(map(Value.of, inputs))
         is_batched = any(map(self.owns, inputs))
         for operand in operands if self.outer is not None else ():
             if isinstance(operand, Value):

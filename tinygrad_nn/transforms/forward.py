@@ -17,11 +17,13 @@ import numpy as np
 
 from tinygrad_nn import ops
 from tinygrad_nn.engine import Node, history
+from tinygrad_nn.engine.marks import marked_product
 from tinygrad_nn.engine.mode import recording
 from tinygrad_nn.engine.node import next_order
 from tinygrad_nn.engine.value import expand
 from tinygrad_nn.ops import Array
 from tinygrad_nn.ops.families import kept_shape
+from tinygrad_nn.ops.op import as_tuple, forced
 from tinygrad_nn.ops.reductions import unbroadcast
 from tinygrad_nn.transforms.boundary import as_value
 from tinygrad_nn.transforms.tape import Kept, Read, Seeds, Tape, zeros_like
@@ -54,13 +56,13 @@ class _Sweep:
     # One method for each family. It gives the terms whose sum is the node's tangent.
 
     def elementwise(self, node: Any, moving: dict[int, Tangent]) -> list[Tangent]:
-        slopes = _as_tuple(node.op.rule(self.read(node), *map(self.read, node.inputs), **node.params))
-        return [self._chain_rule(node, *moving[i], _forced(slopes[i])) for i in moving if slopes[i] is not None]
+        slopes = as_tuple(node.op.rule(self.read(node), *map(self.read, node.inputs), **node.params))
+        return [self._chain_rule(node, *moving[i], forced(slopes[i])) for i in moving if slopes[i] is not None]
 
     def reduction(self, node: Any, moving: dict[int, Tangent]) -> list[Tangent]:
         x, axis = self.read(node.inputs[0]), node.params["axis"]
         slope = node.op.rule(self.read(node).reshape(kept_shape(x.shape, axis)), x, axis)
-        tangent, mask = self._chain_rule(node, *moving[0], _forced(slope))
+        tangent, mask = self._chain_rule(node, *moving[0], forced(slope))
         folding = {"axis": axis, "keepdims": node.params["keepdims"]}
         return [(ops.sum(tangent, **folding), None if mask is None else ops.any(_filled(mask, x.shape), **folding))]
 
@@ -99,11 +101,11 @@ class _Sweep:
         y, *operands = [as_value(self.read(each)) for each in (node, *node.inputs)]
 
         def gradients(g: Array) -> list[Array]:
-            entries = _as_tuple(node.op.rule(g, y, *operands, **node.params))
-            forced = [_forced(entries[i]) for i in moving]
+            entries = as_tuple(node.op.rule(g, y, *operands, **node.params))
+            wanted = [forced(entries[i]) for i in moving]
             return [
                 zeros_like(node.inputs[i]) if entry is None else unbroadcast(entry, operands[i].shape)
-                for i, entry in zip(moving, forced, strict=True)
+                for i, entry in zip(moving, wanted, strict=True)
             ]
 
         # The rule is linear in g, so its derivative is the same at any g, and reads nothing that g touched.
@@ -112,24 +114,11 @@ class _Sweep:
         return [(tangent, _union([_anywhere(mask) for _, mask in moving.values()]))]
 
     def _chain_rule(self, node: Any, tangent: Array, mask: Array | None, slope: Any) -> Tangent:
-        if type(slope) in (int, float):
-            return tangent if slope == 1 else tangent * slope, mask
-        if self.has_marks and node.op.selects:
-            chosen = slope if slope.dtype == bool else slope != 0
-            mask = chosen if mask is None else mask & chosen
-        return tangent * slope if mask is None else ops.where(mask, tangent * slope, 0), mask
+        return marked_product(tangent, slope, mask, self.has_marks and node.op.selects)
 
 
 def _union(masks: list[Array | None]) -> Array | None:
     return None if any(mask is None for mask in masks) else functools.reduce(operator.or_, masks)
-
-
-def _as_tuple(entries: Any) -> tuple[Any, ...]:
-    return entries if type(entries) is tuple else (entries,)
-
-
-def _forced(entry: Any) -> Any:
-    return entry() if callable(entry) else entry
 
 
 def _is_index(node: Node, operand: Node) -> bool:

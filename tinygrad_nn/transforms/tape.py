@@ -92,7 +92,10 @@ class Tape:
                 seed, mask = seed + totals[output], None if mask is None else mask | masks[output]
             if output.requires_grad:
                 totals[output], masks[output] = seed, mask
-        gradients = pull_back(self.nodes, totals, read, None if kept is None else Marks(read, masks))
+        marks = None if kept is None else Marks(read, masks)
+        if marks is not None:
+            marks.explicit.clear()  # a Jacobian's sweeps keep every element between them
+        gradients = pull_back(self.nodes, totals, read, marks)
         return [zeros_like(node) if gradients.get(node) is None else gradients[node] for node in self.inputs]
 
     @np.errstate(all="ignore")
