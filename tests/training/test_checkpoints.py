@@ -129,6 +129,7 @@ DAMAGE = {
     "another optimizer": (lambda path: tn.save(path, m := build()[0], optim.AdamW(m.parameters())), "AdamW, not Adam"),
     "no schedule": (lambda path: tn.save(path, *build()[:2]), "no schedule"),
     "bad random state": (lambda path: rewritten(path, state=lambda s: s.replace("PCG64", "?")), "random state"),
+    "bad optimizer state": (lambda path: rewritten(path, state=lambda s: s.replace('"exp_avg"', '"?"')), "exp_avg"),
     "a missing part": (lambda path: rewritten(path, state=lambda s: s.replace('"kind"', '"?"')), "damaged"),
 }
 
@@ -141,6 +142,21 @@ def test_a_bad_file_raises_and_changes_nothing(saved, damage):
     with pytest.raises(ValueError, match=f"run.safetensors, so nothing was changed.*{message}"):
         tn.load(saved, *parts)
     np.testing.assert_equal(state(*parts), before)
+
+
+@pytest.mark.parametrize("part", [0, 1, 2], ids=["model", "optimizer", "schedule"])
+def test_ctrl_c_cannot_leave_a_file_half_loaded(saved, part, monkeypatch):
+    def interrupted(loaded):
+        monkeypatch.undo()
+        parts[part].load_state_dict(loaded)
+        raise KeyboardInterrupt
+
+    tn.load(saved, *(parts := build()))
+    expected, parts = state(*parts), build(seed=1)
+    monkeypatch.setattr(parts[part], "load_state_dict", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        tn.load(saved, *parts)
+    np.testing.assert_equal(state(*parts), expected)
 
 
 def test_mistaken_calls_are_named(saved):
@@ -180,6 +196,20 @@ def test_saving_again_keeps_a_link_and_the_permissions(saved):
     (link := saved.with_name("latest")).symlink_to(saved)
     tn.save(link, nn.Layer(1, 1))
     assert link.is_symlink() and saved.stat().st_mode & 0o777 == 0o600 and set(load_file(saved)) == {"weight", "bias"}
+
+
+@pytest.mark.skipif(os.name != "posix", reason="limits and permission bits")
+def test_a_new_file_has_the_usual_permissions_and_a_failed_write_leaves_it_whole(saved):
+    (plain := saved.with_name("plain")).touch()
+    assert saved.stat().st_mode == plain.stat().st_mode
+    before = saved.read_bytes()
+    script = (
+        "import resource, sys, tinygrad_nn as tn; model = tn.nn.Layer(99, 99); save = tn.save;"
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (9999, 9999)); save(sys.argv[1], model)"
+    )
+    errors = subprocess.run([sys.executable, "-c", script, saved], env=ENVIRONMENT, capture_output=True).stderr
+    assert b"OSError: Nothing was saved" in errors
+    assert saved.read_bytes() == before and set(saved.parent.iterdir()) == {saved, plain}
 
 
 def test_a_version_1_file_still_loads():

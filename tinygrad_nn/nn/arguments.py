@@ -47,7 +47,7 @@ def cast(x: Array, dtype: Any) -> Array:
 
 def fitting(name: str, saved: Any, target: Array) -> Array:
     """A copy of the `saved` numbers that can take the place of `target`."""
-    array = own_array(saved.data if isinstance(saved, Value) else np.asarray(saved))
+    array = own_array(saved.data if isinstance(saved, Value) else np.asarray(saved))  # the only copy, if the dtype fits
     if array.shape != target.shape:
         raise ValueError(
             f"The saved {name!r} has shape {array.shape}, but here it has shape {target.shape}. "
@@ -55,7 +55,7 @@ def fitting(name: str, saved: Any, target: Array) -> Array:
         )
     if not np.can_cast(array.dtype, target.dtype, "same_kind"):
         raise TypeError(f"The saved {name!r} is {array.dtype}, which {target.dtype} can't hold. Convert it first.")
-    return np.array(array, target.dtype, order="C")
+    return np.asarray(array, target.dtype)
 
 
 def count(name: str, number: Any, least: int = 1) -> int:

@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import shutil
 import uuid
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -76,23 +75,28 @@ def write(path: PathLike, state: State) -> None:
     tensors = dict(state["model"])
     tree = _without_arrays({name: part for name, part in state.items() if name != "model"}, _PREFIX, tensors)
     metadata = {"format": "pt", _VERSION_KEY: str(FORMAT_VERSION), _STATE_KEY: json.dumps(tree)}
-    _replace(Path(path).expanduser().resolve(), safetensors.numpy.save(tensors, metadata))
+    with _replacing(Path(path).expanduser().resolve()) as draft:
+        safetensors.numpy.save_file(tensors, draft, metadata)
 
 
-def _replace(path: Path, content: bytes) -> None:
-    """Write beside `path` and then rename, which either happens wholly or not at all."""
+@contextlib.contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
+    """A draft beside `path`. Once it is on the disk it is renamed, which either happens wholly or not at all."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        with draft.open("xb") as file:
-            if path.is_file():
-                shutil.copymode(path, draft)
-            file.write(content)
-            file.flush()
+        draft.touch(exist_ok=False)
+        permissions = (path if path.is_file() else draft).stat().st_mode  # safetensors sets its own
+        draft.chmod(0o600)
+        yield draft
+        with draft.open("r+b") as file:
+            draft.chmod(permissions)
             os.fsync(file.fileno())
         os.replace(draft, path)
     except OSError as error:
         raise OSError(error.errno, f"Nothing was saved or overwritten: {error.strerror}", str(path)) from error
+    except SafetensorError as error:
+        raise OSError(f"Nothing was saved to {path}, or overwritten. {error}") from error
     finally:
         draft.unlink(missing_ok=True)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -46,12 +47,7 @@ class Learner:
 
     def state(self) -> State:
         """A copy of the present state."""
-        state: State = {"model": self.model.state_dict(), "outsiders": [np.array(p._array()) for p in self.outsiders]}
-        if self.optimizer:
-            state["random"] = random.get_state()
-        for name, part in self._helpers().items():
-            state[name] = {"kind": type(part).__name__, "state": part.state_dict()}
-        return state
+        return self._surroundings() | ({"optimizer": _labelled(self.optimizer)} if self.optimizer else {})
 
     def restore(self, state: State) -> None:
         """Go back to a state that is known to fit, even if Ctrl-C arrives meanwhile."""
@@ -59,27 +55,44 @@ class Learner:
 
     def adopt(self, state: State) -> None:
         """Take on a state from elsewhere. If any of it does not fit, nothing changes."""
-        for name, part in self._helpers().items():
-            if name not in state:
+        for name, part in [("optimizer", self.optimizer), ("schedule", self.schedule)]:
+            if part and name not in state:
                 raise ValueError(f"It was saved with no {name}. Load it without one, or pass the {name} to tn.save.")
-            if (kind := state[name]["kind"]) != type(part).__name__:
+            if part and (kind := state[name]["kind"]) != type(part).__name__:
                 raise ValueError(f"Its {name} is {kind}, not {type(part).__name__}. Build the same one, or pass none.")
-        before: State | None = self.state()
-        try:
-            self._take(state)
-            before = None
-        finally:
-            if before:
-                self.restore(before)
+        before = self._surroundings()
 
-    def _helpers(self) -> dict[str, Optimizer | Schedule]:
-        return {name: part for name in ("optimizer", "schedule") if (part := getattr(self, name))}
+        def attempt() -> None:
+            with ExitStack() as on_failure:
+                on_failure.callback(self._take_surroundings, before)
+                self._take(state)
+                on_failure.pop_all()
+
+        effects.all_or_nothing(attempt)
+
+    def _surroundings(self) -> State:
+        """All but the optimizer's own state, which is the largest part."""
+        state: State = {"model": self.model.state_dict(), "outsiders": [np.array(p._array()) for p in self.outsiders]}
+        if self.optimizer:
+            state["random"] = random.get_state()
+        if self.schedule:
+            state["schedule"] = _labelled(self.schedule)
+        return state
 
     def _take(self, state: State) -> None:
+        self._take_surroundings(state)
+        if self.optimizer:  # last, so that it needs no copy to go back to: if it refuses a state, it has not changed
+            self.optimizer.load_state_dict(state["optimizer"]["state"])
+
+    def _take_surroundings(self, state: State) -> None:
         self.model.load_state_dict(state["model"])
-        for name, part in self._helpers().items():
-            part.load_state_dict(state[name]["state"])
+        if self.schedule:
+            self.schedule.load_state_dict(state["schedule"]["state"])
         if self.optimizer:
             for parameter, array in zip(self.outsiders, state["outsiders"], strict=True):
                 parameter.data = fitting("parameter outside the model", array, parameter)
             random.set_state(state["random"])
+
+
+def _labelled(part: Optimizer | Schedule) -> State:
+    return {"kind": type(part).__name__, "state": part.state_dict()}
