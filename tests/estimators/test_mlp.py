@@ -113,6 +113,7 @@ def test_each_setting_does_what_scikit_learns_does(target, settings):
         ("classes", {}),
         ("labels", {"solver": "sgd", "learning_rate": "invscaling", "batch_size": "auto"}),
         ("counts", {"loss": "poisson", "early_stopping": True}),
+        ("labels", {"early_stopping": True, "validation_fraction": 0.4, "learning_rate_init": 0.05}),
         ("number", {"solver": "lbfgs"}),
     ],
 )

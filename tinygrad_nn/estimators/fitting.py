@@ -1,4 +1,4 @@
-"""What the classifier and the regressor share: starting, running a solver, and deciding when to stop."""
+"""What the classifier and the regressor share: checking the data, starting, and running a solver."""
 
 from __future__ import annotations
 
@@ -15,14 +15,15 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from tinygrad_nn.engine import Value
 from tinygrad_nn.engine.mode import recording
+from tinygrad_nn.estimators import stopping
 from tinygrad_nn.estimators.network import Network, initial_parameters
 from tinygrad_nn.estimators.optimizers import optimizer_for
 from tinygrad_nn.estimators.solvers import Descent, Samples, lbfgs
 from tinygrad_nn.ops import Array
 
 AUTO_BATCH_SIZE = 200
-LOWEST_ADAPTIVE_RATE = 1e-6
-_FITTED = [
+_ADVICE = "Raise max_iter, or scale the data."
+_FORGOTTEN_BY_A_NEW_FIT = [
     "coefs_",
     "classes_",
     "_optimizer",
@@ -46,25 +47,21 @@ def fit(mlp: Any, X: Any, y: Any, sample_weight: Any) -> None:
     random = check_random_state(mlp.random_state)
     with ExitStack() as on_failure:  # data that is refused must not cost the earlier fit
         on_failure.callback(setattr, mlp, "__dict__", dict(vars(mlp)))
-        for fitted in [] if mlp.warm_start else _FITTED:
-            vars(mlp).pop(fitted, None)
+        for name in [] if mlp.warm_start else _FORGOTTEN_BY_A_NEW_FIT:
+            vars(mlp).pop(name, None)
         samples = _prepare(mlp, X, y, sample_weight, random)
         on_failure.pop_all()
     if mlp.solver == "lbfgs":
-        options = {"maxiter": mlp.max_iter, "maxfun": mlp.max_fun, "gtol": mlp.tol}
-        parameters, report = lbfgs(_network(mlp), mlp.coefs_ + mlp.intercepts_, samples, **options)
-        _store(mlp, parameters, report.fun)
-        mlp.n_iter_ = min(report.nit, mlp.max_iter)
-        shortfall = report.status and f"lbfgs failed to converge after {mlp.n_iter_} iterations: {report.message}."
-    else:
-        mlp._optimizer = optimizer_for(mlp)
-        ran_out = _descend(mlp, samples, random, mlp.max_iter)
-        shortfall = (
-            ran_out and f"Maximum iterations ({mlp.max_iter}) reached and the optimization hasn't converged yet."
+        _minimise(mlp, samples)
+        return
+    mlp._optimizer = optimizer_for(mlp)
+    if _descend(mlp, samples, random, mlp.max_iter):
+        warnings.warn(  # users filter the warning by scikit-learn's words
+            f"Stochastic Optimizer: Maximum iterations ({mlp.max_iter}) reached and the optimization hasn't "
+            f"converged yet. {_ADVICE}",
+            ConvergenceWarning,
+            stacklevel=4,
         )
-    if shortfall:
-        prefix = "" if mlp.solver == "lbfgs" else "Stochastic Optimizer: "  # users filter the warning by these words
-        warnings.warn(f"{prefix}{shortfall} Raise max_iter, or scale the data.", ConvergenceWarning, stacklevel=4)
 
 
 @recording(True)
@@ -83,9 +80,8 @@ def partial_fit(mlp: Any, X: Any, y: Any, sample_weight: Any) -> None:
 
 
 def _network(mlp: Any) -> Network:
-    return Network(
-        mlp.activation, mlp.out_activation_, Value(mlp.alpha, requires_grad=False, dtype=mlp.coefs_[0].dtype)
-    )
+    alpha = Value(mlp.alpha, requires_grad=False, dtype=mlp.coefs_[0].dtype)
+    return Network(mlp.activation, mlp.out_activation_, alpha)
 
 
 def _prepare(mlp: Any, X: Any, y: Any, sample_weight: Any, random: np.random.RandomState) -> Samples:
@@ -132,6 +128,16 @@ def _store(mlp: Any, parameters: list[Array], loss: float | None = None) -> None
         mlp.loss_ = loss
 
 
+def _minimise(mlp: Any, samples: Samples) -> None:
+    options = {"maxiter": mlp.max_iter, "maxfun": mlp.max_fun, "gtol": mlp.tol}
+    parameters, report = lbfgs(_network(mlp), mlp.coefs_ + mlp.intercepts_, samples, **options)
+    _store(mlp, parameters, report.fun)
+    mlp.n_iter_ = min(report.nit, mlp.max_iter)
+    if report.status:
+        message = f"lbfgs failed to converge after {mlp.n_iter_} iterations: {report.message}. {_ADVICE}"
+        warnings.warn(message, ConvergenceWarning, stacklevel=5)
+
+
 def _descend(mlp: Any, samples: Samples, random: np.random.RandomState, epochs: int) -> bool:
     """Run SGD or Adam. Returns whether the epochs ran out before the stopping rule was met."""
     samples, validation = _held_out(mlp, samples, random) if mlp.early_stopping else (samples, None)
@@ -140,7 +146,8 @@ def _descend(mlp: Any, samples: Samples, random: np.random.RandomState, epochs: 
         warnings.warn(f"Got `batch_size` larger than the {count} samples, so it is clipped.", stacklevel=5)
     batch_size = AUTO_BATCH_SIZE if mlp.batch_size == "auto" else int(mlp.batch_size)
     descent = Descent(_network(mlp), optimizer, samples, batch_size, expected_rows=mlp.t_ + epochs * count)
-    _start_curves(mlp)
+    predict = validation and descent.predictor(validation.X)
+    stopping.start_curves(mlp)
     order, best, mlp.n_iter_ = np.arange(count), mlp.coefs_ + mlp.intercepts_, 0
     try:
         for _ in range(epochs):
@@ -149,11 +156,9 @@ def _descend(mlp: Any, samples: Samples, random: np.random.RandomState, epochs: 
                 loss = descent.epoch(order)
             _store(mlp, [parameter.node.data for parameter in optimizer.parameters], loss)
             mlp.n_iter_, mlp.t_ = mlp.n_iter_ + 1, mlp.t_ + count
-            mlp.loss_curve_.append(loss)
-            _say(mlp, f"Iteration {mlp.n_iter_}, loss = {loss:.8f}")
-            if _note_progress(mlp, validation):
+            if stopping.note_progress(mlp, mlp._validation_score(predict(), validation) if predict else None):
                 best = mlp.coefs_ + mlp.intercepts_
-            if _should_stop(mlp):
+            if stopping.should_stop(mlp):
                 return False
         return True
     except KeyboardInterrupt:
@@ -176,51 +181,3 @@ def _held_out(mlp: Any, samples: Samples, random: np.random.RandomState) -> tupl
     if len(held) < 2:
         raise ValueError("The validation set is too small to score. Raise validation_fraction, or bring more rows.")
     return samples.take(kept), samples.take(held)
-
-
-def _start_curves(mlp: Any) -> None:
-    """A warm start carries its curves on, unless it has switched early stopping on or off."""
-    if not hasattr(mlp, "loss_curve_"):
-        mlp.loss_curve_ = []
-    elif mlp.early_stopping == (mlp.best_loss_ is None):
-        return
-    mlp._no_improvement_count = 0
-    mlp.best_loss_, mlp.validation_scores_, mlp.best_validation_score_ = (
-        (None, [], -np.inf) if mlp.early_stopping else (np.inf, None, None)
-    )
-
-
-def _note_progress(mlp: Any, validation: Samples | None) -> bool:
-    """Count the epochs that have gained less than `tol`. Returns whether this one is the best so far."""
-    if validation:
-        score = mlp._validation_score(_network(mlp).predict(mlp.coefs_ + mlp.intercepts_, validation.X), validation)
-        mlp.validation_scores_.append(score)
-        _say(mlp, f"Validation score: {score:f}")
-        has_gained, is_best = score >= mlp.best_validation_score_ + mlp.tol, score > mlp.best_validation_score_
-        mlp.best_validation_score_ = max(mlp.best_validation_score_, score)
-    else:
-        has_gained, is_best = mlp.loss_ <= mlp.best_loss_ - mlp.tol, mlp.loss_ < mlp.best_loss_
-        mlp.best_loss_ = min(mlp.best_loss_, mlp.loss_)
-    mlp._no_improvement_count = 0 if has_gained else mlp._no_improvement_count + 1
-    return bool(is_best)
-
-
-def _should_stop(mlp: Any) -> bool:
-    """Set SGD's rate for the next epoch, and say whether there should be none."""
-    optimizer, policy = mlp._optimizer, mlp.learning_rate if mlp.solver == "sgd" else "constant"
-    if policy == "invscaling":
-        optimizer.lr = mlp.learning_rate_init / (mlp.t_ + 1) ** mlp.power_t
-    if mlp._no_improvement_count <= mlp.n_iter_no_change:
-        return False
-    stalled = f"No gain of tol={mlp.tol:g} in more than {mlp.n_iter_no_change} epochs."
-    if policy != "adaptive" or optimizer.lr <= LOWEST_ADAPTIVE_RATE:
-        _say(mlp, f"{stalled} Stopping.")
-        return True
-    optimizer.lr, mlp._no_improvement_count = optimizer.lr / 5, 0
-    _say(mlp, f"{stalled} The learning rate is now {optimizer.lr:g}.")
-    return False
-
-
-def _say(mlp: Any, message: str) -> None:
-    if mlp.verbose:
-        print(message)

@@ -49,14 +49,14 @@ class MLPClassifier(neural_network.MLPClassifier):
             if classes is None:
                 raise ValueError("classes must be passed on the first call to partial_fit, with every label to come.")
             self._learn_classes(y if type_of_target(y).startswith("multilabel") else classes)
-        elif classes is not None and not np.array_equal(unique_labels(classes), self.classes_):
+        elif classes is not None and not np.array_equal(np.unique(classes), self.classes_):
             raise ValueError(f"classes={classes!r} is not the same as on the first call, {self.classes_!r}.")
         fitting.partial_fit(self, X, y, sample_weight)
         return self
 
     def predict(self, X: Any) -> Array:
         """The likeliest class of each row, or with several labels a 0 or 1 for each."""
-        outputs = fitting.outputs(self, X)
+        outputs = fitting.outputs(self, X)  # first, for it checks that there has been a fit
         return self._label_binarizer.inverse_transform(outputs)
 
     def predict_proba(self, X: Any) -> Array:
@@ -83,8 +83,11 @@ class MLPClassifier(neural_network.MLPClassifier):
         return indicators, indicators.shape[1], "logistic"
 
     def _validation_score(self, outputs: Array, samples: Samples) -> float:
-        chosen = outputs.argmax(axis=1) if self.out_activation_ == "softmax" else outputs > 0.5
-        return metrics.accuracy_score(samples.y, chosen, sample_weight=samples.weight)
+        if self.out_activation_ == "softmax":
+            is_right = outputs.argmax(axis=1) == samples.y
+        else:
+            is_right = ((outputs > 0.5) == samples.y).all(axis=1)
+        return float(np.average(is_right, weights=samples.weight.astype(float)))
 
 
 class MLPRegressor(neural_network.MLPRegressor):

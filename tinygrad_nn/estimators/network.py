@@ -65,7 +65,10 @@ class Network:
         return x
 
     def predict(self, parameters: Sequence[Array], x: Any) -> Array:
-        return np.asarray(ACTIVATIONS[self.output](self.logits(parameters, x)))
+        return self.outputs(self.logits(parameters, x))
+
+    def outputs(self, logits: Array) -> Array:
+        return np.asarray(ACTIVATIONS[self.output](logits))
 
     def losses(self, parameters: Sequence[Value], x: Any, y: Array, sample_weight: Array) -> tuple[Value, Value]:
         """The objective, and what scikit-learn reports of it, in which a squared error is averaged over the outputs.

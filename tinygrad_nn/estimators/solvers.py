@@ -16,7 +16,7 @@ from scipy.sparse import issparse
 
 from tinygrad_nn import ops
 from tinygrad_nn.compiler import jit
-from tinygrad_nn.engine import Node, Value
+from tinygrad_nn.engine import Node, Value, no_grad
 from tinygrad_nn.estimators.network import Network
 from tinygrad_nn.ops import Array
 from tinygrad_nn.optim import Optimizer
@@ -61,6 +61,7 @@ class Descent:
         self, network: Network, optimizer: Optimizer, samples: Samples, batch_size: int, expected_rows: int
     ) -> None:
         count, size = len(samples.y), sum(parameter.size for parameter in optimizer.parameters)
+        self.network, self.parameters, self.is_native = network, optimizer.parameters, False
         self.weight, self.batch_size, self.padding = samples.weight, min(batch_size, count), np.arange(0)
 
         def step(batch: Sequence[Any], update: Callable[[], Any] = optimizer.step) -> Value:
@@ -79,7 +80,7 @@ class Descent:
         else:
             columns = [_with_spare_rows(column) for column in samples]
             self.step = jit(lambda rows: step([ops.gather(column, rows) for column in columns]), trace_once=True)
-            self.batch_size = min(batch_size, _rounded_up(count))
+            self.is_native, self.batch_size = True, min(batch_size, _rounded_up(count))
             spare = -count % self.batch_size
             if count < self.batch_size or spare * size * expected_rows / count < COMPILE_WORK:
                 self.padding = np.full(spare, count)
@@ -93,6 +94,13 @@ class Descent:
             loss = self.step(padded[start : start + self.batch_size])
             total += loss.item() * min(self.batch_size, len(order) - start)
         return total / len(order)
+
+    def predictor(self, X: Any) -> Callable[[], Array]:
+        """A function that gives the outputs for `X` of the network as it is then."""
+        logits, x = self.network.logits, X
+        if self.is_native:  # after a product of NumPy's, the threads of its BLAS would spin and slow the next epoch
+            logits, x = jit(logits), _with_spare_rows(X)
+        return no_grad(lambda: self.network.outputs(logits(self.parameters, x).data[: X.shape[0]]))
 
 
 def lbfgs(network: Network, start: list[Array], samples: Samples, **options: Any) -> tuple[list[Array], OptimizeResult]:
