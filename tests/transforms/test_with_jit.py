@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import tinygrad_nn as tn
-from tinygrad_nn import Value, nn, optim
+from tinygrad_nn import Value, nn, ops, optim
 
 X = np.random.default_rng(0).normal(size=(4, 3))
 
@@ -63,3 +63,48 @@ def test_training_on_a_second_derivative_is_the_same_under_jit(mode):
     found = losses(mode)
     assert found[-1] < found[0]
     assert_allclose(found, losses(lambda step: step))
+
+
+@pytest.mark.parametrize("transform", [tn.grad, tn.jacobian, tn.hessian, lambda f: tn.vmap(tn.grad(f))])
+def test_a_repeated_call_does_not_run_the_last_derivatives_rules_again(transform, monkeypatch):
+    rule, uses = ops.arctan.rule, []
+    monkeypatch.setattr(ops.arctan, "rule", lambda *args: uses.append(1) or rule(*args))
+    derivative = transform(lambda x: np.sum(np.arctan(x)))
+    compiled = tn.jit(derivative)
+    assert_allclose(compiled(X), derivative(X))
+    expected, uses[:] = derivative(2 * X), []
+    assert_allclose(compiled(2 * X), expected)
+    assert len(uses) == (transform is tn.hessian)  # whose first derivative is part of the function
+
+
+def test_a_users_rule_is_run_on_every_call():
+    scale = [1.0]
+    op = tn.Op.elementwise(lambda x: x)(lambda y, x: scale[0] + 0 * x)
+    compiled = tn.jit(tn.grad(lambda x: op(np.sin(x))))
+    for scale[0] in (1.0, 2.0, 3.0, 4.0):
+        assert compiled(0.0) == scale[0]
+
+
+def test_gradients_of_several_dtypes_and_shapes_come_apart_again(mode):
+    gradient = tn.grad(lambda p: np.sum(p[0] ** 2) * p[1] + np.sum(p[2]))
+    point = X.astype(np.float32), 2.0, np.empty((0, 2))
+    for found, expected in zip(mode(gradient)(point), gradient(point), strict=True):
+        assert_allclose(found, expected, rtol=1e-6, strict=True)
+
+
+def test_a_derivative_that_jit_did_not_store_is_recomputed_for_a_later_pass():
+    w = Value(X[0])
+    slopes = tn.vmap(tn.grad(lambda x: np.std(x)))
+    tn.jit(lambda x: (w * slopes(x) * tn.grad(np.std)(x)).sum())(Value(X, requires_grad=False)).backward()
+    assert_allclose(w.grad, (slopes(X) * tn.grad(np.std)(X)).sum(0))
+
+
+@pytest.mark.parametrize("transform", [tn.vmap, lambda f: lambda x: tn.vjp(f, x)[0]])
+def test_a_result_shares_no_memory_with_anything_else(transform):
+    held = Value(X, requires_grad=False)
+    first, second, turned, row = transform(lambda x: (y := x * 2, y, y.T, y[:1]))(X)
+    captured = tn.vmap(lambda x: held.copy(), out_axes=None)(X)
+    for result in (first, turned, row, captured):
+        result[...] = 0
+    assert_allclose(second, 2 * X)
+    assert_allclose(held.data, X)

@@ -56,9 +56,13 @@ def _as_matmul(a: Shape, b: Shape, labels: Labels) -> tuple[Shape, ...]:
 
 
 def _contract(a: Array, b: Array, labels: Labels) -> Array:
+    in_a, in_b, in_result = labels
+    if in_result and in_result[-1] not in in_b:  # the result then lies in order: NumPy is slow on mixed layouts
+        a, b, labels = b, a, (in_b, in_a, in_result)
     axes_a, shape_a, axes_b, shape_b, shape, axes = _as_matmul(a.shape, b.shape, labels)
     a, b = a.transpose(axes_a).reshape(shape_a), b.transpose(axes_b).reshape(shape_b)
-    return (a * b if shape_a[-1] == 1 else a @ b).reshape(shape).transpose(axes)  # BLAS is slow at summing one term
+    product = np.einsum("sik,skj->sij", a, b) if shape_a[-1] == 1 else a @ b  # BLAS is slow at summing one term
+    return product.reshape(shape).transpose(axes)
 
 
 def _contract_shape(a: Shape, b: Shape, labels: Labels) -> Shape:

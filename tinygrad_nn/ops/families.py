@@ -146,7 +146,7 @@ def kept_shape(shape: Shape, axes: Any) -> Shape:
 def align_batches(operands: Sequence[Array]) -> list[Array]:
     """Give batched operands one rank, so that their examples broadcast as they would alone."""
     rank = max(x.ndim for x in operands)
-    return [x.reshape(x.shape[:1] + (1,) * (rank - x.ndim) + x.shape[1:]) for x in operands]
+    return [x if x.ndim == rank else x.reshape(x.shape[:1] + (1,) * (rank - x.ndim) + x.shape[1:]) for x in operands]
 
 
 def fill_batches(operands: Sequence[Array]) -> list[Array]:

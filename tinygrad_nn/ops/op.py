@@ -118,6 +118,10 @@ class Op:
         """Declare any op by `rule(g, y, *operands)`, the gradient that it passes back to each operand."""
         return lambda rule: Op.declare(kernel, **options)(user_rules.tidy_gradients(rule))
 
+    @property
+    def is_built_in(self) -> bool:
+        return self.__module__.startswith("tinygrad_nn.")
+
     def __call__(self, *operands: Any, **params: Any) -> Any:
         for operand in operands:
             if isinstance(operand, Operand):

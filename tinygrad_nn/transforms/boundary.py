@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import reprlib
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,19 @@ from tinygrad_nn.engine.node import for_user
 from tinygrad_nn.engine.value import as_nodes
 from tinygrad_nn.ops import Array
 from tinygrad_nn.transforms.trees import flatten
+
+Function = Callable[..., Any]
+_UNSHARED = sum(map(sys.getrefcount, [object()]))  # what that gives for an item that only its list holds
+
+
+def named_after(fun: Function, transform: str) -> Function:
+    """A decorator that gives a transformed function the name, signature and docstring of the original."""
+    if not callable(fun):
+        raise TypeError(
+            f"tn.{transform} takes a function, but it was given a {type(fun).__name__}. "
+            f"Write tn.{transform}(f)(x), not tn.{transform}(f(x))."
+        )
+    return functools.wraps(fun, updated=())
 
 
 def as_value(data: Any) -> Value:
@@ -47,7 +62,7 @@ class Results:
     """Results that are ready to hand over, as Values or as arrays."""
 
     def __init__(self, items: Iterable[Array], are_values: bool) -> None:
-        self.items: Sequence[Array] = list(items)
+        self.items = list(items)
         self.are_values = are_values
         if thread.mode.interpreter is not None:  # an item may be a node from before the call
             self.items = [ops.copy(as_value(item)) for item in self.items]
@@ -59,4 +74,18 @@ class Results:
             return list(self.items if self.are_values else map(interpreter.release, self.items))
         if self.are_values:
             return [Value.of(as_value(item).node) for item in self.items]
-        return [for_user(item.node.computed() if isinstance(item, Value) else np.asarray(item)) for item in self.items]
+        arrays = [item.node.computed() if isinstance(item, Value) else np.asarray(item) for item in self.items]
+        self.items.clear()
+        counts = list(map(sys.getrefcount, arrays))
+        return [a if n == _UNSHARED and _is_whole(a) else for_user(a) for a, n in zip(arrays, counts, strict=True)]
+
+
+def _is_whole(array: Array) -> bool:
+    """Whether an array that nothing else holds can be handed over without a copy: its memory is its alone, in order."""
+    if not (array.ndim and array.flags.c_contiguous and array.flags.writeable):
+        return False
+    if array.base is None:
+        return True
+    bases = [array.base]
+    is_alone = sum(map(sys.getrefcount, bases)) == _UNSHARED + 1
+    return is_alone and type(bases[0]) is np.ndarray and bases[0].flags.owndata and bases[0].nbytes == array.nbytes

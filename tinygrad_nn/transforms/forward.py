@@ -11,12 +11,13 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from tinygrad_nn import ops
-from tinygrad_nn.engine import Node, history
+from tinygrad_nn.engine import Node, Value, history
 from tinygrad_nn.engine.marks import marked_product
 from tinygrad_nn.engine.mode import recording
 from tinygrad_nn.engine.node import next_order
@@ -35,7 +36,7 @@ def push(tape: Tape, read: Read, seeds: Seeds, kept: Kept | None) -> list[Array]
     """The forward sweep: the tangent at each output, given one at each input."""
     start = zip(seeds, kept or [None] * len(seeds), strict=True)
     sweep = _Sweep(read, dict(zip(tape.inputs, start, strict=True)), has_marks=kept is not None)
-    sweep.visit(tape.nodes)
+    sweep.visit(tape.nodes, tape.outputs)
     return [sweep.tangents[node][0] if node in sweep.tangents else zeros_like(node) for node in tape.outputs]
 
 
@@ -43,7 +44,9 @@ class _Sweep:
     def __init__(self, read: Read, tangents: dict[Node, Tangent], has_marks: bool) -> None:
         self.read, self.tangents, self.has_marks = read, tangents, has_marks
 
-    def visit(self, nodes: list[Any]) -> None:
+    def visit(self, nodes: list[Any], wanted: Iterable[Node]) -> None:
+        """Work out the tangents of `nodes`. Those that are not `wanted` are let go as soon as they have served."""
+        last_reader = {source: node for node in nodes for source in node.inputs} | dict.fromkeys(wanted)
         for node in nodes:
             moving = {i: self.tangents[source] for i, source in enumerate(node.inputs) if source in self.tangents}
             if moving and (terms := getattr(self, node.op.family, self.general)(node, moving)):
@@ -52,6 +55,9 @@ class _Sweep:
                 tangent = tangent if tangent.dtype == dtype else tangent.astype(dtype)
                 tangent = tangent if tangent.shape == shape else np.broadcast_to(tangent, shape)
                 self.tangents[node] = tangent, _union([mask for _, mask in terms])
+            for source in node.inputs:
+                if last_reader[source] is node:
+                    self.tangents.pop(source, None)
 
     # One method for each family. It gives the terms whose sum is the node's tangent.
 
@@ -94,22 +100,21 @@ class _Sweep:
         start = next_order()
         with recording(True):
             result = expand(node.op, node.inputs, node.params)
-        self.visit(history([result], lambda inner: inner.requires_grad and inner.order > start))
-        return [self.tangents[result]] if result in self.tangents else []
+        self.visit(history([result], lambda inner: inner.requires_grad and inner.order > start), [result, *node.inputs])
+        return [self.tangents.pop(result)] if result in self.tangents else []
 
     def general(self, node: Any, moving: dict[int, Tangent]) -> list[Tangent]:
         y, *operands = [as_value(self.read(each)) for each in (node, *node.inputs)]
 
-        def gradients(g: Array) -> list[Array]:
-            entries = as_tuple(node.op.rule(g, y, *operands, **node.params))
-            wanted = [forced(entries[i]) for i in moving]
-            return [
-                zeros_like(node.inputs[i]) if entry is None else unbroadcast(entry, operands[i].shape)
-                for i, entry in zip(moving, wanted, strict=True)
-            ]
-
         # The rule is linear in g, so its derivative is the same at any g, and reads nothing that g touched.
-        rule = Tape(gradients, [zeros_like(node)], {}, 0)
+        start, g = next_order(), Node(zeros_like(node), True)
+        with recording(True):
+            entries = as_tuple(node.op.rule(Value.of(g), y, *operands, **node.params))
+            gradients = [
+                zeros_like(node.inputs[i]) if entry is None else unbroadcast(entry, operands[i].shape)
+                for i, entry in ((i, forced(entries[i])) for i in moving)
+            ]
+        rule = Tape.between([g], [as_value(gradient).node for gradient in gradients], start)
         (tangent,) = rule.run(rule.pull, [tangent for tangent, _ in moving.values()])
         return [(tangent, _union([_anywhere(mask) for _, mask in moving.values()]))]
 

@@ -12,11 +12,12 @@ import numpy as np
 from tinygrad_nn.engine import Node
 from tinygrad_nn.engine.mode import thread
 from tinygrad_nn.ops import Array
-from tinygrad_nn.transforms.batching import Batcher
-from tinygrad_nn.transforms.boundary import as_value
+from tinygrad_nn.transforms.batcher import Batcher
+from tinygrad_nn.transforms.boundary import Function, as_value, named_after
+from tinygrad_nn.transforms.calls import ArgNums, Call
+from tinygrad_nn.transforms.deferring import Derivative, Spec
 from tinygrad_nn.transforms.forward import push
-from tinygrad_nn.transforms.products import named_after
-from tinygrad_nn.transforms.tape import ArgNums, Function, Kept, Read, Seeds, Sweep, Tape, zeros_like
+from tinygrad_nn.transforms.tape import Kept, Read, Seeds, Sweep, Tape, derivative_dtype, zeros_like
 from tinygrad_nn.transforms.trees import unflatten
 
 ELEMENTS_AT_ONCE = 2**24  # how many numbers a batch of sweeps may hold
@@ -36,12 +37,11 @@ def jacobian(fun: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Func
 
     @named_after(fun, "jacobian")
     def jacobian_of(*args: Any, **kwargs: Any) -> Any:
-        tape = Tape(fun, args, kwargs, argnums, has_aux)
-        columns, rows = _size(tape.inputs), _size(tape.outputs)
-        blocks, count = tape.results(_by_columns(tape) if columns <= rows > 1 else _by_rows(tape)), len(tape.outputs)
-        leaves, *aux = tape.finish(blocks)
+        call = Call(fun, args, kwargs, argnums, has_aux)
+        count = len(call.tape.outputs)
+        leaves, *aux = call.finish(call.derive(BLOCKS))
         remaining = iter(leaves)
-        result = unflatten(tape.output_structure, [unflatten(tape.input_structure, remaining) for _ in range(count)])
+        result = unflatten(call.output_structure, [unflatten(call.input_structure, remaining) for _ in range(count)])
         return (result, *aux) if has_aux else result
 
     return jacobian_of
@@ -55,6 +55,16 @@ def hessian(fun: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Funct
            [6., 0.]])
     """
     return named_after(fun, "hessian")(jacobian(jacobian(fun, argnums, has_aux), argnums, has_aux))
+
+
+def _blocks(tape: Tape, _: Seeds) -> list[Array]:
+    """For each output in turn, its derivative by each input."""
+    return _by_columns(tape) if _size(tape.inputs) <= _size(tape.outputs) > 1 else _by_rows(tape)
+
+
+BLOCKS = Derivative(
+    _blocks, lambda tape: [_block_spec(output, node) for output in tape.outputs for node in tape.inputs]
+)
 
 
 def _by_rows(tape: Tape) -> list[Array]:
@@ -75,10 +85,15 @@ def _by_columns(tape: Tape) -> list[Array]:
     ]
 
 
-def _as_block(block: Array, output: Node, node: Node) -> Array:
+def _block_spec(output: Node, node: Node) -> Spec:
     dtype = node.value.dtype
     dtype = np.promote_types(dtype, output.value.dtype) if output.value.dtype.kind == "f" else dtype
-    return (block if block.dtype == dtype else block.astype(dtype)).reshape(output.value.shape + node.value.shape)
+    return output.value.shape + node.value.shape, dtype
+
+
+def _as_block(block: Array, output: Node, node: Node) -> Array:
+    shape, dtype = _block_spec(output, node)
+    return (block if block.dtype == dtype else block.astype(dtype)).reshape(shape)
 
 
 def _sweep_each_element(tape: Tape, sweep: Sweep, starts: list[Node], ends: list[Node]) -> list[Array]:
@@ -104,11 +119,14 @@ def _sweep_batch(
 ) -> list[Array]:
     """One sweep from each of `elements`. All other elements count as dropped, so their slopes may be infinite."""
     batcher = Batcher(len(elements))
-    one_hot = np.eye(len(elements), _size(starts), elements.start, bool)
+    places: Array = np.arange(elements.start, elements.stop)[:, None]
+    if read is not Node.computed:
+        places = as_value(places)  # so that compiled code works the seeds out, and does not have to store them
     masks = [
-        one_hot[:, span].reshape(len(elements), *x.value.shape) for x, span in zip(starts, _spans(starts), strict=True)
+        (places == np.arange(span.start, span.stop)).reshape(len(elements), *x.value.shape)
+        for x, span in zip(starts, _spans(starts), strict=True)
     ]
-    seeds = [batcher.example(mask.astype(zeros_like(x).dtype)) for x, mask in zip(starts, masks, strict=True)]
+    seeds = [batcher.example(mask.astype(derivative_dtype(x))) for x, mask in zip(starts, masks, strict=True)]
     ends = batcher.call(sweep, read, seeds, None if kept is None else list(map(batcher.example, masks)))
     stacks = [batcher.whole(as_value(end).node) for end in ends]
     return [stack.node.computed() for stack in stacks] if read is Node.computed else stacks

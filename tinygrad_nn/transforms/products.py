@@ -8,16 +8,27 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from tinygrad_nn.engine import Node
 from tinygrad_nn.engine.arrays import own_array
 from tinygrad_nn.ops import Array
 from tinygrad_nn.ops.numpy_api.arguments import holds_operand
-from tinygrad_nn.transforms.boundary import Results, as_value
+from tinygrad_nn.transforms.boundary import Function, Results, as_value, named_after
+from tinygrad_nn.transforms.calls import ArgNums, Call
+from tinygrad_nn.transforms.deferring import Derivative, Spec
 from tinygrad_nn.transforms.forward import push
-from tinygrad_nn.transforms.tape import ArgNums, Function, Tape, zeros_like
+from tinygrad_nn.transforms.tape import derivative_dtype, zeros_like
 from tinygrad_nn.transforms.trees import LEAF, Structure, leaves_like, unflatten
+
+
+def _specs(nodes: list[Node]) -> list[Spec]:
+    return [(node.value.shape, derivative_dtype(node)) for node in nodes]
+
+
+PULLED = Derivative(lambda tape, seeds: tape.run(tape.pull, seeds), lambda tape: _specs(tape.inputs))
+PUSHED = Derivative(
+    lambda tape, seeds: tape.run(functools.partial(push, tape), seeds), lambda tape: _specs(tape.outputs)
+)
+GRADIENT = Derivative(lambda tape, _: tape.run(tape.pull, [zeros_like(tape.outputs[0]) + 1]), PULLED.specs)
 
 
 def grad(fun: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Function:
@@ -31,9 +42,9 @@ def grad(fun: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Function
 
     @named_after(fun, "grad")
     def gradient_of(*args: Any, **kwargs: Any) -> Any:
-        tape = Tape(fun, args, kwargs, argnums, has_aux)
-        leaves, *aux = tape.finish(_gradient(tape))
-        gradient = unflatten(tape.input_structure, leaves)
+        call = Call(fun, args, kwargs, argnums, has_aux)
+        leaves, *aux = call.finish(_gradient(call))
+        gradient = unflatten(call.input_structure, leaves)
         return (gradient, *aux) if has_aux else gradient
 
     return gradient_of
@@ -48,9 +59,9 @@ def value_and_grad(fun: Function, argnums: ArgNums = 0, has_aux: bool = False) -
 
     @named_after(fun, "value_and_grad")
     def value_and_gradient_of(*args: Any, **kwargs: Any) -> Any:
-        tape = Tape(fun, args, kwargs, argnums, has_aux)
-        leaves, (value,), *aux = tape.finish(_gradient(tape), tape.value())
-        return (value, *aux) if has_aux else value, unflatten(tape.input_structure, leaves)
+        call = Call(fun, args, kwargs, argnums, has_aux)
+        leaves, (value,), *aux = call.finish(_gradient(call), call.value())
+        return (value, *aux) if has_aux else value, unflatten(call.input_structure, leaves)
 
     return value_and_gradient_of
 
@@ -62,14 +73,14 @@ def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     >>> pull_back(np.array([1.0, 10.0]))
     (array([ 3., 30.]), 21.0)
     """
-    tape = Tape(fun, primals, {}, range(len(primals)), has_aux)
+    call = Call(fun, primals, {}, range(len(primals)), has_aux)
 
     def pull_back(cotangent: Any) -> tuple[Any, ...]:
-        seeds = _seeds(tape.outputs, tape.output_structure, cotangent, "The cotangent", "result")
-        return unflatten(tape.input_structure, tape.results(tape.run(tape.pull, seeds), seeds).release())
+        seeds = _seeds(call.tape.outputs, call.output_structure, cotangent, "The cotangent", "result")
+        return unflatten(call.input_structure, call.derive(PULLED, seeds).release())
 
-    leaves, *aux = copy.copy(tape).finish(tape.value())  # the tape itself is needed again
-    return unflatten(tape.output_structure, leaves), pull_back, *aux
+    leaves, *aux = copy.copy(call).finish(call.value())  # its tape is needed again
+    return unflatten(call.output_structure, leaves), pull_back, *aux
 
 
 def jvp(fun: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False) -> tuple[Any, ...]:
@@ -80,11 +91,11 @@ def jvp(fun: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux:
     """
     if not isinstance(primals, tuple | list):
         primals, tangents = (primals,), (tangents,)
-    tape = Tape(fun, primals, {}, range(len(primals)), has_aux)
-    seeds = _seeds(tape.inputs, tape.input_structure, tangents, "The tangent", "primal")
-    derivative = tape.results(tape.run(functools.partial(push, tape), seeds), seeds)
-    values, leaves, *aux = tape.finish(tape.value(), derivative)
-    return unflatten(tape.output_structure, values), unflatten(tape.output_structure, leaves), *aux
+    call = Call(fun, primals, {}, range(len(primals)), has_aux)
+    seeds = _seeds(call.tape.inputs, call.input_structure, tangents, "The tangent", "primal")
+    derivative = call.derive(PUSHED, seeds)
+    values, leaves, *aux = call.finish(call.value(), derivative)
+    return unflatten(call.output_structure, values), unflatten(call.output_structure, leaves), *aux
 
 
 def hvp(fun: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
@@ -99,30 +110,20 @@ def hvp(fun: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
     return jvp(grad(fun, 0 if count == 1 else range(count)), primals, tangents)[1]
 
 
-def named_after(fun: Function, transform: str) -> Function:
-    """A decorator that gives a transformed function the name, signature and docstring of the original."""
-    if not callable(fun):
-        raise TypeError(
-            f"tn.{transform} takes a function, but it was given a {type(fun).__name__}. "
-            f"Write tn.{transform}(f)(x), not tn.{transform}(f(x))."
-        )
-    return functools.wraps(fun, updated=())
-
-
-def _gradient(tape: Tape) -> Results:
-    if tape.output_structure is not LEAF:
-        kind = "None" if tape.output_structure is None else f"a {tape.output_structure[0].__name__}"
+def _gradient(call: Call) -> Results:
+    if call.output_structure is not LEAF:
+        kind = "None" if call.output_structure is None else f"a {call.output_structure[0].__name__}"
         raise TypeError(
             f"A gradient needs a function that returns one number, but this one returned {kind}. "
             "To return more, use `return loss, aux` with has_aux=True, or take tn.jacobian."
         )
-    (output,) = tape.outputs
+    (output,) = call.tape.outputs
     if math.prod(output.value.shape) != 1:
         raise TypeError(
             f"A gradient needs a function that returns a scalar, but this one returned shape {output.value.shape}. "
             "Sum the result, or take tn.jacobian."
         )
-    return tape.results(tape.run(tape.pull, [zeros_like(output) + 1]))
+    return call.derive(GRADIENT)
 
 
 def _seeds(nodes: list[Node], structure: Structure, tree: Any, name: str, partner: str) -> list[Array]:
@@ -132,6 +133,6 @@ def _seeds(nodes: list[Node], structure: Structure, tree: Any, name: str, partne
         seed = as_value(leaf) if holds_operand(leaf) else own_array(leaf)
         if seed.shape != node.value.shape:
             raise ValueError(f"{name} has shape {seed.shape}, but its {partner} has shape {node.value.shape}.")
-        dtype = node.value.dtype if node.value.dtype.kind == "f" else np.float64
+        dtype = derivative_dtype(node)
         seeds.append(seed if seed.dtype == dtype else seed.astype(dtype))
     return seeds

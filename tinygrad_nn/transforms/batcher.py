@@ -1,12 +1,12 @@
-"""`vmap`: run a function that is written for one example on a whole batch at once.
+"""The interpreter that turns ops on one example into ops on a whole batch.
 
-The function sees nodes with the shape of one example, which are linked as usual, so a `grad` inside works. Each hides
+A function sees nodes with the shape of one example, which are linked as usual, so a `grad` inside works. Each hides
 the node of the whole batch, and every op is done on those, by the batching rule of its family.
 """
 
 from __future__ import annotations
 
-import numbers
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,39 +16,10 @@ from tinygrad_nn.engine import Interpreter, Node, Pending, Value
 from tinygrad_nn.engine.mode import interpreting, thread
 from tinygrad_nn.engine.node import next_order
 from tinygrad_nn.engine.value import apply, expand
-from tinygrad_nn.ops import Array, Op, Params
+from tinygrad_nn.ops import Array, Op, Params, composite
 from tinygrad_nn.ops.families import where_used
-from tinygrad_nn.transforms.boundary import Results, as_value, holds_value, result_node
-from tinygrad_nn.transforms.products import named_after
-from tinygrad_nn.transforms.tape import Function
-from tinygrad_nn.transforms.trees import flatten, spread, unflatten
-
-
-def vmap(fun: Function, in_axes: Any = 0, out_axes: Any = 0, *, axis_size: int | None = None) -> Function:
-    """A function that maps `fun` over an axis of its arguments, with no Python loop.
-
-    `in_axes` is that axis, or None for an argument that all examples share, or a tuple with an entry for each
-    argument. `out_axes` says where the batch goes in the results. Keyword arguments are mapped over axis 0.
-
-    >>> tn.vmap(tn.grad(lambda w, x: (w * x) ** 2), in_axes=(None, 0))(0.5, np.array([1.0, 2.0]))
-    array([1., 4.])
-    """
-
-    @named_after(fun, "vmap")
-    def mapped(*args: Any, **kwargs: Any) -> Any:
-        leaves, structure = flatten((args, kwargs))
-        axes = spread(structure, (in_axes, 0), "in_axes")
-        batches = {i: _axis_first(leaves[i], axis) for i, axis in enumerate(axes) if axis is not None}
-        batcher = Batcher(_batch_size(list(batches.values()), axis_size))
-        operands = [batcher.example(batches[i]) if i in batches else _shared(leaf) for i, leaf in enumerate(leaves)]
-        each_args, each_kwargs = unflatten(structure, operands)
-        outputs, structure = flatten(batcher.call(fun, *each_args, **each_kwargs))
-        placed = zip(map(result_node, outputs), spread(structure, out_axes, "out_axes"), strict=True)
-        results = [_placed(batcher, node, axis) for node, axis in placed]
-        are_values = holds_value(leaves) or (thread.mode.recording and any(each.requires_grad for each in results))
-        return unflatten(structure, Results(results, are_values).release())
-
-    return mapped
+from tinygrad_nn.ops.numpy_api.arguments import as_operand, holds_operand
+from tinygrad_nn.transforms.boundary import Function, as_value
 
 
 class Example(Pending):
@@ -59,6 +30,14 @@ class Example(Pending):
     def __init__(self, batch: Node, batcher: Batcher) -> None:
         self.shape, self.dtype = batch.value.shape[1:], batch.value.dtype
         self.batch, self.batcher = batch, batcher
+
+
+@functools.cache
+def _keep_freed_memory() -> None:
+    """glibc hands freed memory back to the system, and fetching it again page by page takes longer than a batch's
+    arithmetic. It holds on to twice the largest block that it has freed, so free a large one. Its pages are never used.
+    """
+    np.empty(30 << 20, np.uint8)
 
 
 def _escaped() -> None:
@@ -74,6 +53,7 @@ class Batcher(Interpreter):
     def __init__(self, size: int) -> None:
         self.size, self.outer, self.start = size, thread.mode.interpreter, next_order()
         self.overwritten: dict[int, tuple[Value, Node]] = {}
+        _keep_freed_memory()
 
     def example(self, batch: Array) -> Value:
         node = as_value(batch).node
@@ -105,24 +85,26 @@ class Batcher(Interpreter):
             )
         return result
 
+    def handle(self, op: Op, operands: Sequence[Any], params: Params) -> Value:
+        operands = [as_operand(x) if holds_operand(x) else x for x in operands]
+        nodes = [x.node for x in operands if isinstance(x, Value)]  # reading each shows `trace_once` whose node it is
+        if any(map(self.owns, nodes)):
+            return super().handle(op, operands, params)
+        with interpreting(self.outer):
+            return apply(op, operands, params)
+
     def apply(self, op: Op, inputs: tuple[Node, ...], params: Params, operands: Sequence[Any]) -> Node:
         if op is where_used and self.owns(inputs[1]) and not self.owns(inputs[0]):
             with interpreting(self.outer):  # a copy of a shared matrix for each example would cost far too much
                 inputs = inputs[0], self.whole(inputs[1]).any(0).node
-            operands = list(map(Value.of, inputs))
-        is_batched = any(map(self.owns, inputs))
-        for operand in operands if self.outer is not None else ():
-            if isinstance(operand, Value):
-                self.observe(operand, "node")  # the ops below pass on only its node
-        if is_batched and op.family == "composite":
+        if not any(map(self.owns, inputs)):
+            with interpreting(self.outer):
+                return apply(op, list(map(Value.of, inputs)), params).node
+        if op.family == "composite" and not (op.is_built_in and any(map(is_recorded, inputs))):
             return expand(op, inputs, params)
         mode = thread.mode
         mode.interpreter = self.outer
         try:
-            if not is_batched:
-                if self.outer is not None:
-                    return self.outer.apply(op, inputs, params, operands)
-                return apply(op, [Value.of(node) for node in inputs], params).node
             example = Example(self._batched(op, inputs, params), self)
         finally:
             mode.interpreter = self
@@ -132,8 +114,11 @@ class Batcher(Interpreter):
 
     def _batched(self, op: Op, inputs: tuple[Node, ...], params: Params) -> Node:
         nodes = [node.value.batch if self.owns(node) else node for node in inputs]
-        is_recorded = self.outer is not None or (thread.mode.recording and any(node.requires_grad for node in nodes))
-        operands = list(map(Value.of if is_recorded else Node.computed, nodes))
+        if op.family == "composite":
+            settings = {"op": op, "settings": (*params.items(),), "are_batches": (*map(self.owns, inputs),)}
+            return apply(mapped, list(map(Value.of, nodes)), settings).node
+        needs_values = self.outer is not None or (thread.mode.recording and any(node.requires_grad for node in nodes))
+        operands = list(map(Value.of if needs_values else Node.computed, nodes))
         operands = [
             x if self.owns(node) else x.reshape((1, *x.shape)) for node, x in zip(inputs, operands, strict=True)
         ]
@@ -188,45 +173,30 @@ class Batcher(Interpreter):
                 self.outer.rebinding(value)
 
 
-def _shared(leaf: Any) -> Any:
-    """An argument that is not mapped. An array becomes a constant, so that an example can index it."""
-    return as_value(leaf) if type(leaf) is np.ndarray and leaf.ndim and leaf.dtype.kind in "fiub" else leaf
+@composite
+def mapped(*operands: Array, op: Op, settings: tuple[Any, ...], are_batches: tuple[bool, ...]) -> Array:
+    """A composite over a batch, so that `jit` still records it as one op."""
+    batcher = Batcher(len(operands[are_batches.index(True)]))
+    each = [batcher.example(x) if is_batch else as_value(x) for x, is_batch in zip(operands, are_batches, strict=True)]
+    return batcher.whole(batcher.call(expand, op, [value.node for value in each], dict(settings)))
 
 
-def _axis_first(leaf: Any, axis: Any) -> Value:
-    batch = as_value(leaf)
-    if not isinstance(axis, numbers.Integral) or not -batch.ndim <= int(axis) < batch.ndim:
-        raise ValueError(
-            f"tn.vmap can't map over axis {axis!r} of an argument of shape {batch.shape}. Give in_axes=None for an "
-            "argument that all examples share. A list counts as a container of arguments: np.array makes it a batch."
-        )
-    return batch if axis == 0 else _moved(batch, int(axis) % batch.ndim, 0)
+def batches_at_once(interpreter: Interpreter | None) -> bool:
+    """Whether `vmap` is all that stands between an op and its numbers."""
+    return isinstance(interpreter, Batcher) and (interpreter.outer is None or batches_at_once(interpreter.outer))
 
 
-def _batch_size(batches: list[Value], axis_size: int | None) -> int:
-    sizes = [len(batch) for batch in batches] + ([] if axis_size is None else [axis_size])
-    if not sizes:
-        raise ValueError("tn.vmap has nothing to map over. Give one argument an axis in in_axes, or pass axis_size.")
-    if len(set(sizes)) > 1:
-        raise ValueError(
-            f"tn.vmap needs mapped axes of one length, but they have lengths {sizes}. "
-            "Give in_axes=None for an argument that all examples share."
-        )
-    return sizes[0]
+def _beneath(node: Node) -> Node:
+    while type(node.value) is Example:
+        node = node.value.batch
+    return node
 
 
-def _placed(batcher: Batcher, node: Node, axis: Any) -> Value:
-    if axis is None:
-        if batcher.owns(node):
-            raise ValueError("out_axes is None for a result that differs between examples. Give it an axis.")
-        return Value.of(node)
-    batch = batcher.whole(node)
-    if not isinstance(axis, numbers.Integral) or not -batch.ndim <= int(axis) < batch.ndim:
-        raise ValueError(f"out_axes={axis!r} is no axis of a batch of results, each of shape {node.value.shape}.")
-    return batch if axis == 0 else _moved(batch, 0, int(axis) % batch.ndim)
+def is_recorded(node: Node) -> bool:
+    """Whether `jit` has only written a node down so far, or the batch of which it is an example."""
+    return type(_beneath(node).value) is Pending
 
 
-def _moved(batch: Value, source: int, destination: int) -> Value:
-    order = [axis for axis in range(batch.ndim) if axis != source]
-    order.insert(destination, source)
-    return batch.transpose(order)
+def numbers_of(item: Array) -> Array:
+    """The array of a Value, which for an example is that of its whole batch."""
+    return _beneath(item.node).computed() if isinstance(item, Value) else item
