@@ -69,6 +69,18 @@ def test_a_confusion_matrix_reads_one_probability_or_logit_as_one_of_two_classes
     assert {text.get_position(): text.get_text() for text in ax.texts} == {(0, 0): "1", (1, 0): "1", (1, 1): "2"}
 
 
+@pytest.mark.parametrize("scores", [[[0.9, 0.1], [0.2, 0.8], [0.4, 0.6]], Value([[3.0, -1], [0, 2], [1, 5]])])
+@pytest.mark.parametrize("labels", [["cat", "dog"], [1, 2], [-1, 1]])
+@pytest.mark.parametrize("form", [list, pd.Series])
+def test_a_confusion_matrix_matches_columns_of_scores_to_the_sorted_labels(scores, labels, form):
+    assert plots.confusion_matrix(scores, form([*labels, labels[1]])).axes[0].get_title() == "100.0% right"
+
+
+def test_a_confusion_matrix_takes_saturated_probabilities_and_classes_that_never_occur():
+    assert plots.confusion_matrix([0.0, 1.0], ["no", "yes"]).axes[0].get_title() == "100.0% right"
+    assert plots.confusion_matrix(np.eye(3)[[0, 2]], [0, 2]).axes[0].get_title() == "100.0% right"
+
+
 def test_weights_are_tiled_one_unit_to_an_image():
     mosaic = pixels(plots.weights(np.arange(18).reshape(3, 6), shape=(2, 3)))
     assert mosaic[:2, 4:].tolist() == [[6, 7, 8], [9, 10, 11]] and mosaic.mask[3:, 4:].all()
@@ -84,6 +96,10 @@ def test_weights_are_tiled_one_unit_to_an_image():
         (lambda: plots.confusion_matrix([0, 1], [0]), "2 predictions for 1 targets"),
         (lambda: plots.confusion_matrix([0.2, 0.9, 1.7], [0, 1, 2]), "can't be fractions"),
         (lambda: plots.confusion_matrix(range(5000), range(5000)), "have 5000"),
+        (lambda: plots.confusion_matrix([0, 1], ["cat", "dog"]), "text, but not both"),
+        (lambda: plots.confusion_matrix(np.eye(3), ["cat", "dog", "dog"]), "for 3 classes"),
+        (lambda: plots.confusion_matrix([[np.nan, 0], [0, 1]], [0, 1]), "NaN"),
+        (lambda: plots.confusion_matrix([0, 2], [0, 1], names=["a", "b"]), r"classes \[0, 1, 2\]"),
         (lambda: plots.weights(nn.Layer(6, 2)), "shape="),
         (lambda: plots.weights(nn.MLP(4, [2])), r"layers\[0\]"),
     ],

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn import nn
-from tinygrad_nn.engine import Value, no_grad
+from tinygrad_nn.engine import no_grad
 from tinygrad_nn.ops import Array
 from tinygrad_nn.training.evaluation import predict
 
@@ -80,7 +80,7 @@ def decision_boundary(
     if hasattr(model, "predict"):
         chosen = model.predict(type(X)(grid, columns=X.columns) if hasattr(X, "columns") else grid)
     else:
-        chosen = _chosen(model, grid, classes, threshold)
+        chosen = _chosen(predict(model, grid), classes, threshold)
     classes = np.union1d(classes, chosen)
     colours = plt.colormaps["tab10" if len(classes) <= 10 else "tab20"](np.arange(len(classes)) % 20)
     ax = ax or plt.subplots(figsize=(4.8, 4.2), layout="constrained")[1]
@@ -104,19 +104,37 @@ def decision_boundary(
     return _finish(ax.figure, path)
 
 
-def _chosen(model: Any, grid: Array, classes: Array, threshold: float | None) -> Array:
-    """The class that a module or function picks at each point."""
-    scores = predict(model, grid).reshape(len(grid), -1)
-    if scores.shape[1] > 1:
-        return classes[scores.argmax(axis=1)] if scores.shape[1] == len(classes) else scores.argmax(axis=1)
-    return _one_of_two(scores[:, 0], classes, threshold)
+def _chosen(scores: Array, classes: Array, threshold: float | None = None) -> Array:
+    """The class that each row of scores picks. A single score is a probability or a logit, for the second class."""
+    scores = scores.reshape(len(scores), -1)
+    if np.isnan(scores).any():
+        raise ValueError("Some scores are NaN, and so pick no class. Train again, with a lower learning rate.")
+    if scores.shape[1] == 1:
+        if threshold is None:
+            threshold = 0.5 if 0 <= scores.min() <= scores.max() <= 1 else 0
+        scores = np.hstack([scores <= threshold, scores > threshold])
+    numbers = np.arange(scores.shape[1])
+    if len(classes) != len(numbers) and not set(classes.tolist()) <= set(numbers.tolist()):
+        raise ValueError(
+            f"The scores are for {len(numbers)} classes, but the labels are {classes}, so they can't be matched. "
+            "Number the labels from 0 in the scores' order."
+        )
+    return (classes if len(classes) == len(numbers) else numbers)[scores.argmax(axis=1)]
 
 
-def _one_of_two(scores: Array, classes: Array, threshold: float | None = None) -> Array:
-    """The class that each single score stands for, be it a probability or a logit."""
-    if threshold is None:
-        threshold = 0.5 if 0 <= scores.min() <= scores.max() <= 1 else 0
-    return (classes if len(classes) == 2 else np.arange(2))[(scores > threshold).astype(int)]
+def _predicted_labels(prediction: Array, classes: Array) -> Array:
+    is_text = _is_text(classes)
+    has_rows = prediction.ndim == 2 and prediction.shape[1] > 1
+    are_labels = prediction.dtype.kind != "f" or (not is_text and not (prediction % 1).any())
+    if has_rows or (len(classes) == 2 and not are_labels):
+        return _chosen(prediction, classes)
+    if _is_text(prediction) != is_text:
+        raise ValueError("Either the predictions or the targets are text, but not both. Use the same labels in each.")
+    return _labels(prediction)
+
+
+def _is_text(labels: Array) -> bool:
+    return any(isinstance(label, str | bytes) for label in labels.flat[:1])
 
 
 @_text_as_typed
@@ -125,16 +143,13 @@ def confusion_matrix(
 ) -> Figure:
     """How often each true class (a row) was taken for each class (a column). `names[k]` is what to call class k.
 
-    Either argument holds a label for each example, or a row with a score for each class. With two classes, the
-    prediction may also be one probability or logit for each example.
+    Either argument holds a label for each example, or a row with a score for each class, in the labels' sorted order.
+    With two classes, the prediction may also be one probability or logit for each example.
 
     >>> figure = tn.plots.confusion_matrix([0, 1, 1], [0, 1, 0], "confusion.png", names=["cat", "dog"])
     """
-    scores, target = _numbers(prediction), _labels(target)
-    has_one_score_each = scores.dtype.kind == "f" and scores.size == len(target) and (scores % 1 > 0).any()
-    if has_one_score_each and np.isfinite(scores).all() and len(classes := _classes(target)) == 2:
-        scores = _one_of_two(scores.ravel(), classes)
-    prediction = _labels(scores)
+    target = _labels(target)
+    prediction = _predicted_labels(_numbers(prediction), _classes(target))
     if prediction.shape != target.shape:
         raise ValueError(f"There are {len(prediction)} predictions for {len(target)} targets. Pass one for each.")
     classes = _classes(np.concatenate([prediction, target]))
@@ -145,13 +160,20 @@ def confusion_matrix(
     ax.imshow(np.sqrt(counts), "Blues", vmin=0)  # the root keeps a few mistakes visible beside many successes
     ax.set(xlabel="predicted", ylabel="true", title=f"{np.trace(counts) / counts.sum():.1%} right")
     if len(classes) <= MAX_WRITTEN_CLASSES:
-        labels = [str(label if names is None else names[label]) for label in classes.tolist()]
+        labels = _named(classes.tolist(), names)
         ax.set_xticks(range(len(classes)), labels, rotation=90 if max(map(len, labels)) > 4 else 0)
         ax.set_yticks(range(len(classes)), labels)
         for row, column in np.argwhere(counts):
             colour = "white" if counts[row, column] > counts.max() / 3 else "black"
             ax.text(column, row, counts[row, column], color=colour, ha="center", va="center", fontsize="small")
     return _finish(ax.figure, path)
+
+
+def _named(classes: list[Any], names: Any) -> list[str]:
+    try:
+        return [str(label if names is None else names[label]) for label in classes]
+    except (LookupError, TypeError) as error:
+        raise ValueError(f"names must have an entry for each of the classes {classes}. A dict can.") from error
 
 
 def weights(
@@ -187,7 +209,7 @@ def weights(
 
 @no_grad
 def _numbers(data: Any) -> Array:
-    return np.asarray(data.detach() if isinstance(data, Value) else data)
+    return np.asarray(data)
 
 
 def _labels(data: Any) -> Array:
