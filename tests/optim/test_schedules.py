@@ -78,3 +78,17 @@ def test_a_schedule_steps_inside_jit_and_refuses_to_go_stale_in_a_trace():
     with pytest.raises((RuntimeError, TypeError), match="trace_once"):
         tn.jit(lambda: schedule.step(), trace_once=True)()
     assert schedule.last_epoch == 4
+
+
+def test_a_rate_that_comes_back_from_zero_keeps_what_another_schedule_did_to_it():
+    opt, rates = optim.SGD([nn.Parameter(1.0)], lr=1.0), []
+    warm_up, cosine = optim.LinearLR(opt, start_factor=0.1, total_iters=1), optim.CosineAnnealingLR(opt, T_max=2)
+    for _ in range(4):
+        warm_up.step(), cosine.step()
+        rates.append(opt.lr)
+    assert rates == pytest.approx([0.5, 0, 0.5, 1])
+
+
+def test_a_schedule_needs_an_optimizer():
+    with pytest.raises(TypeError, match="optimizer first.*Layer"):
+        optim.StepLR(nn.Layer(1, 1), 3)

@@ -29,8 +29,10 @@ class Schedule:
     eta_min = 0.0  # the rate at which a factor of 0 leaves it
 
     def __init__(self, optimizer: Optimizer) -> None:
+        if not isinstance(optimizer, Optimizer):
+            raise TypeError(f"A schedule takes the optimizer first, but it was given a {type(optimizer).__name__}.")
         self.optimizer, self.last_epoch = optimizer, 0
-        self.base_lrs = self.get_last_lr()
+        self.base_lrs = self.get_last_lr()  # what to go on from after a factor of 0, which leaves nothing to scale
         self._rescale(1.0, self.factor(0))
 
     def factor(self, t: int) -> float:
@@ -46,6 +48,8 @@ class Schedule:
         if new != old:
             spans = [(lr - self.eta_min) / old for lr in rates] if old else [lr - self.eta_min for lr in self.base_lrs]
             self._set([self.eta_min + span * new for span in spans])
+            if not new:  # another schedule, or the user, may have changed the rate since the start
+                self.base_lrs = [self.eta_min + span for span in spans]
 
     def _set(self, rates: Iterable[float]) -> None:
         for group, rate in zip(self.optimizer.param_groups, rates, strict=True):
