@@ -11,6 +11,7 @@ from tinygrad_nn import nn
 from tinygrad_nn.playground import data
 from tinygrad_nn.playground.own_data import own_dataset
 from tinygrad_nn.playground.settings import LOSSES_OF_TASK, TABLE
+from tinygrad_nn.playground.tab import Tab
 
 SMALL = "layers=3&points=40&test=20"
 
@@ -176,3 +177,16 @@ def test_the_exported_weights_load_into_an_mlp(visit, tmp_path):
     model = nn.MLP(2, [3, 1], activation="tanh")
     tn.load(tmp_path / "weights.safetensors", model)
     assert [layer.weight.tolist() for layer in model.layers] == frame["weights"]
+
+
+def test_a_run_leaves_the_seed_of_later_threads_alone():
+    def in_a_new_thread(function):
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(function).result()
+
+    def drawn_after_a_run(seed):
+        tn.seed(seed)
+        in_a_new_thread(lambda: Tab().open(SMALL))
+        return in_a_new_thread(lambda: nn.Layer(2, 2).weight.tolist())
+
+    assert drawn_after_a_run(1) == drawn_after_a_run(1) != drawn_after_a_run(2)

@@ -47,9 +47,14 @@ def seed(n: int | None) -> None:
     True
     """
     global _root
+    _root = seed_thread(n)
+
+
+def seed_thread(n: int | None) -> np.random.SeedSequence:
+    """Give this thread the streams that `seed(n)` would, and leave all others alone. Returns where they came from."""
     root = np.random.SeedSequence(n)
     streams.weights, streams.shuffling, streams.key.data = _spawned(root)
-    _root = root
+    return root
 
 
 def get_state() -> dict[str, Any]:

@@ -37,16 +37,16 @@ class Dataset:
 
 @dataclass(frozen=True)
 class Preset:
-    """A generated data set. `loudest` is the noise that `function` gets when the setting is at 100."""
+    """A generated data set. `most_noise` is the noise that `function` gets when the setting is at 100."""
 
     label: str
     function: Callable[..., tuple[Array, Array]]
     classes: int
-    loudest: float
+    most_noise: float
     options: dict[str, Any] = field(default_factory=dict)
 
     def arguments(self, n: int, noise: int, seed: int) -> dict[str, Any]:
-        return {"n": n, "noise": round(self.loudest * noise / 100, 6), "seed": seed, **self.options}
+        return {"n": n, "noise": round(self.most_noise * noise / 100, 6), "seed": seed, **self.options}
 
     def generate(self, n: int, noise: int, seed: int) -> Dataset:
         return Dataset(*self.function(**self.arguments(n, noise, seed)), [str(k) for k in range(self.classes)])

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-import tinygrad_nn as tn
 from tinygrad_nn import Value, nn, optim
+from tinygrad_nn.nn.random import seed_thread
 from tinygrad_nn.playground import data
 from tinygrad_nn.playground.recipe import trainer
 from tinygrad_nn.playground.settings import Settings
@@ -49,7 +49,7 @@ class Run:
         rng = np.random.default_rng([settings["seed"], 1])  # not the stream that placed the points
         self.train_rows, self.test_rows = data.split(len(self.X), settings["test"], rng)
 
-        tn.seed(settings["seed"])  # each thread has its own stream, so no other tab can draw in between
+        seed_thread(settings["seed"])  # the server's worker, so that no other tab or thread of the user's is touched
         self.model = nn.MLP(self.X.shape[1], [*settings["layers"], self.y.shape[1]], settings["activation"])
         is_binary = settings["loss"] == "cross_entropy" and self.classes == 2
         self.loss_name = "binary_cross_entropy_with_logits" if is_binary else settings["loss"]
@@ -75,7 +75,7 @@ class Run:
             layer.bias.data[edit.unit] = edit.value  # type: ignore[union-attr]
         else:
             layer.weight.data[edit.unit, edit.source] = edit.value
-        if self.log and isinstance(last := self.log[-1], Edit) and vars(last) | {"value": edit.value} == vars(edit):
+        if self.log and isinstance(last := self.log[-1], Edit) and replace(last, value=edit.value) == edit:
             self.log.pop()
         self.log.append(edit)
 

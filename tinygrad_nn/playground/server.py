@@ -41,9 +41,8 @@ class Guarded(web.RequestHandler):
 
 class Files(Guarded, web.StaticFileHandler):
     def get_content_type(self) -> str:
-        return (
-            f"{CONTENT_TYPES[Path(self.absolute_path or '').suffix]}; charset=utf-8"  # Windows' own table errs on .js
-        )
+        suffix = Path(self.absolute_path or "").suffix
+        return f"{CONTENT_TYPES[suffix]}; charset=utf-8"  # Windows' own table errs on .js
 
     def set_extra_headers(self, path: str) -> None:
         self.set_header("Content-Security-Policy", POLICY)
