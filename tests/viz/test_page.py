@@ -153,3 +153,8 @@ def test_a_folded_graph_and_one_with_no_gradient_can_be_stepped_through(visit):
 def test_the_file_holds_the_page(tmp_path):
     page = tn.explore(Value(1.0, label="θ") * 2, tmp_path / "steps.html")
     assert (tmp_path / "steps.html").read_bytes().decode() == page
+
+
+def test_a_page_is_not_written_under_a_pictures_name(tmp_path):
+    with pytest.raises(ValueError, match=r"\.html, or use tn.draw"):
+        tn.explore(Value(1.0) * 2, tmp_path / "steps.svg")

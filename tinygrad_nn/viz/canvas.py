@@ -11,9 +11,12 @@ from tinygrad_nn.viz.markup import (
     ALARM,
     FONT,
     INK,
+    INPUT,
+    INPUT_PALE,
     LINE,
     MUTED,
     NEGATIVE,
+    OUTLINE,
     POSITIVE,
     WHITE,
     caption,
@@ -84,7 +87,7 @@ class Canvas:
 
     def neuron(self, point: Point, value: Any, gradient: Any, *, is_input: bool = False, name: str = "") -> None:
         """A circle with its activation and, in colour, its gradient. Without an input, it holds `name`."""
-        lines, fill = [span(name, MUTED, self.diameter // 3)], "#e7f5ec" if is_input else WHITE
+        lines, fill = [span(name, MUTED, self.diameter // 3)], INPUT_PALE if is_input else WHITE
         if self.gradient_scale is not None:
             size, digits = (14, 3) if self.diameter > 60 else (12, 2)
             lines = [span(number(value, digits), size=size, bold=True), span(number(gradient, 2), INK, size - 2)]
@@ -97,7 +100,7 @@ class Canvas:
             width=f"{self.diameter / 72:.3f}",
             style="filled",
             fillcolor=fill,
-            color="#2f7d4f" if is_input else "#475467",
+            color=INPUT if is_input else OUTLINE,
             penwidth="1.5",
         )
 

@@ -20,8 +20,13 @@ from tinygrad_nn.viz.graph import Graph
 from tinygrad_nn.viz.markup import (
     ALARM,
     FONT,
+    INPUT,
+    INPUT_PALE,
     LINE,
     MUTED,
+    OUTLINE,
+    PARAMETER,
+    PARAMETER_PALE,
     SLOPE,
     WHITE,
     caption,
@@ -38,12 +43,12 @@ from tinygrad_nn.viz.picture import FilePath, Picture
 
 # Kinds differ in outline as well as in colour.
 STYLES = {
-    "input": {"style": "rounded,filled", "fillcolor": "#e7f5ec", "color": "#2f7d4f", "penwidth": "1.8"},
-    "parameter": {"style": "filled", "fillcolor": "#f1ecfb", "color": "#6d4fc2", "penwidth": "1.8"},
+    "input": {"style": "rounded,filled", "fillcolor": INPUT_PALE, "color": INPUT, "penwidth": "1.8"},
+    "parameter": {"style": "filled", "fillcolor": PARAMETER_PALE, "color": PARAMETER, "penwidth": "1.8"},
     "constant": {"style": "rounded,dashed,filled", "fillcolor": WHITE, "color": LINE},
-    "computed": {"style": "rounded,filled", "fillcolor": WHITE, "color": "#475467"},
-    "module": {"style": "rounded,filled", "fillcolor": "#f6f7fa", "color": "#475467", "peripheries": "2"},
-    "folded": {"shape": "box3d", "style": "filled", "fillcolor": WHITE, "color": "#475467"},
+    "computed": {"style": "rounded,filled", "fillcolor": WHITE, "color": OUTLINE},
+    "module": {"style": "rounded,filled", "fillcolor": "#f6f7fa", "color": OUTLINE, "peripheries": "2"},
+    "folded": {"shape": "box3d", "style": "filled", "fillcolor": WHITE, "color": OUTLINE},
 }
 MOST_CURVED = 1200  # curving the arrows of a worse tangle would take minutes, so they go straight
 CLUSTER_FILLS = ("#f7f8fb", "#eceff5")
@@ -178,11 +183,8 @@ class Drawing:
         """Keep a run of ops in a straight line, and leave room for a layer's parameters after the layer before."""
         others = [self.cards[other] for other in card.sources if other is not source.node]
         is_entering = len(common_place(source.place, card.place)) < len(card.place)
-        if (
-            is_entering
-            and source.plain_kind != "parameter"
-            and any(other.plain_kind == "parameter" for other in others)
-        ):
+        meets_parameters = any(other.plain_kind == "parameter" for other in others)
+        if is_entering and meets_parameters and source.plain_kind != "parameter":
             return {"weight": "8", "minlen": "2"}
         return {"weight": "8"} if source.inside and not any(other.inside for other in others) else {}
 

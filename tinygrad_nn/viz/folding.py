@@ -35,16 +35,18 @@ def fitted(graph: Graph, depth: int | None, max_nodes: int, keep: Node | None) -
             return cards, notes
         tried.append((cards, notes))
     for cards, notes in tried:
+        done = []
         for fold, what in [
             (_join_chains, "each long sum or product is one node"),
             (_stack_alike, "alike nodes are stacked"),
         ]:
             before, cards = len(cards), fold(cards, keep)
-            notes += [what] * (len(cards) < before)
+            if len(cards) < before:
+                done.append(what)
             if _fits(cards, max_nodes):
-                return cards, _summary(graph, cards, notes)
+                return cards, notes + _summary(graph, cards, done)
     cards = _cut_middle(cards, max_nodes, keep)
-    return cards, _summary(graph, cards, [*notes, "the middle is cut out"])
+    return cards, notes + _summary(graph, cards, [*done, "the middle is cut out"])
 
 
 def _check_settings(depth: Any, max_nodes: Any) -> None:
@@ -57,14 +59,8 @@ def _check_settings(depth: Any, max_nodes: Any) -> None:
         )
 
 
-def _summary(graph: Graph, cards: Cards, notes: list[str]) -> list[str]:
-    sentences = [note for note in notes if note.endswith(".")]
-    folds = [note for note in notes if not note.endswith(".")]
-    return [
-        *sentences,
-        f"{len(graph.nodes):,} nodes folded into {len(cards)} (max_nodes= shows more):",
-        "; ".join(folds) + ".",
-    ]
+def _summary(graph: Graph, cards: Cards, folds: list[str]) -> list[str]:
+    return [f"{len(graph.nodes):,} nodes folded into {len(cards)} (max_nodes= shows more):", "; ".join(folds) + "."]
 
 
 def _fits(cards: Cards, budget: int) -> bool:

@@ -79,9 +79,9 @@ def _as_operand(name: str, card: Card) -> str:
     if card.kind == "parameter" and not card.node.label:  # layers.0.weight is "weight" inside its own cluster
         parts = name.split(".")
         name = ".".join(parts[max((i for i, part in enumerate(parts) if not part.isdigit()), default=0) :])
-    return (
-        name if len(name) <= LONGEST_OPERAND and "\n" not in name else name.split("\n")[0][: LONGEST_OPERAND - 1] + "…"
-    )
+    if len(name) <= LONGEST_OPERAND and "\n" not in name:
+        return name
+    return name.split("\n")[0][: LONGEST_OPERAND - 1] + "…"
 
 
 def _spelled(node: Any, operands: dict[Node, str], inside: set[Node]) -> str:

@@ -40,7 +40,7 @@ class Graph:
         flush()
         self.nodes = history([value.node])
         for node in self.nodes:
-            if node.op is not None and node.op.family == "discarded":
+            if node.op is not None and node.op.family == "discarded":  # its rule raises, and says why the graph is gone
                 node.op.rule()  # type: ignore[misc]
         self.root, recorded = opened_graph(value.node)
         self._originals: dict[Node, Node] = {}

@@ -14,6 +14,7 @@ FONT = "Helvetica,Arial,Liberation Sans,sans-serif"  # all of one width, so an S
 INK, MUTED, LINE, PALE, WHITE = "#1f2937", "#667085", "#8b95a5", "#f1f3f6", "#ffffff"
 POSITIVE, NEGATIVE = "#f08c2e", "#4a9be0"  # orange and blue stay apart in every common kind of colour blindness
 SLOPE, ALARM, ALARM_PALE = "#5b3fa8", "#b4123c", "#fde3ea"
+OUTLINE, INPUT, INPUT_PALE, PARAMETER, PARAMETER_PALE = "#475467", "#2f7d4f", "#e7f5ec", "#6d4fc2", "#f1ecfb"
 LONGEST_LABEL, MOST_LINES = 60, 4
 
 

@@ -8,7 +8,19 @@ import numpy as np
 
 from tinygrad_nn.engine import Node, history
 from tinygrad_nn.viz.canvas import Canvas, activation_of
-from tinygrad_nn.viz.markup import MUTED, WHITE, cell, largest, number, shade, span, table
+from tinygrad_nn.viz.markup import (
+    MUTED,
+    OUTLINE,
+    PARAMETER,
+    PARAMETER_PALE,
+    WHITE,
+    cell,
+    largest,
+    number,
+    shade,
+    span,
+    table,
+)
 from tinygrad_nn.viz.probe import Probe
 
 SUM, ACTIVATION, OUTPUT, BIAS = (330.0, 0.0), (470.0, 0.0), (610.0, 0.0), (330.0, 120.0)
@@ -35,14 +47,14 @@ def draw_neuron(probe: Probe, has_input: bool, max_inputs: int) -> Canvas:
     circle(SUM, total, "Σ", "z = Σ w·x" + " + b" * (neuron.bias is not None))
     circle(OUTPUT, result, "y", "output y")
     activation = span(f"{activation_of(neuron) or 'identity'}(z)", size=16, bold=True)
-    canvas.put(ACTIVATION, f"<{activation}>", shape="box", style="rounded,filled", fillcolor=WHITE, color="#475467")
+    canvas.put(ACTIVATION, f"<{activation}>", shape="box", style="rounded,filled", fillcolor=WHITE, color=OUTLINE)
     canvas.text((ACTIVATION[0], -32), span("activation", MUTED))
     canvas.line(SUM, ACTIVATION, **ARROW)
     canvas.line(ACTIVATION, OUTPUT, **ARROW)
     if neuron.bias is not None:
         (bias,), (gradient,) = probe.numbers(neuron.bias.node)
         label = table([[cell(line)] for line in described(f"bias b = {number(bias, 3)}", gradient)])
-        canvas.put(BIAS, f"<{label}>", shape="box", style="filled", fillcolor="#f1ecfb", color="#6d4fc2")
+        canvas.put(BIAS, f"<{label}>", shape="box", style="filled", fillcolor=PARAMETER_PALE, color=PARAMETER)
         canvas.line(BIAS, SUM, **ARROW)
     rows = canvas.rows(len(weights), max_inputs)
     for i, point in canvas.column(0, rows, 110 if len(rows) <= 4 else 84).items():

@@ -9,7 +9,9 @@ import html
 import json
 import re
 from collections import Counter
+from collections.abc import Iterator
 from importlib.resources import files
+from pathlib import Path
 from string import Template
 from typing import Any
 
@@ -17,14 +19,14 @@ import numpy as np
 
 from tinygrad_nn.engine import Node, Value
 from tinygrad_nn.ops import Array
-from tinygrad_nn.viz.arithmetic import terms, whole_pass
+from tinygrad_nn.viz.arithmetic import Term, terms, whole_pass
 from tinygrad_nn.viz.cards import Card
 from tinygrad_nn.viz.drawing import Drawing
 from tinygrad_nn.viz.faces import Summary, stack_name
 from tinygrad_nn.viz.graph import Graph
 from tinygrad_nn.viz.markup import number, shade
 from tinygrad_nn.viz.names import caller_variables
-from tinygrad_nn.viz.picture import FilePath, save
+from tinygrad_nn.viz.picture import IMAGE_FORMATS, FilePath, save
 
 Json = dict[str, Any]
 MOST_ROWS, MOST_COLUMNS = 8, 6  # of an array in the side panel
@@ -57,6 +59,8 @@ def explore(
     >>> tn.explore(x * x + x, "steps.html").startswith("<!doctype html>")
     True
     """
+    if path is not None and Path(path).suffix[1:].lower() in IMAGE_FORMATS:
+        raise ValueError(f"explore writes a web page, not {str(path)!r}. End the name in .html, or use tn.draw.")
     lesson = Lesson(Graph(value, caller_variables()), depth, max_nodes)
     svg = lesson.picture(direction).pipe(format="svg", encoding="utf-8")
     static = files(__package__) / "static"
@@ -102,22 +106,19 @@ class Lesson(Drawing):
             "grad": _shown(self.gradients[card.node], self.scale),
         }
 
+    def _arrows_back(self, card: Card) -> Iterator[tuple[int, Node, Term | None]]:
+        """The arrows into a card that a gradient goes back along. One to or from a stack has no term."""
+        if self.gradients[card.node] is None:
+            return
+        found = terms(card, self.cards, self.gradient(card.node), self.kept.get(card.node))
+        for position, (source, term) in enumerate(zip(card.sources, found, strict=True)):
+            if term or ((card.alike or self.cards[source].alike) and self.gradients[source] is not None):
+                yield position, source, term
+
     @np.errstate(all="ignore")
     def _backward_steps(self, ops: list[Card]) -> list[Json]:
-        """One step for each arrow that a gradient goes back along, youngest op first."""
-        arrows = [
-            (card, position, source, term)
-            for card in reversed(ops)
-            if self.gradients[card.node] is not None
-            for position, (source, term) in enumerate(
-                zip(
-                    card.sources,
-                    terms(card, self.cards, self.gradient(card.node), self.kept.get(card.node)),
-                    strict=True,
-                )
-            )
-            if term or ((card.alike or self.cards[source].alike) and self.gradients[source] is not None)
-        ]
+        """One step for each of those arrows, youngest op first."""
+        arrows = [(card, *arrow) for card in reversed(ops) for arrow in self._arrows_back(card)]
         remaining = Counter(source for _, _, source, _ in arrows)
         sums: dict[Node, Any] = {}  # None once a stack of cards has added a part that is not shown
         steps = []
@@ -125,13 +126,8 @@ class Lesson(Drawing):
             remaining[source] -= 1
             so_far = sums.get(source, 0)
             sums[source] = None if term is None or so_far is None else so_far + term.contribution
-            step: Json = {
-                "phase": "backward",
-                "card": self.ids[card.node],
-                "to": self.ids[source],
-                "position": position,
-            }
-            step |= {"remaining": remaining[source], "sum": _shown(sums[source], self.scale)}
+            step: Json = {"phase": "backward", "card": self.ids[card.node], "to": self.ids[source]}
+            step |= {"position": position, "remaining": remaining[source], "sum": _shown(sums[source], self.scale)}
             if term is not None:
                 step |= {"local": _shown(term.local), "contribution": _shown(term.contribution, self.scale)}
                 step |= {"isSummed": term.is_summed, "isDropped": _is_dropped(term.local, term.contribution)}
