@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from tinygrad_nn.nn import random
+from tinygrad_nn.nn.arguments import count, within
 from tinygrad_nn.ops import Array
 
 __all__ = ["circles", "fetch", "mnist", "moons", "spirals", "usps", "usps_roweis", "xor"]
@@ -190,10 +191,7 @@ def xor(n: int = 200, *, noise: float = 0.3, seed: int | None = None) -> Dataset
 
 def _generate(n: int, classes: int, noise: float, seed: int | None, curve: Callable[[Array, Array], Array]) -> Dataset:
     """Noisy points in random order. `curve(t, y)` is class y's point at t in [0, 1), as a complex number."""
-    if n < 1 or classes < 1 or not noise >= 0:
-        raise ValueError(
-            f"n and classes must be 1 or more and noise 0 or more, but they are {n}, {classes} and {noise}."
-        )
+    n, classes, noise = count("n", n), count("classes", classes), within("noise", noise)
     generator = random.streams.shuffling if seed is None else np.random.default_rng(seed)
     y = generator.permutation(n) % classes
     points = curve(generator.random(n), y)

@@ -235,6 +235,11 @@ def test_predict_turns_dropout_off_only_meanwhile():
     assert all(module.training for module in model.modules())
 
 
+def test_predict_refuses_a_model_with_several_results():
+    with pytest.raises(TypeError, match="gave a tuple"):
+        predict(nn.GRU(2, 3), X)
+
+
 def test_early_stopping_goes_back_to_the_best_epoch():
     model, states = network(), []
     noise = np.random.default_rng(0).integers(2, size=64)
@@ -321,6 +326,8 @@ def spoilt(array, at, value):
         ({"validation": 0.5, "sample_weight": np.arange(64) == 0}, "only rows whose sample_weight is 0"),
         ({"patience": 3}, "validation"),
         ({"resume": True}, "checkpoint"),
+        ({"checkpoint": True}, "path of a file"),
+        ({"loss": "Layer"}, "'Layer' is no loss"),
         ({"batch_size": 0}, "batch_size"),
         ({"epochs": 1.5}, "epochs"),
         ({"metrics": ["acuracy"]}, "'acuracy' is no loss or metric"),

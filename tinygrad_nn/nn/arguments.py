@@ -67,7 +67,7 @@ def count(name: str, number: Any, least: int = 1) -> int:
 
 def within(name: str, number: Any, lowest: float = 0, highest: float = np.inf) -> float:
     """A setting as a Python float."""
-    if number is None or isinstance(number, str) or not lowest <= number <= highest:
+    if not hasattr(number, "__float__") or not lowest <= number <= highest:
         allowed = f"{lowest} or more" if highest == np.inf else f"between {lowest} and {highest}"
         raise ValueError(f"{name} must be {allowed}, but it is {number!r}.")
     return float(number)

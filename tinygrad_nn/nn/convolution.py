@@ -14,6 +14,7 @@ from tinygrad_nn.engine.value import apply
 from tinygrad_nn.nn import init
 from tinygrad_nn.nn.arguments import as_floats, as_input, cast, count
 from tinygrad_nn.nn.module import Module, called
+from tinygrad_nn.nn.summary import unusual
 from tinygrad_nn.ops import Array, Shape, composite
 
 Pair = int | Sequence[int]  # one number for both directions, or (down, across)
@@ -35,14 +36,13 @@ def _reach(size: Shape, dilation: Shape) -> Shape:
 
 @composite
 def conv2d(x: Array, weight: Array, *bias: Array, stride: Shape, margins: Margins, dilation: Shape) -> Array:
-    patches = ops.windows(
-        _padded(cast(x, weight.dtype), margins), size=_reach(weight.shape[2:], dilation), stride=stride
-    )
+    padded = _padded(cast(x, weight.dtype), margins)
+    patches = ops.windows(padded, size=_reach(weight.shape[2:], dilation), stride=stride)
     if dilation != (1, 1):
         patches = patches[..., :: dilation[0], :: dilation[1]]
     sample, group, channel, row, column, down, across, kernel = range(8)
-    batch, groups = (sample,) * (x.ndim - 3), x.shape[-3] // weight.shape[1]
-    grouped = (group,) * (groups > 1)
+    groups = x.shape[-3] // weight.shape[1]
+    batch, grouped = (sample,) if x.ndim == 4 else (), (group,) if groups > 1 else ()
     if grouped:
         patches = patches.reshape(*x.shape[:-3], groups, weight.shape[1], *patches.shape[-4:])
     labels = (
@@ -140,9 +140,8 @@ class Conv2d(Module):
         return apply(conv2d, (x, self.weight) if self.bias is None else (x, self.weight, self.bias), params)
 
     def extra_repr(self) -> str:
-        usual = {"stride": (1, 1), "padding": (0, 0), "dilation": (1, 1), "groups": 1}
-        options = [f", {name}={getattr(self, name)!r}" for name in usual if getattr(self, name) != usual[name]]
-        return f"{self.in_channels}, {self.out_channels}, {self.kernel_size}{''.join(options)}"
+        options = unusual(self, stride=(1, 1), padding=(0, 0), dilation=(1, 1), groups=1)
+        return f"{self.in_channels}, {self.out_channels}, {self.kernel_size}{options}"
 
 
 class _Pool2d(Module):
@@ -164,8 +163,7 @@ class _Pool2d(Module):
         return apply(self._op, (x,), {"size": self.kernel_size, "stride": self.stride, "margins": self._margins})
 
     def extra_repr(self) -> str:
-        stride = "" if self.stride == self.kernel_size else f", stride={self.stride}"
-        return f"{self.kernel_size}{stride}" + (f", padding={self.padding}" if any(self.padding) else "")
+        return f"{self.kernel_size}{unusual(self, stride=self.kernel_size, padding=(0, 0))}"
 
 
 class MaxPool2d(_Pool2d):

@@ -12,6 +12,7 @@ from tinygrad_nn.nn import init
 from tinygrad_nn.nn.arguments import as_input, count
 from tinygrad_nn.nn.module import Module, Parameter, called
 from tinygrad_nn.nn.random import streams
+from tinygrad_nn.nn.summary import unusual
 from tinygrad_nn.nn.targets import whole_numbers
 from tinygrad_nn.ops import Array, composite
 
@@ -36,12 +37,12 @@ class Embedding(Module):
     ) -> None:
         self.num_embeddings = count("num_embeddings", num_embeddings)
         self.embedding_dim = count("embedding_dim", embedding_dim)
-        if padding_idx is not None and not -num_embeddings <= padding_idx < num_embeddings:
+        if padding_idx is not None and padding_idx not in range(-num_embeddings, num_embeddings):
             raise ValueError(f"padding_idx must be one of the {num_embeddings} rows, but it is {padding_idx}.")
         self.padding_idx = None if padding_idx is None else int(padding_idx % num_embeddings)
         rows = streams.weights.standard_normal((num_embeddings, embedding_dim))
-        if padding_idx is not None:
-            rows[padding_idx] = 0
+        if self.padding_idx is not None:
+            rows[self.padding_idx] = 0
         self.weight = Parameter(rows, dtype=init.float_dtype(dtype))
 
     def forward(self, indices: Any) -> Value:
@@ -58,5 +59,4 @@ class Embedding(Module):
         return embedding(self.weight, indices, padding_idx=self.padding_idx)
 
     def extra_repr(self) -> str:
-        padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
-        return f"{self.num_embeddings}, {self.embedding_dim}{padding}"
+        return f"{self.num_embeddings}, {self.embedding_dim}{unusual(self, padding_idx=None)}"

@@ -12,10 +12,11 @@ from tinygrad_nn import ops
 from tinygrad_nn.compiler.scan import Body, scan
 from tinygrad_nn.engine import Value
 from tinygrad_nn.nn import init
-from tinygrad_nn.nn.arguments import as_input, count
+from tinygrad_nn.nn.arguments import as_input, as_value, count
 from tinygrad_nn.nn.dense import dense
 from tinygrad_nn.nn.dropout import Dropout
 from tinygrad_nn.nn.module import Bias, Module, called
+from tinygrad_nn.nn.summary import unusual
 from tinygrad_nn.ops import Array
 
 Arrays = Sequence[Array]
@@ -23,9 +24,9 @@ Arrays = Sequence[Array]
 # A cell gets its state, the input's share of its gates, and the state's weights. It gives the new state and an output.
 
 
-def _gates(x: Array, count: int) -> list[Array]:
-    width = x.shape[1] // count
-    return [x[:, i * width : (i + 1) * width] for i in range(count)]
+def _gates(x: Array, how_many: int) -> list[Array]:
+    width = x.shape[1] // how_many
+    return [x[:, i * width : (i + 1) * width] for i in range(how_many)]
 
 
 def _tanh_cell(state: Arrays, inputs: Arrays, weights: Arrays) -> tuple[Arrays, Arrays]:
@@ -93,6 +94,10 @@ class _Recurrent(Module):
     def _cell(self) -> Body:
         raise NotImplementedError
 
+    def _shared_out(self, bias_ih: Value, bias_hh: Value) -> tuple[Value, list[Value]]:
+        """The bias that goes with the input, for all steps at once, and any that the cell must add itself."""
+        return bias_ih + bias_hh, []
+
     def forward(self, x: Any, hx: Any = None) -> tuple[Value, Any]:
         """The output at every step, and the last state. `hx` is the first state: zeros, unless it is given."""
         dtype = self.weight_hh_l0.dtype  # type: ignore[attr-defined]
@@ -101,12 +106,12 @@ class _Recurrent(Module):
         x = x[:, None] if not is_batch else x.swapaxes(0, 1) if self.batch_first else x
         shape = (self.num_layers * (1 + self.bidirectional), x.shape[1], self.hidden_size)
         first = None if hx is None else self._given_state(hx, shape, is_batch, dtype)
+        zeros = [as_value(np.zeros(shape[1:], dtype))] * self._state_count
         last: list[Arrays] = []
         for layer in range(self.num_layers):
             x = self.dropout(x) if layer and self.dropout else x
             outputs = []
             for suffix in self._suffixes(layer):
-                zeros = [Value(np.zeros(shape[1:], dtype), requires_grad=False)] * self._state_count
                 output, state = self._run(x, [part[len(last)] for part in first] if first else zeros, suffix)
                 outputs.append(output)
                 last.append(state)
@@ -116,18 +121,17 @@ class _Recurrent(Module):
         return x, state[0] if self._state_count == 1 else tuple(state)
 
     def _run(self, x: Value, state: Arrays, suffix: str) -> tuple[Value, Arrays]:
-        weights = [getattr(self, f"weight_hh{suffix}").T]
-        biases = [getattr(self, name + suffix) for name in ("bias_ih", "bias_hh") if self.bias]
-        if biases and isinstance(self, GRU):  # its reset gate scales the second bias, so the two can't be added up
-            weights.append(biases.pop())
-        elif biases:
-            biases = [biases[0] + biases[1]]
-        gates = dense(x, getattr(self, f"weight_ih{suffix}"), *biases, activation="identity")  # all steps at once
-        state, (output,) = scan(self._cell(), state, [gates], weights, reverse=suffix.endswith("reverse"))
+        for_input, for_cell = [getattr(self, f"weight_ih{suffix}")], [getattr(self, f"weight_hh{suffix}").T]
+        if self.bias:
+            bias, others = self._shared_out(getattr(self, f"bias_ih{suffix}"), getattr(self, f"bias_hh{suffix}"))
+            for_input, for_cell = [*for_input, bias], [*for_cell, *others]
+        gates = dense(x, *for_input, activation="identity")  # all steps at once
+        state, (output,) = scan(self._cell(), state, [gates], for_cell, reverse=suffix.endswith("reverse"))
         return output, state
 
     def _checked(self, x: Any) -> Any:
-        if x.ndim not in (2, 3) or x.shape[-1] != self.input_size or not x.shape[x.ndim == 3 and self.batch_first]:
+        time_axis = 1 if x.ndim == 3 and self.batch_first else 0
+        if x.ndim not in (2, 3) or x.shape[-1] != self.input_size or not x.shape[time_axis]:
             layout = "batch, steps" if self.batch_first else "steps, batch"
             raise ValueError(
                 f"{called(self)} takes ({layout}, {self.input_size}) or one sequence (steps, {self.input_size}), with "
@@ -149,11 +153,8 @@ class _Recurrent(Module):
         return [part.astype(dtype, copy=False).reshape(shape) for part in parts]
 
     def extra_repr(self) -> str:
-        defaults = {"num_layers": 1, "bias": True, "batch_first": False, "bidirectional": False, "nonlinearity": "tanh"}
-        changed = [
-            f", {key}={getattr(self, key)!r}" for key, usual in defaults.items() if getattr(self, key, usual) != usual
-        ]
-        return f"{self.input_size}, {self.hidden_size}{''.join(changed)}"
+        options = unusual(self, num_layers=1, bias=True, batch_first=False, bidirectional=False)
+        return f"{self.input_size}, {self.hidden_size}{options}"
 
 
 class RNN(_Recurrent):
@@ -183,6 +184,9 @@ class RNN(_Recurrent):
     def _cell(self) -> Body:
         return _tanh_cell if self.nonlinearity == "tanh" else _relu_cell
 
+    def extra_repr(self) -> str:
+        return super().extra_repr() + unusual(self, nonlinearity="tanh")
+
 
 class GRU(_Recurrent):
     """A gated recurrent layer.
@@ -196,6 +200,9 @@ class GRU(_Recurrent):
 
     def _cell(self) -> Body:
         return _gru_cell
+
+    def _shared_out(self, bias_ih: Value, bias_hh: Value) -> tuple[Value, list[Value]]:
+        return bias_ih, [bias_hh]  # the reset gate scales the second, so the two can't be added up
 
 
 class LSTM(_Recurrent):

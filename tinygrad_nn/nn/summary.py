@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tinygrad_nn.nn.module import Module
@@ -33,6 +33,11 @@ def summary(model: Module) -> str:
     if len(rows) > 1 or frozen:
         lines.append(f"{total:,} parameters" + (f", {frozen:,} of them frozen" if frozen else ""))
     return "\n".join(lines)
+
+
+def unusual(module: Module, **usual: Any) -> str:
+    """The keywords to add to an `extra_repr`: those of the module's settings that differ from the usual."""
+    return "".join(f", {name}={held!r}" for name in usual if (held := getattr(module, name)) != usual[name])
 
 
 def _owner(path: str, modules: dict[str, Module]) -> str:

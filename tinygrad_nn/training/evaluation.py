@@ -31,7 +31,16 @@ def predict(model: Function, X: Any) -> Array:
     if X.size >= _SIZE_WORTH_COMPILING and any(isinstance(module, _SLOW_IN_NUMPY) for module in modules):
         model = jit(model)
     with _evaluating(modules), no_grad():
-        return np.concatenate([np.asarray(model(constant(X[rows]))) for rows in chunks(len(X))])
+        return np.concatenate([_one_array(model(constant(X[rows]))) for rows in chunks(len(X))])
+
+
+def _one_array(output: Any) -> Array:
+    if isinstance(output, tuple | Mapping):
+        raise TypeError(
+            f"The model gave a {type(output).__name__}, but predictions and metrics need one array with a row for each "
+            "example. Wrap it in a module whose forward picks that one, as in self.lstm(x)[0]."
+        )
+    return np.asarray(output)
 
 
 @contextlib.contextmanager
@@ -49,7 +58,7 @@ def _evaluating(modules: list[nn.Module]) -> Iterator[None]:
 def named_metrics(metrics: Any) -> dict[str, Function]:
     """Metrics by name, from one, a list or a dict. Each is a function, or the name of one in `nn`."""
     if not isinstance(metrics, Mapping):
-        listed = [metrics] if isinstance(metrics, str) or callable(metrics) else list(metrics)
+        listed = [metrics] if isinstance(metrics, str) or callable(metrics) else list(metrics or ())
         metrics = {_name(metric): metric for metric in listed}
         if len(metrics) < len(listed):
             raise ValueError("Two metrics have the same name. Pass a dict that gives each its own.")
@@ -65,7 +74,7 @@ def _name(metric: Any) -> str:
 
 def scoring_function(score: Function | str) -> Function:
     function = getattr(nn, score, None) if isinstance(score, str) else score
-    if not callable(function):
+    if not callable(function) or isinstance(function, type):
         raise ValueError(f"{score!r} is no loss or metric. Pass a function of (prediction, target), such as nn.mse.")
     return function
 
@@ -93,7 +102,7 @@ class Scorer:
                 loss = scored(self.loss, output, *[constant(answer[rows]) for answer in answers])
                 total += float(weight) * _number("loss", loss)
             if self.metrics:
-                outputs.append(np.asarray(output))
+                outputs.append(_one_array(output))
         scores = {"loss": total / self.examples.weight} if self.loss else {}
         for name, metric in self.metrics.items():  # each gets copies, which it may write to
             scores[name] = _number(name, scored(metric, np.concatenate(outputs), *map(np.array, answers)))

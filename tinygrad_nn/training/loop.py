@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
@@ -83,6 +84,8 @@ def fit(
     epochs, checkpoint_every = count("epochs", epochs, least=0), count("checkpoint_every", checkpoint_every)
     if patience is not None and count("patience", patience) and validation is None:
         raise ValueError("patience watches the validation loss. Pass validation=(X, y), or a share such as 0.2.")
+    if not isinstance(checkpoint, str | os.PathLike | None):
+        raise TypeError(f"checkpoint is the path of a file, such as 'run.safetensors', not {checkpoint!r}.")
     if resume and checkpoint is None:
         raise ValueError("resume=True needs a file to go on from. Pass checkpoint='run.safetensors'.")
     if isinstance(schedule, optim.ReduceLROnPlateau) and schedule.mode != "min":
