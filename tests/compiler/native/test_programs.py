@@ -96,13 +96,26 @@ def test_no_program_touches_memory_outside_its_buffers(side, seeds):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(
-    "sizes", [(1, 1301, 7), (67, 700, 45), (3, 2600, 5), (9, 6000, 20), (7, 500, 601), (530, 35, 301), (130, 1024, 64)]
+    "sizes",
+    [(1, 1301, 7), (67, 700, 45), (3, 2600, 5), (9, 6000, 20), (7, 500, 601), (530, 35, 301), (130, 1024, 64)]
+    + [(25, 3001, 10), (41, 1283, 33)],
 )
 def test_products_in_every_orientation(sizes, dtype):
     (m, k, n), rng = sizes, np.random.default_rng(0)
     a, b = whole_numbers(rng, (m, k), dtype), whole_numbers(rng, (k, n), dtype)
     sketch = Sketch.of(lambda a, b, at, bt: [a @ b, a @ bt.T, at.T @ b, (at.T @ bt.T).T], a, b, a.T, b.T)
     assert sketch.check().numpy_steps == 0
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("sizes", [(2, 3, 5), (67, 700, 45), (3, 2600, 5), (301, 400, 10), (530, 35, 301)])
+def test_products_add_biases_along_either_axis(sizes, dtype):
+    (m, k, n), rng = sizes, np.random.default_rng(0)
+    arrays = [whole_numbers(rng, shape, dtype) for shape in [(m, k), (n, k), (m, k), (k, n), (2 * n,), (m, 1)]]
+    sketch = Sketch.of(lambda a, b, c, d, row, column: [a @ b.T + row[::-2], column + c @ d], *arrays)
+    assert sketch.check().describe().count("with a bias") == 2
+    if sys.platform != "win32":
+        check_with_guard_pages(sketch, "end")
 
 
 @pytest.mark.parametrize(("batch", "channels", "stride"), [(1, (3, 16), 1), (5, (2, 3), 2), (32, (4, 9), 1)])

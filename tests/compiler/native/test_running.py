@@ -15,7 +15,7 @@ from tests.compiler.sketches import RandomSketch, Sketch, Traced, whole_numbers
 from tinygrad_nn import ops
 from tinygrad_nn.compiler import build as building
 from tinygrad_nn.compiler.build import build
-from tinygrad_nn.compiler.native import driver, executable, linker, threads
+from tinygrad_nn.compiler.native import chunks, driver, executable, linker, threads
 
 
 def test_strided_unaligned_and_scalar_inputs():
@@ -101,7 +101,7 @@ def workers(monkeypatch):
     """Plans are cut into chunks for three threads however small they are, and at least one worker runs."""
     monkeypatch.setattr(threads, "allowed_threads", lambda: 3)
     monkeypatch.setattr(executable, "THREADED_PLAN", 0)
-    monkeypatch.setattr(executable, "SMALLEST_CHUNK", 10)
+    monkeypatch.setattr(chunks, "SMALLEST_CHUNK", 10)
     pool = driver.runtime().pool
     pool.started = pool.words[threads.THREADS] > 1
 
@@ -110,6 +110,14 @@ def workers(monkeypatch):
 def test_random_programs_in_chunks_equal_numpy(workers):
     for seed in range(6000, 6050):
         RandomSketch(seed, largest=40_000).sketch().check()
+
+
+@pytest.mark.parametrize("available", [1, 2, 3, 16])
+def test_chunks_cover_each_step_once_and_every_thread_gets_as_many(available):
+    for step in large_sketch().plan().steps:
+        used, bounds = chunks.divide(step, available)
+        assert used <= available and bounds == sorted(bounds) and (bounds[0], bounds[-1]) == (0, step.work.extent)
+        assert step.work.chunks or (len(bounds) - 1) % used == 0
 
 
 def test_results_repeat_bit_for_bit_with_any_number_of_threads(monkeypatch, request):

@@ -8,7 +8,7 @@ from tinygrad_nn import ops
 from tinygrad_nn.compiler.plan import Machine, indexing, tiling
 from tinygrad_nn.compiler.plan.fuse import fuse
 from tinygrad_nn.compiler.plan.layout import Layout
-from tinygrad_nn.compiler.plan.steps import Check, Dim, Loop, Product, Transpose
+from tinygrad_nn.compiler.plan.steps import Check, Dim, Loop, Product, Tiling, Transpose
 from tinygrad_nn.compiler.plan.translate import translate
 
 
@@ -84,6 +84,19 @@ def test_a_sum_of_many_small_slices_never_touches_the_zeros_again():
     assert sum(np.prod(step.shape) for step in steps(gradient, ones(100, 30))) < 3 * 3000
 
 
+# Biases
+
+
+def test_a_product_adds_its_bias_and_the_next_loop_is_one_long_row():
+    product, loop = steps(lambda x, w, b: ops.tanh(x @ w + b), ones(9, 16), ones(16, 24), ones(24))
+    assert "with a bias" in str(product) and loop.shape == (9 * 24,)
+
+
+def test_a_product_that_is_also_wanted_without_its_bias_is_computed_once():
+    found = steps(lambda x, w, b: (y := x @ w, y + b), ones(9, 16), ones(16, 24), ones(24))
+    assert [len(step.reads) for step in found if isinstance(step, Product)] == [2]
+
+
 # Fusion
 
 
@@ -102,6 +115,12 @@ def test_an_optimizer_update_is_one_loop_in_place():
 def test_a_reduction_shares_the_loop_of_its_operand():
     (loop,) = steps(lambda x: (y := ops.tanh(x + 1), (y * y).sum(0)), ones(9, 16))
     assert [store.reduction for store in loop.stores] == [None, "add"]
+
+
+@pytest.mark.parametrize(("op", "shapes"), [(ops.negative, [(7, 9)]), (ops.exp, [(63,), (7, 9)])])
+def test_a_column_sum_does_not_cut_dear_work_into_short_rows(op, shapes):
+    loops = steps(lambda x: (y := op(x), y.sum(0)), ones(9, 7))
+    assert [loop.shape for loop in loops] == shapes
 
 
 @pytest.mark.parametrize(("op", "stored"), [(ops.negative, False), (ops.exp, True)])
@@ -147,6 +166,17 @@ def test_tiles_fill_the_machines_registers(machine):
     axes = tiling.Axes((), (Dim(960, a=960, c=960),), (Dim(960, b=1, c=1),), (Dim(960, a=1, b=960),))
     height, width = tiling.outer(axes, 4, machine).tile
     assert 0.6 * machine.registers <= height * width * 4 / machine.vector_bytes < machine.registers
+
+
+def test_a_deep_product_is_cut_into_parts_whatever_its_depth():
+    product, _ = steps(lambda x, g: x.T @ g, ones(1009, 48), ones(1009, 32))
+    (parts,), (depth,) = product.tiling.tasks, product.tiling.depth
+    assert parts.size > 1 and parts.size * depth.size - product.tiling.shortfall == 1009
+
+
+def test_half_the_work_of_a_product_ends_within_a_task_if_it_must():
+    tiled = Tiling("outer", (), (Dim(40),), Dim(40), (Dim(9),), (4, 16), 40, 0, 9, None, 0)
+    assert [tiling.tile_at(tiled, share) for share in (0, 0.4, 0.6, 0.9, 1)] == [0, 10, 15, 25, 30]
 
 
 # Memory

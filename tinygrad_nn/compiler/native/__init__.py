@@ -5,6 +5,6 @@ ir                            the few helpers that all IR is written with
 arithmetic, polynomials       elementwise operations
 loops, products, transposes   a kernel for each kind of step, helped by kernel, accumulators and prefetching
 linker                        IR becomes machine code, shared between plans
-jobs, threads, driver         the runtime
+chunks, jobs, threads, driver the runtime
 executable, calls             a compiled plan, and its NumPy steps
 """

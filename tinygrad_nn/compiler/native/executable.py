@@ -12,6 +12,7 @@ import numpy as np
 from tinygrad_nn.compiler.interpret import interpret
 from tinygrad_nn.compiler.native import driver, linker, threads
 from tinygrad_nn.compiler.native.calls import NumpyStep
+from tinygrad_nn.compiler.native.chunks import divide
 from tinygrad_nn.compiler.native.ir import Function
 from tinygrad_nn.compiler.native.jobs import SCRATCH_BYTES, record
 from tinygrad_nn.compiler.native.loops import LoopKernel
@@ -28,15 +29,11 @@ from tinygrad_nn.compiler.plan.steps import (
     Product,
     Repeat,
     Step,
-    Work,
     flatten,
 )
-from tinygrad_nn.compiler.plan.tiling import ceil_div
 from tinygrad_nn.compiler.program import Program
 
-# In estimated cycles: a plan that is worth waking the workers for, and a chunk that is worth handing to one.
-THREADED_PLAN, SMALLEST_CHUNK = 150_000, 6_000
-CHUNKS_PER_THREAD = 4
+THREADED_PLAN = 150_000  # estimated cycles that are worth waking the workers for
 LARGEST_IDLE_ARENA = 1 << 29
 
 
@@ -73,15 +70,6 @@ def _cycles(step: Step) -> float:
     if isinstance(step, Repeat):
         return step.length * step.parts * sum(map(_cycles, step.steps))
     return step.work.cycles if isinstance(step, Kernel) else 0
-
-
-def _divide(work: Work, available: int) -> tuple[int, list[int]]:
-    """How many threads to use, and the bounds of the chunks."""
-    grains, affordable = ceil_div(work.extent, work.grain), int(work.cycles // SMALLEST_CHUNK)
-    used = max(min(available, affordable, work.chunks or grains), 1)
-    each = min(CHUNKS_PER_THREAD, affordable // used // 2, grains // used) if used > 1 else 1
-    chunks = work.chunks or used * max(each, 1)
-    return used, [min(at * grains // chunks * work.grain, work.extent) for at in range(chunks + 1)]
 
 
 class NativeExecutable:
@@ -130,7 +118,7 @@ class NativeExecutable:
         words = []
         for step in steps:
             if isinstance(step, Kernel):
-                used, bounds = _divide(step.work, available)
+                used, bounds = divide(step, available)
                 words += record(self._code[id(step)].address, used, step.reads + step.writes, bounds, part)
             else:
                 words += record(0, 1, step.reads, [0])

@@ -44,7 +44,8 @@ class Kernel(Function):
             return self.vector([(source + at * stride).load() for at in range(lanes.count)], lanes.width)
         if lanes.count == lanes.width:
             return source.load(lanes.width)
-        if self._masks(lanes):
+        is_cheap = self.target.has_masked_loads and BITS[source.element] >= 32
+        if self._masks(lanes) or (is_cheap and lanes.count.bit_count() > 1):  # or else it would take several loads
             zeros = self.constant(0, source.element, lanes.width)
             args = [source.address, self._alignment(source), self._mask(lanes), zeros]
             return self.call(f"llvm.masked.load.{suffix(zeros)}.p0", args, source.element, lanes.width)

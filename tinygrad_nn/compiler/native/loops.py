@@ -13,6 +13,7 @@ from tinygrad_nn.compiler.native import arithmetic
 from tinygrad_nn.compiler.native.accumulators import Accumulator, accumulator, neutral
 from tinygrad_nn.compiler.native.ir import Operand, Pointer, Register, element_of
 from tinygrad_nn.compiler.native.kernel import Kernel, Lanes
+from tinygrad_nn.compiler.native.prefetching import claim_ahead
 from tinygrad_nn.compiler.native.target import Target
 from tinygrad_nn.compiler.plan.nest import varying
 from tinygrad_nn.compiler.plan.steps import Access, Instruction, Loop, Store
@@ -117,6 +118,8 @@ class LoopKernel(Kernel):
             value = arithmetic.apply(
                 "add", [self.read(pointer, lanes, self._stride(access)), value], access.buffer.dtype.kind
             )
+        if self._stride(access) == 1 and self.loop.vector == len(self.loop.shape) - 1:
+            claim_ahead(access.buffer, pointer, lanes.width)
         self.write(pointer, value, lanes, self._stride(access))
 
     def _begin_reductions(self, lanes: Lanes) -> None:

@@ -1,56 +1,80 @@
-"""Prefetches for products whose operands outgrow the caches. A prefetch never faults, whatever its address."""
+"""Prefetches, for operands that outgrow the caches and for results whose memory another core may hold.
+
+A prefetch never faults, whatever its address.
+"""
 
 from __future__ import annotations
 
-from tinygrad_nn.compiler.native.ir import BITS, Pointer
-from tinygrad_nn.compiler.plan.steps import Tiling
+from collections.abc import Iterator
+
+from tinygrad_nn.compiler.native.ir import BITS, Operand, Pointer, Variable
+from tinygrad_nn.compiler.plan.steps import Buffer, Tiling
 from tinygrad_nn.compiler.plan.tiling import ceil_div, volume
 
-CACHED_ELEMENTS = 1 << 18
-FEW_TILES = 10
+CACHED_BYTES, UNSHARED_BYTES = 1 << 20, 1 << 14
+FEW_TILES = 40
+STEPS_PER_BURST, LINES_AHEAD = 16, 8
+_READ_SOON, _WRITE = (0, 2, 1), (1, 3, 1)  # whether to write, how near to bring it, and that it is data
 
 
-def _prefetch(pointer: Pointer) -> None:
+def _prefetch(pointer: Pointer, purpose: tuple[int, ...] = _READ_SOON) -> None:
     function = pointer.address.function
-    settings = [function.constant(number, "i32") for number in (0, 2, 1)]  # to read, into level 2, data
-    function.call("llvm.prefetch.p0", [pointer.address, *settings])
+    function.call("llvm.prefetch.p0", [pointer.address, *(function.constant(number, "i32") for number in purpose)])
+
+
+def claim_ahead(buffer: Buffer, pointer: Pointer, lanes: int) -> None:
+    """Ask for the lines that a loop, which now stores `lanes` elements at `pointer`, will soon come to."""
+    line = 64 // buffer.dtype.itemsize
+    if lanes > 1 and buffer.size * buffer.dtype.itemsize >= 2 * UNSHARED_BYTES and not buffer.overwritten:
+        for at in range(0, lanes, line):
+            _prefetch(pointer + (at + LINES_AHEAD * line), _WRITE)
 
 
 class Prefetcher:
-    """Serves the tiles of one panel, in the outer form."""
+    """Serves the tiles of one panel."""
 
     def __init__(self, tiling: Tiling, b: Pointer) -> None:
-        self.tiling, self.line = tiling, 512 // BITS[b.element]
+        self.tiling, self.line, self.function = tiling, 512 // BITS[b.element], b.address.function
         dims = (*tiling.tasks, *tiling.rows, tiling.column, *tiling.depth)
-        self.is_large = {name: volume(d for d in dims if getattr(d, name)) >= CACHED_ELEMENTS for name in "abc"}
-        self.tiles = ceil_div(tiling.row_block, tiling.tile[0])
-        is_plain = tiling.form == "outer" and tiling.packing != "gather" and len(tiling.rows + tiling.depth) == 2
-        self.steps = None
-        if is_plain and self.is_large["b"] and self.tiles <= FEW_TILES:
+        self.bytes = {name: volume(d for d in dims if getattr(d, name)) * BITS[b.element] // 8 for name in "abc"}
+        is_plain = tiling.packing != "gather" and len(tiling.rows + tiling.depth) == 2
+        self.fetched = None  # pieces of the next panel
+        if is_plain and self.bytes["b"] >= CACHED_BYTES and tiling.tiles_per_task <= FEW_TILES:
             self.next_panel = b + tiling.tile[1] * tiling.column.b
-            self.steps = b.address.function.variable(b.address.function.word(0))
+            self.fetched = self.function.variable(self.function.word(0))
 
     def before_tile(self, a: Pointer, c: Pointer, height: int, width: int) -> None:
         """This tile's results, and the start of the next one's rows, from where the hardware takes over."""
         row, depth = self.tiling.rows[-1], self.tiling.depth[-1]
         for down in range(height):
-            if self.is_large["c"]:
+            if self.bytes["c"] >= UNSHARED_BYTES:
                 for across in {*range(0, width, self.line), width - 1}:
-                    _prefetch(c + (down * row.c + across))
-            if self.is_large["a"] and depth.a == 1:
+                    _prefetch(c + (down * row.c + across), _WRITE)
+            if self.bytes["a"] >= CACHED_BYTES and depth.a == 1:
                 for along in range(0, min(depth.size, 3 * self.line), self.line):
                     _prefetch(a + ((down + height) * row.a + along))
 
-    def during_tile(self) -> None:
-        """A line of the next panel every few steps, if there are too few tiles to make up for waiting on it."""
-        if self.steps is None:
+    def steps(self, length: Operand, stride: int) -> Iterator[Operand]:
+        """A tile's loop along the depth. If few tiles share this panel, it stops now and then to fetch the next."""
+        function, span = self.function, STEPS_PER_BURST * stride
+        if self.fetched is None:
+            yield from function.range(0, length, stride)
             return
-        tiling, line, width = self.tiling, self.line, self.tiling.tile[1]
-        across = ceil_div(width, line)
-        lines = tiling.depth_block * across if tiling.column.b == 1 else width * (tiling.depth_block // line + 2)
-        turn = self.steps.get() >> max(self.tiles * tiling.depth_block // lines, 1).bit_length() - 1
-        self.steps.set(self.steps.get() + 1)
-        if tiling.column.b == 1:
-            _prefetch(self.next_panel + (turn // across * tiling.depth[-1].b + turn % across * line + (line - 1)))
-        else:
-            _prefetch(self.next_panel + (turn % width * tiling.column.b + turn // width * line))
+        for start in function.range(0, length, span):
+            self._fetch_piece(self.fetched, self.tiling.tiles_per_task * ceil_div(self.tiling.depth_block, span))
+            yield from function.range(function.word(start), function.smaller(start + span, length), stride)
+
+    def _fetch_piece(self, fetched: Variable, stops: int) -> None:
+        """A panel is a number of runs of memory. Each of so many `stops` fetches a few runs, or a part of one."""
+        tiling, is_across = self.tiling, self.tiling.column.b == 1
+        sides = [(tiling.tile[1], tiling.column.b), (tiling.depth_block, tiling.depth[-1].b)]
+        (runs, apart), (run, _) = sides[::-1] if is_across else sides
+        lines = ceil_div(run, self.line) + (not is_across)
+        each = ceil_div(runs * lines, stops)
+        height, width = ceil_div(each, lines), min(each, lines)
+        piece, across = fetched.get(), ceil_div(lines, width)
+        corner = self.next_panel + (piece // across * (height * apart) + piece % across * (width * self.line))
+        for down in range(height):
+            for line in range(width):
+                _prefetch(corner + (down * apart + line * self.line + is_across * (self.line - 1)))
+        fetched.set(self.function.smaller(piece + 1, ceil_div(runs, height) * across))

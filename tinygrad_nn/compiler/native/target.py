@@ -20,15 +20,19 @@ class Target:
     features: str
     machine: Machine
     has_masks: bool = False  # whether a partial vector is as cheap to load and store as a whole one
+    has_masked_loads: bool = False  # or at least to load
 
 
 def describe(triple: str, cpu: str, features: str) -> Target:
     """The target for a processor with these LLVM features."""
     present = set(features.split(","))
     if {"+avx512f", "+avx512vl", "+avx512bw", "+avx512dq"} <= present:
-        return Target(triple, cpu, features + ",-prefer-256-bit", Machine(64, 30), has_masks=True)
+        return Target(
+            triple, cpu, features + ",-prefer-256-bit", Machine(64, 30), has_masks=True, has_masked_loads=True
+        )
     if triple.startswith("x86_64"):  # without a fused multiply-add, the product takes a register
-        return Target(triple, cpu, features, Machine(32 if "+avx" in present else 16, 16 if "+fma" in present else 14))
+        machine = Machine(32 if "+avx" in present else 16, 16 if "+fma" in present else 14)
+        return Target(triple, cpu, features, machine, has_masked_loads="+avx" in present)
     return Target(triple, cpu, features, Machine(16, 30))
 
 

@@ -60,6 +60,20 @@ def _columns(rows: list[Register]) -> list[Register]:
     return vectors
 
 
+def sum_each(vectors: list[Register]) -> Register:
+    """128 bits that hold the sum of each vector's lanes. Transposing as it adds takes few shuffles, and cheap ones."""
+    lanes, group = vectors[0].lanes, 128 // BITS[vectors[0].element]
+    pairs = [2 * (lane % group) for lane in range(lanes)]
+    evens = [lane // group * group + pair % group + pair // group * lanes for lane, pair in enumerate(pairs)]
+    for _ in range(group.bit_length() - 1):
+        neighbours = zip(vectors[::2], [*vectors[1::2], vectors[-1]], strict=False)
+        vectors = [a.shuffle(evens, b) + a.shuffle([pick + 1 for pick in evens], b) for a, b in neighbours]
+    (total,) = vectors
+    while (half := total.lanes // 2) >= group:
+        total = total.shuffle(range(half)) + total.shuffle(range(half, 2 * half))
+    return total
+
+
 class TransposeKernel(Kernel):
     def __init__(self, step: Transpose, target: Target) -> None:
         super().__init__(step.reads + step.writes, target)

@@ -1,6 +1,7 @@
 """Planning: a program becomes a printable list of steps, by passes that know nothing of the back end.
 
 translate   terms become nodes, simplified and merged as they are made (with rules, placing and splitting)
+biases      products take over the addition of their biases
 fuse        which nodes are stored, and which of those share a loop
 layout      the order of each array's axes in memory, and the tiling of each product
 lower       groups of nodes become steps over buffers
@@ -9,6 +10,7 @@ memory      copies are dropped, and buffers share one arena
 
 from __future__ import annotations
 
+from tinygrad_nn.compiler.plan.biases import absorb_biases
 from tinygrad_nn.compiler.plan.fuse import fuse
 from tinygrad_nn.compiler.plan.layout import Layout
 from tinygrad_nn.compiler.plan.lower import lower
@@ -22,6 +24,6 @@ __all__ = ["Machine", "Plan", "make_plan"]
 
 def make_plan(program: Program, machine: Machine) -> Plan:
     """Run every pass."""
-    flow = translate(program)
+    flow = absorb_biases(translate(program))
     steps = drop_copies(lower(flow, fuse(flow), Layout(flow, machine)))
     return Plan(steps, allocate(steps))

@@ -22,7 +22,7 @@ class Expression:
     """What it takes to compute a node from stored ones."""
 
     ops: int
-    cost: int
+    cost: float
     reads: dict[Node, bool]  # stored node -> whether only the element at the loop's own position is read
 
 
@@ -85,7 +85,7 @@ def _choose_stored(flow: Flow) -> dict[Node, Expression]:
     for node in flow.nodes:
         if node.kind == "view":
             continue
-        whole = Expression(1, cost(node.detail if node.kind == "map" else "divide"), {})
+        whole = Expression(1, cost(node.detail if node.kind == "map" else "divide", node.dtype), {})
         for arg in dict.fromkeys(node.args):
             part = inlined.get(arg.base) or Expression(0, 0, {} if arg.base.kind == "number" else {arg.base: True})
             whole.ops += part.ops
@@ -101,7 +101,17 @@ def _choose_stored(flow: Flow) -> dict[Node, Expression]:
             inlined[node] = whole
         else:
             stored[node] = whole
+    for node, expression in stored.items():
+        if node.kind == "reduce" and node.shape and _runs_best_alone(stored.get(node.args[0])):
+            expression.reads[node.args[0]] = False
     return stored
+
+
+def _runs_best_alone(expression: Expression | None) -> bool:
+    """Dear work on arrays of one shape is one long row, which a reduction along some axis would cut into short ones."""
+    if expression is None or expression.cost <= CHEAP_COST:
+        return False
+    return all(aligned or read.size == 1 for read, aligned in expression.reads.items())
 
 
 def _fusible(node: Node, expression: Expression) -> Iterator[tuple[Node, bool]]:

@@ -37,7 +37,8 @@ class Node:
     map                       detail: an elementwise operation; args have the node's shape
     gather                    args: an array, then one position for each of its first axes, in the node's shape
     reduce                    detail: (binary operation, axes)
-    contract                  args: two factors of one shape, whose product is summed over the axes past the node's
+    contract                  args: two factors of one shape, whose product is summed over the axes past the node's;
+                              and perhaps a bias to add, in the node's shape
     assemble                  detail: Writes, applied in order; args: what they read
     numpy, result             detail: the Term to run, and which of its results to take
     guard                     args: a boolean that is true when the program must fail

@@ -85,7 +85,7 @@ class Layout:
     def _methods(self, node: Node) -> Iterator[Method]:
         rank, space = len(node.shape), range(len(node.args[0].shape))
         current = self.orders.get(node, _natural(node))
-        for a, b in (node.args, node.args[::-1]):
+        for a, b in (node.args[:2], node.args[1::-1]):
             as_is = [self.orders.get(x.base, _natural(x.base)) for x in (a, b)]
             for axis in space:
                 if axis >= rank:
@@ -98,7 +98,8 @@ class Layout:
                     continue
                 b_orders = [as_is[1], _contiguous_along(b, as_is[1], axis)]
                 for result, *orders in dict.fromkeys(itertools.product(results, a_orders, b_orders)):
-                    parts, axes = tiling.in_parts(_axes(node, (a, b), orders, result))
+                    axes = _axes(node, (a, b), orders, result)
+                    parts, axes = (1, axes) if node.args[2:] else tiling.in_parts(axes, node.dtype.itemsize)
                     if tiled := form(axes, node.dtype.itemsize, self.machine):
                         yield Method(tiled, (a, b), (orders[0], orders[1]), result, parts)
 
@@ -114,7 +115,7 @@ class Layout:
             return cycles + (method.result != self.orders[node]) * self._transposing(node, method.result)
         inner, lanes = method.result[-1], self.machine.lanes(node.dtype)
         vectors = node.size / node.shape[inner] * (tiling.ceil_div(node.shape[inner], lanes) + 0.5)
-        slides = any(line[inner + 1] and sum(map(bool, line[1:])) > 1 for x in node.args for line in x.index)
+        slides = any(line[inner + 1] and sum(map(bool, line[1:])) > 1 for x in node.args[:2] for line in x.index)
         return cycles + 4 * vectors + 4 * node.size * slides  # pooling is likely to stride along a sliding axis
 
     def _transposing(self, node: Node, order: Order) -> float:
@@ -161,8 +162,9 @@ def _axes(node: Node, factors: tuple[Node, Node], orders: Sequence[Order], resul
         locate(x.index, dense_strides(x.base.shape, order), len(shape))[1]
         for x, order in zip(factors, orders, strict=True)
     )
-    c = dense_strides(node.shape, result) + (0,) * (len(shape) - rank)
-    dims = [Dim(*values) for values in zip(shape, a, b, c, strict=True)]
+    c = dense_strides(node.shape, result)
+    biases = [locate(x.index, dense_strides(x.base.shape, range(len(x.base.shape))), rank)[1] for x in node.args[2:]]
+    dims = [Dim(*values) for values in itertools.zip_longest(shape, a, b, c, *biases, fillvalue=0)]
     return tiling.Axes(
         batch=tuple(dim for dim in dims[:rank] if dim.a and dim.b),
         rows=tuple(dim for dim in dims[:rank] if not dim.b),

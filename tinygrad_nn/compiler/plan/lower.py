@@ -194,12 +194,13 @@ class _Lowering:
 
     def _add_product(self, node: Node) -> None:
         method = self.layout.methods[node]
-        factors = [
-            _through(self._reordered(factor.base, order), factor.index, len(factor.shape))
-            for factor, order in zip(method.factors, method.orders, strict=True)
+        biases = [(bias, tuple(range(len(bias.base.shape)))) for bias in node.args[2:]]
+        reads = [
+            _through(self._reordered(operand.base, order), operand.index, len(operand.shape))
+            for operand, order in [*zip(method.factors, method.orders, strict=True), *biases]
         ]
         result = Access(Buffer(method.parts * node.size, node.dtype), 0, dense_strides(node.shape, method.result))
-        self.steps[node.scope].append(Product(method.tiling, factors, [result], tiling.work(method.tiling)))
+        self.steps[node.scope].append(Product(method.tiling, reads, [result], tiling.work(method.tiling)))
         if method.parts == 1:
             self.copy(node.shape, result, self.place(node), node.scope)
             return

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from tinygrad_nn.compiler.plan.indexing import dense_strides
 from tinygrad_nn.compiler.plan.operations import POLYNOMIALS, cost
 from tinygrad_nn.compiler.plan.steps import Access, Buffer, Instruction, Loop, Machine, Step, Store, Transpose, Work
-from tinygrad_nn.compiler.plan.tiling import ceil_div
+from tinygrad_nn.compiler.plan.tiling import SMALLEST_CHUNK, ceil_div
 
 PARTIAL_ELEMENTS, MOST_PARTIALS, PARTIAL_ROWS = 1 << 14, 256, 16
+PARTIALS_FOR_THREADS = 16
 CACHE_LINE_ELEMENTS, RUN_ELEMENTS = 16, 64
 
 
@@ -93,12 +94,14 @@ def varying(loop: Loop, axis: int) -> list[bool]:
 def _cycles(loop: Loop, axis: int, lanes: int) -> float:
     """An estimate, with `axis` as the vector axis."""
     varies, size = varying(loop, axis), loop.shape[axis]
-    each = 0.5 + sum(cost(value.name) for value, moving in zip(loop.body, varies, strict=True) if moving) / 3
+    each = (
+        0.5 + sum(cost(value.name, value.dtype) for value, moving in zip(loop.body, varies, strict=True) if moving) / 3
+    )
     if lanes > 1 and any(varies[pick] for access in loop.writes for pick, _ in access.picks):
         return math.inf
     for access in _accesses(loop):
         scattered = access.strides[axis] not in (0, 1) or any(varies[pick] for pick, _ in access.picks)
-        each += 1.5 * min(lanes, size) if scattered else 0.5
+        each += 1.5 * min(lanes, size) if scattered else 0.7 * access.strides[axis]
     rows = math.prod(loop.shape) / size
     endings = math.prod(n for at, n in enumerate(loop.shape) if at not in loop.reduced) * (axis in loop.reduced)
     return rows * (ceil_div(size, lanes) * each + 1) + endings * lanes.bit_length() * 2
@@ -108,10 +111,10 @@ def _unrolling(loop: Loop, size: int, lanes: int) -> int:
     """Several vectors at once keep a polynomial or a light reduction from waiting on its own results."""
     if lanes == 1 or math.prod(loop.shape) < 64 * lanes:
         return 1
-    weight = sum(cost(value.name) for value in loop.body)
+    weight = sum(cost(value.name, value.dtype) for value in loop.body)
     if any(value.name in POLYNOMIALS for value in loop.body):
         most = 4 if math.prod(loop.shape) >= 256 * lanes else 2
-        return next(n for n in (most, 2, 1) if n == 1 or (size >= n * lanes and weight * n <= 640))
+        return next(n for n in (most, 2, 1) if n == 1 or (size >= n * lanes and weight * n <= 1000))
     return next(n for n in (4, 2, 1) if n == 1 or (loop.reduced and size >= n * lanes and weight * n <= 32))
 
 
@@ -139,7 +142,8 @@ def _split_reduction(loop: Loop, axis: int, cycles: float) -> list[Loop]:
     kept = [at for at in range(len(loop.shape)) if at not in loop.reduced]
     kept_shape, total = tuple(loop.shape[at] for at in kept), math.prod(loop.shape)
     results = math.prod(kept_shape)
-    most = min(total // max(PARTIAL_ELEMENTS, 32 * results), MOST_PARTIALS, ceil_div(extent, grain))
+    worth = max(total // PARTIAL_ELEMENTS, min(int(cycles // SMALLEST_CHUNK), PARTIALS_FOR_THREADS))
+    most = min(worth, total // (32 * results), MOST_PARTIALS, ceil_div(extent, grain))
     if most < 2:
         return []
     chunks = 1 << most.bit_length() - 1  # shares out evenly

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 DTYPES = {np.dtype(code) for code in "?bhiqBHIQfd"}
@@ -23,9 +25,11 @@ KINDS = {
     **dict.fromkeys(("isnan", "isinf", "isfinite", *POLYNOMIALS, *ONE_AT_A_TIME), "f"),
 }
 
-_COSTS = {"divide": 8, "sqrt": 10, "load": 2, **dict.fromkeys(POLYNOMIALS, 22), **dict.fromkeys(ONE_AT_A_TIME, 600)}
+_COSTS = {**dict.fromkeys(POLYNOMIALS, 24), "log": 36, "log1p": 36, "erf": 45, "divide": 8, "sqrt": 10}
 
 
-def cost(name: str) -> int:
+def cost(name: str, dtype: np.dtype[Any]) -> float:
     """Roughly how many simple vector instructions an operation is worth."""
-    return _COSTS.get(name, 1)
+    if name in _COSTS:
+        return _COSTS[name] * (1.5 if dtype.itemsize == 8 else 1)
+    return 600 if name in ONE_AT_A_TIME else 1

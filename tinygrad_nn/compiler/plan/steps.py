@@ -80,7 +80,10 @@ class Store:
 
 @dataclass
 class Work:
-    """How a step divides: `range(extent)`, cut at multiples of `grain`. The number of `chunks` may be fixed."""
+    """How a step divides: `range(extent)`, cut at multiples of `grain`. The number of `chunks` may be fixed.
+
+    A product's grain is a task. It can also be cut within one, which may cost packing the same panel twice.
+    """
 
     extent: int = 1
     grain: int = 1
@@ -132,12 +135,17 @@ class Transpose:
 
 @dataclass(frozen=True)
 class Dim:
-    """An axis of a product: its length, and its stride in each factor and in the result."""
+    """An axis of a product: its length, and its stride in each factor, in the result and in the bias."""
 
     size: int
     a: int = 0
     b: int = 0
     c: int = 0
+    bias: int = 0
+
+    @property
+    def strides(self) -> tuple[int, int, int, int]:
+        return self.a, self.b, self.c, self.bias
 
 
 @dataclass(frozen=True)
@@ -148,6 +156,7 @@ class Tiling:
     lanes of vectors, and `packing` says how they are first made contiguous. In the "dot" form the lanes run along the
     last depth axis. A task is one position of `tasks`, one block of rows and one tile's width of columns.
     The depth is cut into blocks too: one position of each axis before `depth_axis`, and `depth_block` of that axis.
+    If the first axis of `tasks` runs over parts of the depth, the last of those may be shorter, by `shortfall`.
     """
 
     form: str
@@ -161,11 +170,25 @@ class Tiling:
     depth_block: int
     packing: str | None
     cycles: float
+    shortfall: int = 0
+
+    @property
+    def panels(self) -> int:
+        return -(-self.column.size // self.tile[1])
+
+    @property
+    def row_blocks(self) -> int:
+        return -(-self.rows[-1].size // self.row_block)
+
+    @property
+    def tiles_per_task(self) -> int:
+        """Along the last row axis."""
+        return -(-self.row_block // self.tile[0])
 
 
 @dataclass
 class Product:
-    """A tiled contraction. The strides are in the tiling."""
+    """A tiled contraction. It reads two factors, and perhaps a bias. The strides are in the tiling."""
 
     tiling: Tiling
     reads: list[Access]
@@ -177,7 +200,8 @@ class Product:
         parts = (tiling.tasks, tiling.rows, [tiling.column], tiling.depth)
         sizes = " x ".join(str(tuple(dim.size for dim in dims)) for dims in parts if dims)
         packing = f", packed by {tiling.packing}" if tiling.packing else ""
-        return f"product {sizes}: {tiling.form} tiles of {tiling.tile[0]} x {tiling.tile[1]}{packing}"
+        bias = ", with a bias" if len(self.reads) > 2 else ""
+        return f"product {sizes}: {tiling.form} tiles of {tiling.tile[0]} x {tiling.tile[1]}{packing}{bias}"
 
 
 @dataclass

@@ -16,8 +16,9 @@ SHORTEST_DEPTH_BLOCK = 128
 FEW_TILES = 5  # over which packing a panel does not pay
 LATENCY = 4  # of a multiply-add, of which two start in each cycle
 MOST_ROWS = 8  # each row of a tile takes an address register
-TASK_CYCLES, FEWEST_TASKS = 30_000, 4
-PART_PRODUCTS, LONG_ROW = 100_000, 2048
+WIDEST_VECTOR = 16
+SMALLEST_CHUNK = 6_000  # estimated cycles that are worth handing to another thread
+SHORTEST_PART, PART_BYTES = 64, 400_000  # the least depth, and multiplications times the size of an element
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Axes:
     rows: tuple[Dim, ...]
     columns: tuple[Dim, ...]
     depth: tuple[Dim, ...]
+    shortfall: int = 0
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -48,8 +50,8 @@ def coalesce(dims: Iterable[Dim]) -> tuple[Dim, ...]:
     merged: list[Dim] = []
     for dim in dims:
         last = merged[-1] if merged else None
-        if last and (last.a, last.b, last.c) == (dim.a * dim.size, dim.b * dim.size, dim.c * dim.size):
-            merged[-1] = Dim(last.size * dim.size, dim.a, dim.b, dim.c)
+        if last and last.strides == tuple(stride * dim.size for stride in dim.strides):
+            merged[-1] = Dim(last.size * dim.size, *dim.strides)
         else:
             merged.append(dim)
     return tuple(merged)
@@ -62,7 +64,7 @@ def _without(dims: Sequence[Dim], at: int) -> tuple[Dim, ...]:
 @lru_cache(maxsize=4096)
 def _best_tile(form: str, rows: int, columns: int, steps: int, registers: int) -> tuple[float, int, int]:
     """(cycles, height, width) of the tile that covers `rows` by `columns` accumulators fastest, over `steps` steps."""
-    ending, load = (1.5, 0.5) if form == "outer" else (4, 0.65)
+    ending, load = (1.5, 0.5) if form == "outer" else (2.5, 0.65)
     options = []
     for height in range(1, min(rows, MOST_ROWS) + 1):
         for width in range(1, min(columns, 4 if form == "outer" else 6) + 1):
@@ -98,10 +100,20 @@ def _row_blocks(
     return tasks, rows, min(size, ceil_div(ceil_div(size, count), height) * height)
 
 
-def _most_rows(rows: int, row_bytes: int, other_tasks: int, cycles: float) -> int:
-    """Few enough rows to stay in the cache, and to give a large product several tasks."""
-    wanted = ceil_div(min(FEWEST_TASKS, int(cycles // TASK_CYCLES) + 1), other_tasks)
-    return max(min(LEVEL_2_BYTES // row_bytes, ceil_div(rows, wanted)), 1)
+def _most_rows(rows: int, row_bytes: int, cycles: float, divides_rows: bool) -> int:
+    """Few enough to stay in the cache. Threads that divide the rows, as the loops around do, keep them in their own."""
+    return min(LEVEL_2_BYTES // row_bytes, ceil_div(rows, 2 if divides_rows and cycles > 2 * SMALLEST_CHUNK else 1))
+
+
+def _longest_block(depth: Sequence[Dim], itemsize: int, height: int, panel_bytes: int, is_direct: bool) -> int:
+    """How much of the depth an outer tile may cross, given the bytes of `b` that each step reads."""
+    longest = max(LEVEL_1_BYTES // panel_bytes, SHORTEST_DEPTH_BLOCK)
+    a_bytes = min(abs(depth[-1].a) * itemsize, 64 + height * itemsize)
+    if len(depth) == 1 and a_bytes >= 32:  # each step reads a new line of `a`, which the next tile needs again
+        longest = LEVEL_1_BYTES * 3 // 4 // (panel_bytes + a_bytes)
+    if len(depth) == 1 and is_direct:  # a panel that is read where it lies takes more of the cache than a packed one
+        longest = min(longest, SHORTEST_DEPTH_BLOCK)
+    return longest
 
 
 def _far_apart(stride_bytes: int, count: int) -> bool:
@@ -127,34 +139,30 @@ def outer(axes: Axes, itemsize: int, machine: Machine) -> Tiling | None:
     )
     rows, cycles = (*_without(rows, at), rows[at]), cycles * max(steps / 256, 1)
     panels, tiles = ceil_div(vectors, width), volume(rows[:-1]) * ceil_div(rows[-1].size, height)
-    limit = max(LEVEL_1_BYTES // (width * machine.vector_bytes), SHORTEST_DEPTH_BLOCK)
-    if column.b == 1 and tiles <= FEW_TILES and len(depth) == 1 and panels > 2:
-        limit = SHORTEST_DEPTH_BLOCK  # a panel that is read where it lies takes more of the cache than a packed one
+    is_direct = column.b == 1 and tiles <= FEW_TILES
+    limit = _longest_block(depth, itemsize, height, width * machine.vector_bytes, is_direct and panels > 2)
     depth_axis, depth_block, blocks = _depth_blocks(depth, limit, lanes)
-    block_steps, all_rows = ceil_div(steps, blocks), volume(rows)
-    most = _most_rows(all_rows, block_steps * itemsize, volume(tasks) * panels, cycles * volume(tasks))
-    if volume(tasks) == 1 and cycles > TASK_CYCLES and all_rows >= max(column.size // 64, min(steps, column.size), 32):
-        most = min(most, ceil_div(all_rows, 2))  # the loops around it divide these rows too, so they stay in one cache
+    block_steps = ceil_div(steps, blocks)
+    by_rows = volume(rows) >= max(column.size // 64, min(steps, column.size), 32) or column.size < 128
+    most = _most_rows(volume(rows), block_steps * itemsize, cycles, by_rows and panels > 1 and not tasks)
     repeats = volume(tasks)
     tasks, rows, row_block = _row_blocks(tasks, rows, height, max(most, height))
     packs = volume(tasks) // repeats * ceil_div(rows[-1].size, row_block) * steps * vectors
 
     packing: str | None
+    lines = min(block_steps, depth[-1].size)
     if column.b != 1:
         fast = depth[-1].b == 1 and min(depth[-1].size, column.size) >= lanes
         packing, cycles = "transpose" if fast else "gather", cycles + packs * (2.5 if fast else lanes * 1.2)
-    elif column.size % lanes or (
-        tiles > FEW_TILES and _far_apart(depth[-1].b * itemsize, min(block_steps, depth[-1].size))
-    ):
+    elif not is_direct and (column.size % lanes or _far_apart(depth[-1].b * itemsize, lines)):
         packing, cycles = "copy", cycles + packs * 1.5
     else:
         packing = None
-    if abs(depth[-1].a) * itemsize >= 64 and _far_apart(depth[-1].a * itemsize, min(block_steps, depth[-1].size)):
+    if abs(depth[-1].a) * itemsize >= 64 and _far_apart(depth[-1].a * itemsize, lines):
         cycles += 1.5 * steps * tiles * panels
     tile = (height, min(width * lanes, column.size))
-    return Tiling(
-        "outer", tasks, rows, column, depth, tile, row_block, depth_axis, depth_block, packing, cycles * repeats
-    )
+    blocking = (tile, row_block, depth_axis, depth_block)
+    return Tiling("outer", tasks, rows, column, depth, *blocking, packing, cycles * repeats, axes.shortfall)
 
 
 @lru_cache(maxsize=1024)
@@ -173,32 +181,49 @@ def dot(axes: Axes, itemsize: int, machine: Machine) -> Tiling | None:
         for across, column in enumerate(columns)
         for cycles, height, width in [_best_tile("dot", row.size, column.size, steps, machine.registers)]
     )
-    cycles *= blocks * volume(axes.batch) * 1.1  # its loads are often unaligned
+    cycles *= blocks * volume(axes.batch) * 1.05  # its loads are often unaligned
+    if (a_bytes := volume(rows) * volume(depth) * itemsize) > LEVEL_2_BYTES:  # only `b` is fetched ahead
+        cycles += a_bytes / 16
     tasks, column = (*axes.batch, *_without(columns, across)), columns[across]
-    other_tasks = volume(tasks) * ceil_div(column.size, width)
-    most = _most_rows(volume(rows), steps * machine.vector_bytes, other_tasks, cycles)
+    by_rows = not tasks and rows[down].c > column.c and volume(rows) >= 16
+    most = _most_rows(volume(rows), steps * machine.vector_bytes, cycles, by_rows)
     tasks, rows, row_block = _row_blocks(tasks, (*_without(rows, down), rows[down]), height, max(most, height))
-    return Tiling("dot", tasks, rows, column, depth, (height, width), row_block, depth_axis, depth_block, None, cycles)
+    blocking = ((height, width), row_block, depth_axis, depth_block)
+    return Tiling("dot", tasks, rows, column, depth, *blocking, None, cycles, axes.shortfall)
 
 
-def in_parts(axes: Axes) -> tuple[int, Axes]:
+def in_parts(axes: Axes, itemsize: int) -> tuple[int, Axes]:
     """Cut a deep, narrow product along its depth, so that each thread reads its own share of the factors.
 
     Returns the number of parts, whose results lie one after another and have yet to be summed.
     """
     outermost, *rest = coalesce(sorted(axes.depth, key=lambda dim: -abs(dim.a)))
     rows, columns, depth = volume(axes.rows), volume(axes.columns), volume(axes.depth)
-    most = min(depth // (2 * max(rows, columns, SHORTEST_DEPTH_BLOCK)), rows * columns * depth // PART_PRODUCTS)
-    parts = next((n for n in (8, 4, 6, 2, 7, 5, 3) if n <= most and outermost.size % n == 0), 1)
-    cuts_short_rows = 1 in (outermost.a, outermost.b) and depth < LONG_ROW  # of weights, which are divided by rows
-    if parts == 1 or axes.batch or cuts_short_rows:
+    most = min(depth // max(rows, columns, SHORTEST_PART), rows * columns * depth * itemsize // PART_BYTES)
+    most = min(most, max(2, most // 2))  # two parts keep the data apart. More are only for more threads
+    counts = [n for n in (8, 4, 6, 2, 7, 5, 3) if outermost.size % n == 0] if rest else [8, 4, 2]
+    parts = next((n for n in counts if n <= most), 1)
+    if parts == 1 or axes.batch:
         return 1, axes
-    size = outermost.size // parts
+    grain = WIDEST_VECTOR if 1 in (outermost.a, outermost.b) and not rest else 1
+    size = ceil_div(outermost.size, parts * grain) * grain
     part = Dim(parts, outermost.a * size, outermost.b * size, rows * columns)
-    return parts, Axes((part,), axes.rows, axes.columns, (Dim(size, outermost.a, outermost.b), *rest))
+    depths = (Dim(size, outermost.a, outermost.b), *rest)
+    return parts, Axes((part,), axes.rows, axes.columns, depths, parts * size - outermost.size)
 
 
 def work(tiling: Tiling) -> Work:
-    """The tasks of a tiling."""
-    blocks = ceil_div(tiling.rows[-1].size, tiling.row_block) * ceil_div(tiling.column.size, tiling.tile[1])
-    return Work(volume(tiling.tasks) * blocks, 1, tiling.cycles)
+    """The tiles of a tiling, task by task."""
+    tasks = volume(tiling.tasks) * tiling.row_blocks * tiling.panels
+    return Work(tasks * tiling.tiles_per_task, tiling.tiles_per_task, tiling.cycles)
+
+
+def tile_at(tiling: Tiling, share: float) -> int:
+    """The position in its `work` at which this share of the arithmetic is done. The last tasks may be small ones."""
+    (height, width), rows = tiling.tile, tiling.rows[-1].size
+    outer, share = divmod(share * volume(tiling.tasks), 1)
+    block, row = divmod(share * rows, tiling.row_block)
+    rows = min(rows - int(block) * tiling.row_block, tiling.row_block)
+    panel, column = divmod(row / rows * tiling.column.size, width)
+    tile = column / min(tiling.column.size - panel * width, width) * ceil_div(rows, height)
+    return round(((outer * tiling.row_blocks + block) * tiling.panels + panel) * tiling.tiles_per_task + tile)

@@ -88,7 +88,7 @@ def mspe(prediction: Array, target: Array) -> Array:
 @loss
 def huber(prediction: Array, target: Array, delta: float) -> Array:
     error = _error(prediction, target)
-    capped = ops.maximum(ops.minimum(error, delta), -delta)
+    capped = ops.where(error > delta, delta, ops.where(error < -delta, -delta, error))
     return capped * (error - 0.5 * capped)
 
 
