@@ -309,3 +309,35 @@ class TestByHand:
     def test_a_kink_and_hidden_cancellation_raise_no_alarm(self):
         assert gradcheck(abs, 0.0, gradient=np.sign).kinks
         assert not gradcheck(lambda x: np.log(1 + np.exp(x)), [-20.0, -5.0], gradient=ops.sigmoid).kinks
+
+
+def test_many_elements_take_few_calls():
+    calls = []
+    report = tn.gradcheck(lambda x: calls.append(x) or np.sum(np.sin(x) ** 2), np.linspace(0.2, 1.2, 40))
+    assert report.elements == 40 and len(calls) < 10
+    assert calls[-1].data.shape == (40,)
+
+
+def test_a_function_that_branches_on_its_input_is_still_checked():
+    assert tn.gradcheck(lambda x: x**2 if x[0] > 0 else -x, np.array([1.0, 2.0])).elements == 2
+
+
+def test_a_kernel_that_is_wrongly_declared_elementwise_is_not_confirmed_by_a_batch():
+    centred = tn.Op.elementwise(lambda x: x - x.mean())(lambda y, x: 1)
+    with pytest.raises(tn.GradientError):
+        tn.gradcheck(centred, np.array([1.0, 2.0, 4.0]))
+
+
+def test_a_wrong_rule_inside_a_recurrent_cell_is_named():
+    @tn.Op.elementwise(lambda x: x / (1 + abs(x)))
+    def softsign(y, x):
+        return 1 / (1 + abs(x))
+
+    class Softsigns(nn.RNN):
+        def _cell(self):
+            return lambda carries, items, weights: ([h := softsign(items[0] + carries[0] @ weights[0])], [h])
+
+    tn.seed(0)
+    with pytest.raises(tn.GradientError, match="rule of softsign in Softsigns is wrong") as caught:
+        tn.gradcheck(Softsigns(2, 3), np.ones((4, 2)))
+    assert caught.value.op == "softsign"

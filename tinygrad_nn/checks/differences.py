@@ -21,6 +21,7 @@ RESOLUTION = 1e-4  # an estimate with a larger relative error could hide a wrong
 SAFETY = 8  # how many times its estimated error a difference may be off
 STEP_RATIO = 3.7  # not a power of two, so that rounding errors do not repeat from step to step
 MOST_STEPS = 48
+QUICK_SCALES = (1e-4, 1e-6)  # the steps of the shortcut, relative to the input
 EXTRAPOLATIONS = 4
 
 Change = Callable[[Array], Array]  # how much each result changes over a step
@@ -55,21 +56,23 @@ def magnitudes(x: Array) -> Array:
     return np.where((abs(x) >= SMALLEST) & np.isfinite(x), abs(x), 1.0)
 
 
+def quick_steps(claimed: Array, unit: float, scale: float) -> list[float]:
+    """Two steps to each side. Rounding may swallow a small slope, so a claim of 0 must survive a long step as well."""
+    step = scale * unit
+    return [step, -step, step / 4, -step / 4] + ([] if claimed.all() else [max(unit, 1) / 4])
+
+
 @np.errstate(all="ignore")
-def plainly_agrees(change: Change, claimed: Array, unit: float) -> bool:
-    """A shortcut for the usual case, in which two steps to each side reproduce the claim."""
-    for step in (1e-4 * unit, 1e-6 * unit):
-        sides = [(16 * change(h / 4) - change(h)) / (3 * h) for h in (step, -step)]
-        if all(np.all(abs(side - claimed) <= AGREEMENT * abs(claimed)) for side in sides):
-            # Rounding may have swallowed a small slope, so a zero must survive a long step as well.
-            return bool(np.all(claimed) or not np.any(change(max(unit, 1) / 4)[claimed == 0]))
-    return False
+def plainly_agrees(changes: Array, steps: list[float], claimed: Array) -> bool:
+    """A shortcut for the usual case, in which the `changes` over the `quick_steps` reproduce the claim."""
+    sides = (16 * changes[2:4] - changes[:2]) / (3 * np.array(steps[:2])[:, None])
+    return bool((abs(sides - claimed) <= AGREEMENT * abs(claimed)).all() and not changes[4:, claimed == 0].any())
 
 
 @np.errstate(all="ignore")
 def judge(change: Change, claimed: Array, unit: Array, noise: Array) -> Verdict:
     """Compare the `claimed` slopes with differences. `noise` is the known rounding error of each result."""
-    ladder = _ladder(unit)
+    ladder = ladder_of_steps(unit)
     ahead, behind = np.array([change(h) for h in ladder]), np.array([-change(-h) for h in ladder])
     steps = ladder.reshape(len(ladder), -1)
     scatter = np.maximum(_scatter(steps, ahead), _scatter(steps, behind))
@@ -97,7 +100,7 @@ def judge(change: Change, claimed: Array, unit: Array, noise: Array) -> Verdict:
     return Verdict(is_wrong, is_kink, ~(is_wrong | is_kink | is_settled), best, left, right)
 
 
-def _ladder(unit: Array) -> Array:
+def ladder_of_steps(unit: Array) -> Array:
     """Steps from the last digits of `unit` up to its size, or to 1. Below a tiny unit, the middle is left out."""
     lowest, highest = np.log(unit * 1e-14), np.log(np.maximum(unit, 1) / 4)
     count = min(MOST_STEPS, int(np.max(highest - lowest) / np.log(STEP_RATIO)) + 2)

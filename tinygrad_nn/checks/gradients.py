@@ -41,14 +41,19 @@ def gradcheck(f: Callable[..., Any], *inputs: Any, order: int = 1, gradient: Any
         subject = Subject(f, inputs)
         report = Report([variable.name for variable in subject.variables], order)
         call = subject.call if gradient is None else subject.call_on_arrays
-        subject.widen_captured(call(subject.start))
-        _require_deterministic(call, subject.start)
+        _require_deterministic(call, subject.start, _widened_result(subject, call))
         if gradient is not None:
             HandCheck(subject, gradient).run(report)
         else:
             for degree in range(1, order + 1):
                 EngineCheck(subject, degree, subject.start).run(report)
     return report
+
+
+def _widened_result(subject: Subject, call: Callable[[Array], Call]) -> Array:
+    """The result at the starting point, once all that the function captures is float64."""
+    first = call(subject.start)
+    return (call(subject.start) if subject.widen_captured(first) else first).result.node.value
 
 
 def _random_state() -> tuple[Any, ...]:
@@ -66,10 +71,10 @@ def _random_state_kept() -> Iterator[None]:
         random.setstate(pythons)
 
 
-def _require_deterministic(call: Callable[[Array], Call], point: Array) -> None:
-    first, state = call(point).result.node.value, pickle.dumps(_random_state())
+def _require_deterministic(call: Callable[[Array], Call], point: Array, result: Array) -> None:
+    state = pickle.dumps(_random_state())
     for _ in range(100):  # a small dropout mask may well come out the same a few times
-        if not np.array_equal(first, call(point).result.node.value, equal_nan=True):
+        if not np.array_equal(result, call(point).result.node.value, equal_nan=True):
             raise GradientError(
                 "The function is not deterministic: two calls with the same inputs gave different results, so "
                 "differences can't measure its slope. Turn dropout off with model.eval(), or fix the random numbers "

@@ -12,8 +12,11 @@ import numpy as np
 from tinygrad_nn import ops
 from tinygrad_nn.checks import differences
 from tinygrad_nn.checks.comparison import WORK_BUDGET, Comparison, backward_passes, weights_for
+from tinygrad_nn.checks.subject import joined
 from tinygrad_nn.checks.wording import apart, element, number
-from tinygrad_nn.engine import Node
+from tinygrad_nn.compiler.scan import scan_result
+from tinygrad_nn.engine import Node, Value
+from tinygrad_nn.engine.mode import Setting, recording
 from tinygrad_nn.engine.node import Leaf, run
 from tinygrad_nn.ops import Array, Op
 
@@ -42,8 +45,17 @@ def audit(reached: dict[Node, Array]) -> Audit:
         for position, source in enumerate(node.inputs):
             if source.requires_grad and (evidence := check(node, position, reached[node], found)):
                 found.culprit, found.evidence = node, evidence
-                return found
+                return (node.op is scan_result and _inside_loop(node)) or found
     return found
+
+
+def _inside_loop(node: Node) -> Audit | None:
+    """A loop's rule is made of those of its body, so the fault is likely to be with one of them."""
+    leaves = [Node(source.computed(), source.requires_grad, leaf=Leaf()) for source in node.inputs]
+    with recording(True), Setting("scope", node.scope):
+        root = joined(*node.params["loop"].unrolled(list(map(Value.of, leaves)))).node
+    found = audit(backward_passes(root, leaves, weights_for(root.value, np.inf)).reached)
+    return found if found.culprit else None
 
 
 def _alone(node: Any, operands: list[Array], position: int) -> tuple[Node, Node]:
@@ -53,7 +65,8 @@ def _alone(node: Any, operands: list[Array], position: int) -> tuple[Node, Node]
     return Node(run(node.op, operands, node.params), True, node.op, tuple(inputs), node.params), leaf
 
 
-def _with(node: Any, operands: list[Array], position: int, operand: Array) -> Array:
+def _rerun(node: Any, operands: list[Array], position: int, operand: Array) -> Array:
+    """The node's op, with another operand at `position`."""
     if node.op is ops.assign:  # an edit of .data is meant to pass the gradient on as if nothing had changed
         return operand
     return run(node.op, [*operands[:position], operand, *operands[position + 1 :]], node.params)
@@ -67,12 +80,12 @@ def _check_slopes(node: Any, position: int, matters: Array, found: Audit) -> str
         operands = [operand[evenly] for operand in operands]
     (root, leaf), x = _alone(node, operands, position), operands[position]
     claimed = backward_passes(root, [leaf], np.ones((1, x.size))).gradients[0]
-    result = _with(node, operands, position, x)
+    result = _rerun(node, operands, position, x)
     noise = np.finfo(result.dtype).eps * (abs(result) + abs(claimed * x))
 
     def change(step: Array) -> Array:
         try:
-            return _with(node, operands, position, x + step) - result
+            return _rerun(node, operands, position, x + step) - result
         except (ValueError, ArithmeticError):  # the step has left the kernel's domain
             return np.full(x.shape, np.nan)
 
@@ -82,14 +95,16 @@ def _check_slopes(node: Any, position: int, matters: Array, found: Audit) -> str
     left, right = verdict.left, verdict.right
     is_outside = ((claimed - left.slope) * (claimed - right.slope) > 0) & ~left.allows(claimed) & ~right.allows(claimed)
     is_undefined = ~np.isfinite(claimed) & verdict.best.confirms(verdict.best.slope) & ~verdict.is_kink
-    for i in np.flatnonzero(verdict.is_wrong | is_undefined | (verdict.is_kink & is_outside))[:1]:
-        at = f"{node.op}({', '.join(number(operand[i]) for operand in operands)})"
-        which = f" in operand {position}" if len(operands) > 1 else ""
-        given, true = apart(claimed[i], verdict.best.slope[i])
-        if verdict.is_kink[i]:
-            true = f"{number(left.slope[i])} on the left and {number(right.slope[i])} on the right"
-        return f"at {at} it gives the slope {given}{which}, but the op's own values have the slope {true}"
-    return ""
+    is_faulty = verdict.is_wrong | is_undefined | (verdict.is_kink & is_outside)
+    if not is_faulty.any():
+        return ""
+    i = is_faulty.argmax()
+    at = f"{node.op}({', '.join(number(operand[i]) for operand in operands)})"
+    which = f" in operand {position}" if len(operands) > 1 else ""
+    given, true = apart(claimed[i], verdict.best.slope[i])
+    if verdict.is_kink[i]:
+        true = f"{number(left.slope[i])} on the left and {number(right.slope[i])} on the right"
+    return f"at {at} it gives the slope {given}{which}, but the op's own values have the slope {true}"
 
 
 def _check_gradient(node: Any, position: int, matters: Array, found: Audit) -> str:
@@ -102,7 +117,7 @@ def _check_gradient(node: Any, position: int, matters: Array, found: Audit) -> s
     gradients, noise, _ = backward_passes(root, [leaf], weights)
 
     def function(point: Array) -> Array:
-        return np.ravel(_with(node, operands, position, point.reshape(x.shape)[()]))
+        return np.ravel(_rerun(node, operands, position, point.reshape(x.shape)[()]))
 
     comparison = Comparison(function, np.ravel(x), result, weights, gradients, noise)
     for trial in comparison.trials(np.array([x.size]), work):

@@ -4,68 +4,23 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
-from tinygrad_nn import ops
+from tinygrad_nn.checks.sandbox import FLOAT64, Measurer, Sandbox
 from tinygrad_nn.checks.wording import element
-from tinygrad_nn.engine import Interpreter, Node, Value, effects
+from tinygrad_nn.engine import Node, Value
 from tinygrad_nn.engine.arrays import own_array
 from tinygrad_nn.engine.mode import interpreting, recording
-from tinygrad_nn.engine.node import Leaf, for_user, next_order
-from tinygrad_nn.engine.value import apply, expand
+from tinygrad_nn.engine.node import Leaf, for_user
 from tinygrad_nn.engine.views import View
 from tinygrad_nn.nn import Module
-from tinygrad_nn.nn.random import streams
-from tinygrad_nn.ops import Array, Op, Params
-
-FLOAT64 = np.dtype(np.float64)
-
-
-class Sandbox(Interpreter):
-    """Runs every op at once in float64, and notes what a call changes so that it can be undone."""
-
-    def __init__(self) -> None:
-        self.start = next_order()
-        self.earlier: dict[Value, tuple[Any, Any]] = {}
-        self.captured: dict[Value, None] = {}  # the leaves that were read, but made before the call
-        self.work = 0  # roughly, in elements
-
-    def apply(self, op: Op, inputs: tuple[Node, ...], params: Params, operands: Sequence[Any]) -> Node:
-        for operand, node in zip(operands, inputs, strict=True):
-            if node.leaf and node.order < self.start and isinstance(operand, Value):
-                self.captured[operand] = None
-        if isinstance(params.get("dtype"), np.dtype) and params["dtype"].kind == "f":
-            params = {**params, "dtype": FLOAT64}
-        with interpreting(None):
-            widened = [_widened(Value.of(node)) for node in inputs]
-            if op.family != "composite":
-                node = apply(op, widened, params).node
-                self.work += 2000 + node.value.size
-                return node
-        return expand(op, [value.node for value in widened], params)
-
-    def perform(self, effect: Callable[..., Any], *args: Any) -> Any:
-        if effect is not effects.clear_gradients:
-            raise RuntimeError(
-                "gradcheck calls its function many times, so that function must not call backward() or step an "
-                "optimizer. Let it return the loss, and use tn.grad for a gradient that it needs inside."
-            )
-
-    def rebinding(self, value: Value) -> None:
-        if value._peek().order < self.start and value is not streams.key:  # rewinding the key would hide dropout
-            self.earlier.setdefault(value, (value._node, getattr(value, "_draft", None)))
-
-    def undo(self) -> None:
-        for value, (node, loan) in self.earlier.items():
-            value._node, value._draft = node, loan
-
-
-def _widened(value: Value) -> Value:
-    return ops.astype(value, dtype=FLOAT64) if value.dtype.kind == "f" and value.dtype != FLOAT64 else value
+from tinygrad_nn.ops import Array, Op, Shape
+from tinygrad_nn.ops.families import fill_batches
 
 
 @dataclass(eq=False)
@@ -83,7 +38,7 @@ class Call:
 
     result: Value
     leaves: list[Node]
-    shape: tuple[int, ...]  # of the result before it was flattened
+    shape: Shape  # of the result before it was flattened
     sandbox: Sandbox
     lower_orders: list[Node] = field(default_factory=list)  # if the result is a derivative: what it was taken from
 
@@ -100,7 +55,8 @@ class Subject:
             self._holders: dict[Value, Variable] = {}
             self._find(getattr(function, "__self__", function), "", "")
             found = [
-                self._find(given, name, kinds) for given, name in zip(inputs, names or _numbered(inputs), strict=True)
+                self._find(given, name, kinds)
+                for given, name in zip(inputs, names or _numbered(len(inputs)), strict=True)
             ]
             if self.variables:
                 break
@@ -118,12 +74,13 @@ class Subject:
             variable, index = self.locate(int(np.isnan(self.start).argmax()))
             raise ValueError(f"{element(variable.name, index)} is NaN. Check the gradient at a point that has none.")
 
-    def widen_captured(self, call: Call) -> None:
-        """From now on the narrow floats that `call` captured are float64 throughout, even to code that asks."""
+    def widen_captured(self, call: Call) -> bool:
+        """From now on the narrow floats that `call` captured are float64, even to code that asks. Were there any?"""
         for value in call.sandbox.captured:
             if value.dtype.kind == "f" and value.dtype != FLOAT64 and value not in self._holders:
                 node = value.node
                 self._widened[value] = Node(node.computed().astype(FLOAT64), node.requires_grad, leaf=Leaf(node.label))
+        return bool(self._widened)
 
     def _find(self, given: Any, name: str, kinds: str) -> Any:
         """`given`, with a Variable in the place of each array that is to be checked."""
@@ -157,46 +114,81 @@ class Subject:
 
     def call(self, point: Array) -> Call:
         """Call the function on Values."""
-        return self._call(point, self.function, Value.of, _flat_result)
+        return self._call(point, Value.of)
 
     def call_on_arrays(self, point: Array) -> Call:
         """Call the function on plain arrays, for it need not be one that the engine can differentiate."""
-        return self._call(point, self.function, lambda leaf: for_user(leaf.value), _flat_result)
+        return self._call(point, _as_array)
 
     def ask(self, function: Callable[..., Any]) -> Any:
         """What another function of the same arguments returns at the starting point."""
-        answers = []
+        with self._sandbox():
+            return function(*_filled(self.arguments, self._leaves_at(self.start), _as_array))
 
-        def keep(answer: Any) -> tuple[Value, tuple[int, ...]]:
-            answers.append(answer)
-            return Value(0.0), ()
+    def results_at(self, points: Array) -> Array | None:
+        """A row of results for each of `points`, from one call under `vmap`. None if the function can't run so."""
+        try:
+            with self._sandbox():
+                batcher = Measurer(len(points))
+                leaves = self._placed([batcher.example(batch).node for batch in self._split(points)])
+                result, _ = batcher.call(self._flat_result, leaves, Value.of)
+                return batcher.whole(result.node).node.computed()
+        except (TypeError, ValueError, RuntimeError, ArithmeticError, IndexError):
+            return None
+        finally:
+            self.call(self.start)  # so that whatever the function stores holds numbers again, and no example
 
-        self._call(self.start, function, lambda leaf: for_user(leaf.value), keep)
-        return answers[0]
+    def _call(self, point: Array, present: Callable[[Node], Any]) -> Call:
+        with self._sandbox() as sandbox:
+            leaves = self._leaves_at(point)
+            result, shape = self._flat_result(leaves, present)
+            return Call(Value.of(result.node), list(leaves.values()), shape, sandbox)
 
-    def _call(self, point: Array, function: Callable[..., Any], present: Callable[[Node], Any], finish: Any) -> Call:
-        sandbox, leaves, offset = Sandbox(), dict[Variable, Node](), 0
+    def _flat_result(self, leaves: dict[Variable, Node], present: Callable[[Node], Any]) -> tuple[Value, Shape]:
+        return _flattened(self.function(*_filled(self.arguments, leaves, present)))
 
-        def filled(_: Any, argument: Any) -> Any:
-            if isinstance(argument, Variable):
-                return present(leaves[argument]) if argument.holder is None else argument.holder
-            if isinstance(argument, dict | list | tuple):
-                return _rebuilt(argument, filled)
-            return argument.copy() if isinstance(argument, np.ndarray) else argument
+    def _split(self, points: Array) -> Iterator[Array]:
+        """Each variable's part of a flat vector, or of a stack of them."""
+        end = 0
+        for variable in self.variables:
+            start, end = end, end + variable.start.size
+            yield points[..., start:end].reshape(points.shape[:-1] + variable.start.shape)[()]
 
+    def _leaves_at(self, point: Array) -> dict[Variable, Node]:
+        pairs = zip(self.variables, self._split(point), strict=True)
+        return self._placed([Node(array, True, leaf=Leaf(variable.name)) for variable, array in pairs])
+
+    def _placed(self, nodes: list[Node]) -> dict[Variable, Node]:
+        """Give each variable its node, and point the user's own Values at theirs."""
+        leaves = dict(zip(self.variables, nodes, strict=True))
+        for variable, leaf in leaves.items():
+            if variable.holder is not None:
+                variable.holder._rebind(leaf)
+        return leaves
+
+    @contextmanager
+    def _sandbox(self) -> Iterator[Sandbox]:
+        sandbox = Sandbox()
         try:
             with interpreting(sandbox), recording(True), np.errstate(all="ignore"):
                 for value, node in self._widened.items():
                     value._rebind(node)
-                for variable in self.variables:
-                    array = point[offset : offset + variable.start.size].reshape(variable.start.shape)[()]
-                    leaves[variable], offset = Node(array, True, leaf=Leaf(variable.name)), offset + array.size
-                    if variable.holder is not None:
-                        variable.holder._rebind(leaves[variable])
-                result, shape = finish(function(*filled(None, self.arguments)))
-                return Call(Value.of(result.node), list(leaves.values()), shape, sandbox)
+                yield sandbox
         finally:
             sandbox.undo()
+
+
+def _as_array(leaf: Node) -> Any:
+    return for_user(leaf.value)
+
+
+def _filled(argument: Any, leaves: dict[Variable, Node], present: Callable[[Node], Any]) -> Any:
+    """An argument with the leaf of each of its variables, as `present` shows it, and a copy of each other array."""
+    if isinstance(argument, Variable):
+        return present(leaves[argument]) if argument.holder is None else argument.holder
+    if isinstance(argument, dict | list | tuple):
+        return _rebuilt(argument, lambda _, item: _filled(item, leaves, present))
+    return argument.copy() if isinstance(argument, np.ndarray) else argument
 
 
 def _is_numeric(given: Any) -> bool:
@@ -226,7 +218,7 @@ def parts_of(result: Any) -> Iterator[Any]:
         yield result
 
 
-def _flat_result(result: Any) -> tuple[Value, tuple[int, ...]]:
+def _flattened(result: Any) -> tuple[Value, Shape]:
     parts = [
         part if isinstance(part, Value) else Value(part, requires_grad=False)
         for part in parts_of(result)
@@ -238,20 +230,24 @@ def _flat_result(result: Any) -> tuple[Value, tuple[int, ...]]:
     return flat, parts[0].shape if len(parts) == 1 else flat.shape
 
 
-@Op.general(lambda *parts: np.concatenate([np.ravel(part) for part in parts], dtype=FLOAT64))
+def _joined_batch(*parts: Array) -> Array:
+    return np.concatenate([part.reshape(len(part), part[0].size) for part in fill_batches(parts)], 1, dtype=FLOAT64)
+
+
+@Op.general(lambda *parts: np.concatenate([np.ravel(part) for part in parts], dtype=FLOAT64), batch=_joined_batch)
 def joined(g: Array, y: Array, *parts: Array) -> Any:
     """All elements in one vector. With the usual reshape, a fault in that op's rule could cancel itself."""
     ends = accumulate(part.size for part in parts)
     return tuple(g[end - part.size : end].reshape(part.shape) for part, end in zip(parts, ends, strict=True))
 
 
-def _numbered(inputs: Sequence[Any]) -> list[str]:
-    return [f"input{i}" for i in range(len(inputs))]
+def _numbered(count: int) -> list[str]:
+    return [f"input{i}" for i in range(count)]
 
 
 def _argument_names(function: Callable[..., Any], count: int) -> list[str]:
     """What the function calls its first `count` arguments. Empty if it takes none, and so must capture its inputs."""
-    numbered = _numbered(range(count))
+    numbered = _numbered(count)
     function = function.kernel if isinstance(function, Op) else function
     try:
         parameters = inspect.signature(function.forward if isinstance(function, Module) else function).parameters

@@ -112,6 +112,8 @@ class EngineCheck(_Check):
         self.comparison = Comparison(
             lambda moved: self._derivative(moved).result.node.value, point, root.value, weights, gradients, noise
         )
+        if order == 1 and not self.call.sandbox.has_own_ops:  # a user's kernel might mix the rows of a batch
+            self.comparison.on_batch = subject.results_at
         self._audit: rules.Audit | None = None
 
     def _derivative(self, point: Array) -> Call:

@@ -8,7 +8,7 @@ scan's results are joined into one node, whose gradient one loop takes back, how
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
@@ -64,18 +64,28 @@ def _evaluate(terms: Sequence[Term], inputs: dict[Term, Array]) -> dict[Term, Ar
     return inputs
 
 
-def _run(*operands: Array, body: Program, carries: int, sequences: int, length: int, reverse: bool) -> list[Array]:
+def _turns(
+    operands: Sequence[Array], body: Program, carries: int, sequences: int, length: int, reverse: bool
+) -> Iterator[tuple[int, list[Array]]]:
+    """The time of each turn, and its new carries and outputs."""
     state, rows, constants = operands[:carries], operands[carries:][:sequences], operands[carries + sequences :]
-    terms, dtype = in_order(body.outputs), np.result_type(*operands)
+    terms = in_order(body.outputs)
+    for t in range(length)[:: -1 if reverse else 1]:
+        values = _evaluate(terms, dict(zip(body.inputs, [*state, *[row[t] for row in rows], *constants], strict=True)))
+        results = [values[output] for output in body.outputs]
+        state = results[:carries]
+        yield t, results
+
+
+def _run(*operands: Array, body: Program, carries: int, sequences: int, length: int, reverse: bool) -> list[Array]:
+    dtype, results = np.result_type(*operands), list(operands)
     stacks = [
         np.empty((length, *output.shape), bool if output.dtype == bool else dtype) for output in body.outputs[carries:]
     ]
-    for t in range(length)[:: -1 if reverse else 1]:
-        values = _evaluate(terms, dict(zip(body.inputs, [*state, *[row[t] for row in rows], *constants], strict=True)))
-        state = tuple(values[output] for output in body.outputs[:carries])
-        for stack, output in zip(stacks, body.outputs[carries:], strict=True):
-            stack[t] = values[output]
-    return [*[np.array(carry, dtype) for carry in state], *stacks]
+    for t, results in _turns(operands, body, carries, sequences, length, reverse):
+        for stack, output in zip(stacks, results[carries:], strict=True):
+            stack[t] = output
+    return [*[np.array(carry, dtype) for carry in results[:carries]], *stacks]
 
 
 class _LoopOp(Op):
@@ -116,6 +126,10 @@ class Loop:
 
     def results(self, operands: Sequence[Array], indices: Sequence[int]) -> list[Array]:
         return [scan_result(*operands, loop=self, index=index) for index in indices]
+
+    def unrolled(self, operands: Sequence[Array]) -> list[Array]:
+        """What every turn gives, computed op by op, so that a check can look inside the loop."""
+        return [result for _, results in _turns(operands, **self.params(operands)) for result in results]
 
     @cached_property
     def saving(self) -> Loop:
