@@ -1,7 +1,9 @@
 """`tn.fit` against the loop that a user would write by hand."""
 
+import gc
 import pickle
 import tracemalloc
+import weakref
 from functools import partial, wraps
 
 import numpy as np
@@ -205,6 +207,19 @@ def test_a_large_array_is_read_where_it_lies(tmp_path):
     assert peak < mapped.nbytes / 4
 
 
+@pytest.mark.parametrize("wrap", [lambda model: model, Wrapped], ids=["stock", "a user's class"])
+def test_fit_lets_go_of_the_data_without_the_cycle_collector(wrap):
+    model, data = wrap(network()), X.copy()
+    alive = weakref.ref(data)
+    gc.disable()
+    try:
+        fit(model, data, y, nn.cross_entropy, epochs=5, batch_size=16, validation=(data, y))
+        del data
+        assert alive() is None
+    finally:
+        gc.enable()
+
+
 def test_predict_compiles_many_images_and_gives_the_same(monkeypatch):
     model = STOCK["images"]()[0]
     monkeypatch.setattr("tinygrad_nn.training.evaluation._SIZE_WORTH_COMPILING", IMAGES.size)
@@ -404,6 +419,21 @@ def test_divergence_is_replayed_with_the_same_dropout_and_order():
     with pytest.raises(DivergenceError, match=r"step \d+: the loss was"):
         fit(model, 10 * X, y, nn.mse, optim.SGD(model.parameters(), lr=1), batch_size=4)
     assert 1e3 < max(np.abs(array).max() for array in model.state_dict().values()) < np.inf
+
+
+@pytest.mark.parametrize("batch_size", [32, None])
+def test_a_divergence_after_many_short_epochs_ends_as_it_does_with_a_copy_for_each(batch_size):
+    def diverged(**options):
+        tn.seed(0)
+        model = nn.Sequential(nn.Dropout(0.1), nn.Layer(2, 1))
+        opt = optim.SGD(model.parameters(), lr=2, momentum=0.5)
+        with pytest.raises(DivergenceError) as caught:
+            fit(model, X, y, nn.mse, opt, epochs=999, batch_size=batch_size, validation=(X, y), **options)
+        assert caught.value.history.epochs > 10
+        return str(caught.value), model.state_dict(), opt.state_dict(), nn.random.get_state()
+
+    with np.errstate(all="ignore"):
+        np.testing.assert_equal(diverged(), diverged(callback=lambda _: None))
 
 
 def test_a_failure_that_cannot_be_replayed_goes_back_to_the_start_of_the_epoch():

@@ -91,21 +91,26 @@ class Scorer:
         self, model: nn.Module, examples: Examples, loss: Function | None, metrics: Mapping[str, Function]
     ) -> None:
         self.forward, self.examples, self.loss, self.metrics = jit(model), examples, loss, metrics
+        self.chunks = [
+            ([constant(array[rows]).node for array in examples.arrays], float(examples.row_weights[rows].sum()))
+            for rows in chunks(len(examples))
+        ]
 
     @no_grad
     def scores(self) -> dict[str, float]:
         """The loss is averaged over the chunks, and each metric sees all predictions at once, as R² must."""
-        (X, *answers), total, outputs = self.examples.arrays, 0.0, []
-        for rows in chunks(len(X)):
-            output = self.forward(constant(X[rows]))
-            if self.loss and (weight := self.examples.row_weights[rows].sum()):
-                loss = scored(self.loss, output, *[constant(answer[rows]) for answer in answers])
-                total += float(weight) * _number("loss", loss)
+        total, outputs = 0.0, []
+        for nodes, weight in self.chunks:
+            x, *answers = map(Value.of, nodes)  # new handles, which the model may write to
+            output = self.forward(x)
+            if self.loss and weight:
+                total += weight * _number("loss", scored(self.loss, output, *answers))
             if self.metrics:
                 outputs.append(_one_array(output))
         scores = {"loss": total / self.examples.weight} if self.loss else {}
         for name, metric in self.metrics.items():  # each gets copies, which it may write to
-            scores[name] = _number(name, scored(metric, np.concatenate(outputs), *map(np.array, answers)))
+            arrays = [np.concatenate(outputs), *map(np.array, self.examples.arrays[1:])]
+            scores[name] = _number(name, scored(metric, *arrays))
         return scores
 
 

@@ -18,6 +18,7 @@ from tinygrad_nn.training.checkpoints import PathLike
 from tinygrad_nn.training.data import split
 from tinygrad_nn.training.evaluation import Scorer, named_metrics, scoring_function
 from tinygrad_nn.training.history import History
+from tinygrad_nn.training.objective import Objective
 from tinygrad_nn.training.progress import Progress
 from tinygrad_nn.training.state import Learner
 from tinygrad_nn.training.steps import Stepper
@@ -96,7 +97,8 @@ def fit(
     loss, metrics = scoring_function(loss), named_metrics(metrics)
     training, held_out = split(X, y, sample_weight, validation)
     batches = Batches(training, batch_size, shuffle, model)
-    stepper = Stepper(learner, training, loss, l2, max_grad_norm)
+    objective = Objective(learner, training, loss, l2, max_grad_norm)
+    stepper = Stepper(learner, objective)
     scorers = {"": Scorer(model, training, None, metrics)} if metrics else {}
     scorers |= {"val_": Scorer(model, held_out, loss, metrics)} if held_out else {}
     run = Progress(learner, patience)
@@ -117,15 +119,18 @@ def fit(
                 model.eval()
             for prefix, scorer in scorers.items():
                 scores |= {prefix + name: score for name, score in scorer.scores().items()}
-            lr = stepper.optimizer.param_groups[0]["lr"]
+            lr = objective.optimizer.param_groups[0]["lr"]
             _advance(schedule, scores)
             run.record(scores | {"lr": lr})
             if progress:
                 bar.set_description(f"epoch {history.epochs}/{epochs}", refresh=False)
                 bar.set_postfix(scores, refresh=False)
 
-            answer = callback and callback(history)
-            is_stopped = answer is True or answer is np.True_ or run.has_stalled
+            if callback:
+                answer = callback(history)
+                is_stopped = answer is True or answer is np.True_
+                stepper.look_again()
+            is_stopped |= run.has_stalled
             if checkpoint and (is_stopped or history.epochs == epochs or history.epochs % checkpoint_every == 0):
                 run.save(checkpoint)
     finally:  # after Ctrl-C or an error too
