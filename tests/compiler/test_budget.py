@@ -147,7 +147,9 @@ def test_a_jitted_method_does_not_keep_its_instances_alive(jit):
             return self.w * x
 
     models = [Model() for _ in range(3)]
-    assert [model(np.ones(2)).tolist() for model in models] == [[1, 2]] * 3
+    for _ in range(CALLS_TO_SETTLE):
+        assert [model(np.ones(2)).tolist() for model in models] == [[1, 2]] * 3
+    assert [models[0](np.ones(2)).tolist() for _ in range(3 * CALLS_TO_SETTLE)][-1] == [1, 2]
     references = list(map(weakref.ref, models))
     del models
     gc.collect()

@@ -8,7 +8,7 @@ import tinygrad_nn as tn
 from tinygrad_nn import Value
 
 DECORATORS = {"jit": tn.jit, "trace_once": functools.partial(tn.jit, trace_once=True)}
-CALLS_TO_SETTLE = 7  # by then `jit` follows a routine
+CALLS_TO_SETTLE = 8  # by then a call goes the quickest way that it can
 
 
 def eager(function):

@@ -10,7 +10,7 @@ import numpy as np
 from tinygrad_nn import ops
 from tinygrad_nn.engine import Interpreter, Node, Value, effects
 from tinygrad_nn.engine.mode import thread
-from tinygrad_nn.engine.node import next_order
+from tinygrad_nn.engine.node import now
 from tinygrad_nn.engine.value import apply, expand
 from tinygrad_nn.nn.random import streams
 from tinygrad_nn.ops import Op, Params
@@ -24,7 +24,7 @@ class Sandbox(Interpreter):
     """Runs every op at once in float64, and notes what a call changes so that it can be undone."""
 
     def __init__(self) -> None:
-        self.start = next_order()
+        self.start = now()
         self.earlier: dict[Value, tuple[Any, Any]] = {}
         self.captured: dict[Value, None] = {}  # the leaves that were read, but made before the call
         self.work = 0  # roughly, in elements

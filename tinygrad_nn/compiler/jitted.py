@@ -8,15 +8,21 @@ from collections.abc import Callable
 from types import MethodType
 from typing import Any
 
+import numpy as np
+
 from tinygrad_nn.compiler.following.lesson import Lesson
 from tinygrad_nn.compiler.following.routine import Routine
+from tinygrad_nn.compiler.patience import Patience
 from tinygrad_nn.compiler.recording.budget import Budget
 from tinygrad_nn.compiler.recording.recorder import Recorder
+from tinygrad_nn.engine import Value
 from tinygrad_nn.engine.mode import Mode, thread
+from tinygrad_nn.engine.views import View
 
 Function = Callable[..., Any]
-FIRST_PATIENCE, MOST_PATIENCE = 1, 256  # how many calls must repeat the one before, for a routine to be learned
-CALLS_WORTH_A_ROUTINE = 6
+CALLS_BEFORE_A_LESSON = 2
+MOST_ROUTINES = 16  # for one function
+_SHAPED = {np.ndarray, Value, View}
 
 
 def jit(f: Function | None = None, trace_once: bool = False) -> Any:
@@ -49,47 +55,51 @@ class Jitted:
     def __init__(self, function: Function) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self._budget = function, Budget()
-        self._routines: list[Routine] = []  # at most one, which a call takes out so that no other thread has it
-        self._patience = FIRST_PATIENCE
+        # Both go by the shape of the last argument, which is a cheap guess at what a call will do.
+        self._routines: dict[Any, Routine] = {}  # a call takes its own out, so that no other thread has it
+        self._patience: dict[Any, Patience] = {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         mode = thread.mode
         if mode.interpreter is not None:  # it joins the record of the function around it, or `debug` runs it eagerly
             return self._function(*args, **kwargs)
-        try:
-            routine = self._routines.pop()
-        except IndexError:
-            routine = None
+        kind = args[-1].shape if args and type(args[-1]) in _SHAPED else None
+        routine = self._routines.pop(kind, None)
         if routine is None:
-            return self._record(mode, args, kwargs)
-        routine.mode, routine.move = mode, routine.first
+            return self._record(mode, kind, args, kwargs)
         try:
-            mode.interpreter = routine
+            routine.begin(mode)
             return self._function(*args, **kwargs)
         finally:
             mode.interpreter = None
             try:
                 if routine.finish():
+                    routine.held[:], routine.scope = routine.slots.between_calls, None
                     routine.calls += 1
-                    self._routines, routine = [routine], None
+                    self._routines[kind], routine = routine, None
             finally:
                 if routine is not None:
-                    self._give_up(routine)
+                    self._give_up(routine, kind)
 
-    def _give_up(self, routine: Routine) -> None:
-        is_short_lived = routine.calls < CALLS_WORTH_A_ROUTINE
-        self._patience = min(2 * self._patience, MOST_PATIENCE) if is_short_lived else FIRST_PATIENCE
+    def _give_up(self, routine: Routine, kind: Any) -> None:
         recorder = routine.leave()
         recorder.run(is_last=True)
         self._budget.settle(recorder.runners, routine.calls)
-        self._budget.streak = 0
+        self._is_lesson_due(kind, routine.calls)
 
-    def _record(self, mode: Mode, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _is_lesson_due(self, kind: Any, hits: int = 0) -> bool:
+        if (patience := self._patience.get(kind)) is None:
+            if len(self._patience) >= MOST_ROUTINES:
+                self._patience, self._routines = {}, {}
+            patience = self._patience[kind] = Patience(CALLS_BEFORE_A_LESSON)
+        return patience.is_due(hits)
+
+    def _record(self, mode: Mode, kind: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         budget = self._budget
         if budget.pause > 0:
             budget.pause -= 1
             return self._function(*args, **kwargs)
-        recorder = Lesson(budget) if budget.streak == self._patience else Recorder(budget)
+        recorder = Lesson(budget) if self._is_lesson_due(kind) else Recorder(budget)
         try:
             mode.interpreter = recorder
             result = self._function(*args, **kwargs)
@@ -98,7 +108,7 @@ class Jitted:
             recorder.run(is_last=True)
             budget.settle(recorder.runners)
         if isinstance(recorder, Lesson) and recorder.can_be_followed():
-            self._routines = [Routine(recorder)]
+            self._routines[kind] = Routine(recorder)
         return result
 
     def explain(self) -> str:

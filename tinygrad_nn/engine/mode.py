@@ -50,6 +50,9 @@ class Interpreter:
     def rebinding(self, value: Value) -> None:
         """`value` is about to be pointed at another node."""
 
+    def link(self) -> None:
+        """The graph so far is about to be read."""
+
 
 class Mode:
     __slots__ = ("interpreter", "recording", "scope")

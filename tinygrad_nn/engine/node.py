@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_nn.engine.mode import Scope, flush, interpreting
+from tinygrad_nn.engine.mode import Scope, flush, interpreting, thread
 from tinygrad_nn.ops import Array, Op, Params, Shape
 
 NO_PARAMS: Params = {}
@@ -130,6 +130,13 @@ class Pair(Node):
         self.left, self.right = left, right
         self.requires_grad, self.params, self.order = True, NO_PARAMS, next_order()
         self.leaf = self.adjoint = self.name = None
+
+
+def now() -> int:
+    """A number above the `order` of every node so far, and below that of every later one."""
+    if (interpreter := thread.mode.interpreter) is not None:
+        interpreter.link()
+    return next_order()
 
 
 def run(op: Any, arrays: list[Array], params: Params) -> Array:

@@ -10,9 +10,7 @@ import numpy as np
 
 from tinygrad_nn import ops
 from tinygrad_nn.compiler.flat import FlatComposite
-from tinygrad_nn.compiler.following.routine import Routine
 from tinygrad_nn.engine import Value
-from tinygrad_nn.engine.mode import thread
 from tinygrad_nn.engine.value import apply
 from tinygrad_nn.nn import init
 from tinygrad_nn.nn.activations import BY_NAME, Activation, activation_function, activation_name
@@ -73,15 +71,6 @@ class _Dense(Module):
         # An activation may be a module with parameters of its own, which belong under its public name.
         return {**vars(self), "_activation": None, "_afterwards": None, "activation": self.activation}
 
-    def __call__(self, x: Any, *args: Any, **kwargs: Any) -> Any:
-        # In a small jitted step these calls are much of the cost, and one that repeats the last needs no checking.
-        routine = thread.mode.interpreter
-        if type(routine) is Routine and getattr(self.forward, "__func__", None) is _FORWARD and not (args or kwargs):
-            operands = (x, self.weight) if self.bias is None else (x, self.weight, self.bias)
-            if self._afterwards is None and (y := routine.follow(dense, operands, self._params)) is not None:
-                return y
-        return super().__call__(x, *args, **kwargs)
-
     def forward(self, x: Any) -> Value:
         if type(x) is Value:
             shape = (x._node or x._peek()).value.shape
@@ -99,9 +88,6 @@ class _Dense(Module):
     def _options(self) -> str:
         activation = "" if self.activation is None else f", activation={activation_name(self.activation)!r}"
         return activation + (", bias=False" if self.bias is None else "")
-
-
-_FORWARD = _Dense.forward
 
 
 def _remedy(shape: ops.Shape, n_in: int) -> str:

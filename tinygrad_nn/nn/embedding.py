@@ -13,7 +13,7 @@ from tinygrad_nn.nn.arguments import as_input, count
 from tinygrad_nn.nn.module import Module, Parameter, called
 from tinygrad_nn.nn.random import streams
 from tinygrad_nn.nn.summary import unusual
-from tinygrad_nn.nn.targets import whole_numbers
+from tinygrad_nn.nn.targets import labels, whole_numbers
 from tinygrad_nn.ops import Array, composite
 
 
@@ -50,7 +50,7 @@ class Embedding(Module):
         if indices.dtype.kind not in "iu":
             indices = whole_numbers("Embedding takes indices", indices)
         try:
-            indices = ops.check_labels(indices, classes=self.num_embeddings)
+            indices = labels(indices, self.num_embeddings)
         except IndexError as error:
             raise IndexError(
                 f"{called(self)} has rows 0 to {self.num_embeddings - 1}, but it was given an index outside them. "

@@ -9,9 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
-
-from tinygrad_nn import ops
+from tinygrad_nn.compiler.following.routine import repeatable
 from tinygrad_nn.engine import Value
 from tinygrad_nn.engine.value import apply
 from tinygrad_nn.nn import targets
@@ -22,7 +20,6 @@ from tinygrad_nn.nn.probabilities import sigmoid_logits, softmax_logits
 from tinygrad_nn.ops import Array, Op, Params, Shape
 
 _REDUCTIONS = {reduction: {"reduction": reduction} for reduction in ["mean", "sum", "none"]}
-_LABELS = np.dtype(np.intp)
 
 
 def reduction_params(reduction: str) -> Params:
@@ -42,6 +39,7 @@ def evaluate(
     return apply(loss, (prediction, target, *weights), {**params, **settings} if settings else params)
 
 
+@repeatable
 def mse(prediction: Any, target: Any, reduction: str = "mean", *, sample_weight: Any = None) -> Value:
     """The mean squared error.
 
@@ -52,6 +50,7 @@ def mse(prediction: Any, target: Any, reduction: str = "mean", *, sample_weight:
     return evaluate(formulas.mse, prediction, target, prediction.shape, reduction, sample_weight)
 
 
+@repeatable
 def rmse(prediction: Any, target: Any, reduction: str = "mean", *, sample_weight: Any = None) -> Value:
     """The square root of `mse`, taken after the reduction.
 
@@ -61,6 +60,7 @@ def rmse(prediction: Any, target: Any, reduction: str = "mean", *, sample_weight
     return formulas.root(mse(*targets.paired("rmse", prediction, target), reduction, sample_weight=sample_weight))
 
 
+@repeatable
 def mae(prediction: Any, target: Any, reduction: str = "mean", *, sample_weight: Any = None) -> Value:
     """The mean absolute error.
 
@@ -71,6 +71,7 @@ def mae(prediction: Any, target: Any, reduction: str = "mean", *, sample_weight:
     return evaluate(formulas.mae, prediction, target, prediction.shape, reduction, sample_weight)
 
 
+@repeatable
 def msle(prediction: Any, target: Any, reduction: str = "mean", *, sample_weight: Any = None) -> Value:
     """The mean squared difference of log(1 + y).
 
@@ -78,13 +79,12 @@ def msle(prediction: Any, target: Any, reduction: str = "mean", *, sample_weight
     1.0
     """
     prediction, target = targets.paired("msle", prediction, target)
-    if not targets.is_within(target, 0, np.inf):
-        target = ops.require(
-            target, ~(target <= -1.0), message=f"{formulas.ABOVE_MINUS_ONE} a target is {{}}. Use mse."
-        )
+    message = f"{formulas.ABOVE_MINUS_ONE} a target is {{}}. Use mse."
+    target = targets.required(target, lambda x: ~(x <= -1.0), message, targets.above(-1))
     return evaluate(formulas.msle, prediction, target, prediction.shape, reduction, sample_weight)
 
 
+@repeatable
 def rmsle(prediction: Any, target: Any, reduction: str = "mean", *, sample_weight: Any = None) -> Value:
     """The square root of `msle`, taken after the reduction.
 
@@ -94,6 +94,7 @@ def rmsle(prediction: Any, target: Any, reduction: str = "mean", *, sample_weigh
     return formulas.root(msle(*targets.paired("rmsle", prediction, target), reduction, sample_weight=sample_weight))
 
 
+@repeatable
 def mspe(prediction: Any, target: Any, reduction: str = "mean", *, sample_weight: Any = None) -> Value:
     """The mean squared relative error, ((prediction - target) / target) ** 2, as a fraction and not in percent.
 
@@ -102,10 +103,11 @@ def mspe(prediction: Any, target: Any, reduction: str = "mean", *, sample_weight
     """
     prediction, target = targets.paired("mspe", prediction, target)
     message = "mspe divides by the target, but one is {}. Leave those samples out, or use msle or mse."
-    target = ops.require(target, target != 0, message=message)
+    target = targets.required(target, lambda x: x != 0, message, targets.above(0))
     return evaluate(formulas.mspe, prediction, target, prediction.shape, reduction, sample_weight)
 
 
+@repeatable
 def huber(
     prediction: Any, target: Any, reduction: str = "mean", delta: float = 1.0, *, sample_weight: Any = None
 ) -> Value:
@@ -119,6 +121,7 @@ def huber(
     return evaluate(formulas.huber, prediction, target, prediction.shape, reduction, sample_weight, delta=delta)
 
 
+@repeatable
 def hinge(prediction: Any, target: Any, reduction: str = "mean", *, sample_weight: Any = None) -> Value:
     """max(0, 1 - target * prediction), the loss of a support vector machine. A target of 0 counts as -1.
 
@@ -130,6 +133,7 @@ def hinge(prediction: Any, target: Any, reduction: str = "mean", *, sample_weigh
     return evaluate(formulas.hinge, prediction, target, prediction.shape, reduction, sample_weight)
 
 
+@repeatable
 def cross_entropy(
     prediction: Any, target: Any, reduction: str = "mean", *, sample_weight: Any = None, label_smoothing: float = 0.0
 ) -> Value:
@@ -138,12 +142,6 @@ def cross_entropy(
     >>> round(nn.cross_entropy([[0.0, 0.0]], [1]).data, 4)
     0.6931
     """
-    if type(prediction) is Value and type(target) is np.ndarray and sample_weight is None and not label_smoothing:
-        logits = (prediction._node or prediction.node).value  # the usual call needs none of the conversions below
-        shape = logits.shape
-        fits = len(shape) == 2 and target.shape == (shape[0],) and target.dtype is _LABELS and logits.dtype.kind == "f"
-        if fits and reduction == "mean" and targets.is_within(target, 0, shape[1] - 1):
-            return apply(formulas.cross_entropy, (prediction, target), _REDUCTIONS["mean"])
     if type(prediction) is not Value and softmax_logits(prediction) is not None:
         raise ValueError(
             "cross_entropy takes logits and applies softmax itself, but it was given a softmax's result. "
@@ -156,6 +154,7 @@ def cross_entropy(
     return evaluate(formulas.cross_entropy, logits, target, shape[:-1], reduction, sample_weight, **settings)
 
 
+@repeatable
 def categorical_cross_entropy(
     prediction: Any, target: Any, reduction: str = "mean", *, sample_weight: Any = None
 ) -> Value:
@@ -175,6 +174,7 @@ def categorical_cross_entropy(
     return evaluate(formulas.categorical_cross_entropy, p, target, p.shape[:-1], reduction, sample_weight)
 
 
+@repeatable
 def binary_cross_entropy(prediction: Any, target: Any, reduction: str = "mean", *, sample_weight: Any = None) -> Value:
     """-log of the probability given to the right answer, where `prediction` is the probability of a 1.
 
@@ -190,6 +190,7 @@ def binary_cross_entropy(prediction: Any, target: Any, reduction: str = "mean", 
     return evaluate(formulas.binary_cross_entropy, p, target, p.shape, reduction, sample_weight)
 
 
+@repeatable
 def binary_cross_entropy_with_logits(
     prediction: Any, target: Any, reduction: str = "mean", *, sample_weight: Any = None
 ) -> Value:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Iterator, Mapping
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from tinygrad_nn.compiler.replaying.parts import Parts
+from tinygrad_nn.compiler.following.routine import Routine
 from tinygrad_nn.engine import Value, effects
-from tinygrad_nn.engine.mode import thread
+from tinygrad_nn.engine.mode import call_in_scope, thread
+from tinygrad_nn.nn.activations import BY_NAME
 from tinygrad_nn.nn.arguments import fitting
 from tinygrad_nn.nn.summary import summary
 
@@ -44,27 +46,39 @@ class Module:
     """
 
     _training = True
+    _own_forward: ClassVar[Any] = None  # a class's `forward`, if both are the library's
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """What calling the module computes."""
         raise NotImplementedError(f"{type(self).__name__} has no forward method. Define forward(self, x).")
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls._own_forward = cls.forward if cls.__module__.startswith("tinygrad_nn.nn.") else None
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        mode = thread.mode  # `call_in_scope`, without the cost of one more call in every layer
-        outer = mode.scope
-        mode.scope = (outer, self)
-        try:
-            return self.forward(*args, **kwargs) if kwargs or len(args) != 1 else self.forward(args[0])
-        finally:
-            mode.scope = outer
+        mode = thread.mode
+        if type(mode.interpreter) is Routine and type(self)._own_forward:
+            return mode.interpreter.call(Module._call, self, args, kwargs)
+        return call_in_scope(self, self.forward, args, kwargs)
 
-    def __setattr__(self, name: str, held: Any) -> None:
-        super().__setattr__(name, held)
-        Parts.edits += 1
+    def _call(self, *args: Any, **kwargs: Any) -> Any:
+        return call_in_scope(self, self.forward, args, kwargs)
 
-    def __delattr__(self, name: str) -> None:
-        super().__delattr__(name)
-        Parts.edits += 1
+    def _containers(self) -> list[Any] | None:
+        """The objects whose contents decide what a call does, or None if any of the code is the user's."""
+        found: list[Any] = []
+        for module in self.modules():
+            kind, attributes = type(module), vars(module)
+            if kind.forward is not kind._own_forward or kind.__call__ is not Module.__call__:
+                return None
+            classes = kind.__mro__[: [vars(each).get("forward") for each in kind.__mro__].index(kind.forward) + 1]
+            inner = [held for held in attributes.values() if isinstance(held, list | dict)]
+            for held in gc.get_referents(*inner) + list(attributes.values()):
+                if callable(held) and not (isinstance(held, Module) or held in BY_NAME.values()):
+                    return None
+            found += [module, attributes, *inner, *gc.get_referents(*map(vars, classes))]
+        return found
 
     @property
     def training(self) -> bool:

@@ -2,31 +2,48 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tinygrad_nn import ops
+from tinygrad_nn.compiler.following.routine import passes
 from tinygrad_nn.engine import Value
 from tinygrad_nn.nn.arguments import as_floats, as_input
 from tinygrad_nn.ops import Array, Shape
 
+Test = Callable[[Array], Any]
 
-def is_within(x: Array, lowest: float, highest: float) -> bool:
-    """Whether `x` is a plain array with every element in this range. It is a quick way past a fuller check."""
-    return type(x) is np.ndarray and x.size > 0 and lowest <= x.item(x.argmin()) and x.item(x.argmax()) <= highest
+
+def between(lowest: float, highest: float) -> Test:
+    """A quick test that every element of an array is in this range."""
+    return lambda x: x.size > 0 and lowest <= x.item(x.argmin()) and x.item(x.argmax()) <= highest
+
+
+def above(lowest: float) -> Test:
+    return lambda x: x.size > 0 and x.item(x.argmin()) > lowest
+
+
+def required(x: Array, is_good: Callable[[Array], Array], message: str, quick: Test | None = None) -> Array:
+    """`x`, unless an element is not good. A plain array that passes the `quick` test is good throughout."""
+    if passes(x, lambda x: (quick and quick(x)) or bool(is_good(x).all())):
+        return x
+    return ops.require(x, is_good(x), message=message)
+
+
+def labels(x: Array, classes: int) -> Array:
+    return x if passes(x, between(0, classes - 1)) else ops.check_labels(x, classes=classes)
 
 
 def probabilities(x: Array, message: str) -> Array:
     """NaN passes: it is a sign of divergence, which the loss should show, and not of the wrong loss."""
-    if is_within(x, 0, 1) or x.dtype == bool:
-        return x
-    return ops.require(x, ~((x < 0) | (x > 1)), message=message)
+    return x if x.dtype == bool else required(x, lambda x: ~((x < 0) | (x > 1)), message, between(0, 1))
 
 
 def two_classes(name: str, target: Array) -> Array:
     message = f"{name} takes targets of -1 and 1, or 0 and 1, but one is {{}}. Pass target == positive_class."
-    return ops.require(target, (target == 1) | (target == 0) | (target == -1), message=message)
+    return required(target, lambda x: (x == 1) | (x == 0) | (x == -1), message)
 
 
 def paired(name: str, prediction: Any, target: Any) -> tuple[Value, Array]:
@@ -74,7 +91,7 @@ def class_target(name: str, shape: Shape, target: Any) -> Array:
             )
     if target.dtype.kind not in "iu":
         target = whole_numbers(f"{name} takes class labels", target)
-    return ops.check_labels(target, classes=shape[-1])
+    return labels(target, shape[-1])
 
 
 def whole_numbers(claim: str, x: Array) -> Array:
@@ -94,4 +111,4 @@ def sample_weights(name: str, shape: Shape, sample_weight: Any) -> Array:
         raise ValueError(
             f"{name} got sample_weight of shape {weight.shape} for losses of shape {shape}. Give one for each sample."
         )
-    return ops.require(weight, weight >= 0, message=f"{name} takes a sample_weight of 0 or more, but one is {{}}.")
+    return required(weight, lambda x: x >= 0, f"{name} takes a sample_weight of 0 or more, but one is {{}}.", above(0))

@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn.compiler import jit
+from tinygrad_nn.compiler.following.routine import Routine
 from tinygrad_nn.engine import Value, effects
 from tinygrad_nn.engine.mode import flush, recording, thread
+from tinygrad_nn.engine.node import NO_PARAMS
 from tinygrad_nn.nn.arguments import fitting
 from tinygrad_nn.ops import Array
 from tinygrad_nn.optim.groups import Group, as_groups, checked
@@ -67,23 +69,37 @@ class Optimizer:
 
     def zero_grad(self) -> None:
         """Clear the gradients, so that a parameter that the next pass does not reach is not stepped."""
+        if type(routine := thread.mode.interpreter) is Routine:
+            return routine.call(Optimizer._clear, self, (), NO_PARAMS)
+        return self._clear()
+
+    def _clear(self) -> None:
         effects.clear_gradients(self.parameters)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update every parameter that has a gradient. A `closure` is called first, and its loss returned."""
         loss = None if closure is None else recording(True)(closure)()
-        if (interpreter := thread.mode.interpreter) is not None:
+        if type(interpreter := thread.mode.interpreter) is Routine:
+            interpreter.call(Optimizer._update, self, (), NO_PARAMS)
+        elif interpreter is not None:
             interpreter.observe(self, "_rule")
-            effects.step(self._rule, self.parameters, self._state, self._settings)
+            self._update()
         elif self._native_step is not None:
             self._native_step()
         else:
-            update = partial(effects.step, self._rule, self.parameters, self._state, self._settings)
-            update()
+            self._update()
             self._eager_steps += 1
             if self._eager_steps >= STEPS_IN_NUMPY:
+                update = partial(effects.step, self._rule, self.parameters, self._state, self._settings)
                 self._native_step = jit(update, trace_once=True)
         return loss
+
+    def _update(self) -> None:
+        effects.step(self._rule, self.parameters, self._state, self._settings)
+
+    def _containers(self) -> list[Any]:
+        """The objects whose contents decide what `_clear` and `_update` do."""
+        return [self, vars(self), self.parameters, self._settings]
 
     def _check(self, settings: Mapping[str, Any]) -> None:
         """Refuse settings that don't go together."""

@@ -14,7 +14,7 @@ import numpy as np
 
 from tinygrad_nn.engine import Interpreter, Node, Pending, Value
 from tinygrad_nn.engine.mode import interpreting, thread
-from tinygrad_nn.engine.node import next_order
+from tinygrad_nn.engine.node import now
 from tinygrad_nn.engine.value import apply, expand
 from tinygrad_nn.ops import Array, Op, Params, composite
 from tinygrad_nn.ops.families import where_used
@@ -51,7 +51,7 @@ class Batcher(Interpreter):
     """Does the ops that have an example for an operand, and hands the rest to the interpreter that it replaced."""
 
     def __init__(self, size: int) -> None:
-        self.size, self.outer, self.start = size, thread.mode.interpreter, next_order()
+        self.size, self.outer, self.start = size, thread.mode.interpreter, now()
         self.overwritten: dict[int, tuple[Value, Node]] = {}
         _keep_freed_memory()
 

@@ -15,7 +15,7 @@ import numpy as np
 from tinygrad_nn.engine import Node, Value
 from tinygrad_nn.engine.arrays import own_array
 from tinygrad_nn.engine.mode import recording, thread
-from tinygrad_nn.engine.node import next_order
+from tinygrad_nn.engine.node import now
 from tinygrad_nn.engine.writing import watch
 from tinygrad_nn.ops import Array
 from tinygrad_nn.transforms.boundary import Function, Results, holds_value, result_node
@@ -36,7 +36,7 @@ class Call:
         is_one, args = not isinstance(argnums, Sequence), list(args)
         positions = _positions([argnums] if is_one else argnums, len(args))
         leaves, self.input_structure = flatten(args[positions[0]] if is_one else tuple(args[i] for i in positions))
-        self.start = next_order()
+        self.start = now()
         self.aux: Any
         with recording(True):
             inputs = [_watched(leaf) for leaf in leaves]

@@ -20,7 +20,7 @@ from tinygrad_nn import ops
 from tinygrad_nn.engine import Node, Value, history
 from tinygrad_nn.engine.marks import marked_product
 from tinygrad_nn.engine.mode import recording
-from tinygrad_nn.engine.node import next_order
+from tinygrad_nn.engine.node import now
 from tinygrad_nn.engine.value import expand
 from tinygrad_nn.ops import Array
 from tinygrad_nn.ops.families import kept_shape
@@ -97,7 +97,7 @@ class _Sweep:
         ]
 
     def composite(self, node: Any, moving: dict[int, Tangent]) -> list[Tangent]:
-        start = next_order()
+        start = now()
         with recording(True):
             result = expand(node.op, node.inputs, node.params)
         self.visit(history([result], lambda inner: inner.requires_grad and inner.order > start), [result, *node.inputs])
@@ -107,7 +107,7 @@ class _Sweep:
         y, *operands = [as_value(self.read(each)) for each in (node, *node.inputs)]
 
         # The rule is linear in g, so its derivative is the same at any g, and reads nothing that g touched.
-        start, g = next_order(), Node(zeros_like(node), True)
+        start, g = now(), Node(zeros_like(node), True)
         with recording(True):
             entries = as_tuple(node.op.rule(Value.of(g), y, *operands, **node.params))
             gradients = [

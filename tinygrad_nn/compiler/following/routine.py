@@ -1,97 +1,85 @@
-"""The quick way to record a call that does just what the last few did.
+"""The quick way to record a call that does just what an earlier one did.
 
-A routine keeps the nodes of one script from call to call. Each op is then only compared with the one that is expected,
-and is given the waiting node. At the first difference, what has matched is handed to a `Recorder`, which goes on as if
-it had been there from the start. So a routine changes no result: it only spares a small step most of its Python.
+Each op is only compared with the move that is expected, and is given a waiting node. At the first difference, what has
+matched is handed to a `Recorder`, which goes on as if it had been there from the start. So a routine changes no result:
+it only spares a small step most of its Python.
 """
 
 from __future__ import annotations
 
-import sys
+import functools
+import operator
+import weakref
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import pairwise, takewhile
-from operator import attrgetter
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from tinygrad_nn import ops
 from tinygrad_nn.compiler.following.lesson import Lesson, Move
-from tinygrad_nn.compiler.recording.record import FAILURES, deliver
+from tinygrad_nn.compiler.following.shortcuts import Notes, Shortcut, Unsuitable
+from tinygrad_nn.compiler.following.slots import Slots
+from tinygrad_nn.compiler.following.waiting import Waiting, link
+from tinygrad_nn.compiler.patience import Patience
+from tinygrad_nn.compiler.recording.record import FAILURES, deliver_all
 from tinygrad_nn.compiler.recording.recorder import Recorder, is_plain_data
-from tinygrad_nn.compiler.recording.runner import UNSHARED, is_writable
-from tinygrad_nn.compiler.recording.script import UPDATED, lines_of
+from tinygrad_nn.compiler.recording.script import lines_of
 from tinygrad_nn.engine import Interpreter, Node, Pending, Value, effects
-from tinygrad_nn.engine.mode import Mode, interpreting
-from tinygrad_nn.engine.node import next_order
+from tinygrad_nn.engine.mode import Mode, interpreting, thread
 from tinygrad_nn.engine.value import apply, as_nodes
 from tinygrad_nn.engine.views import View
 from tinygrad_nn.ops import Array, Op, Params
+from tinygrad_nn.ops.numpy_api.arguments import holds_operand
 
-END, DONE = Move(), Move()  # every move has matched; and the record has also run
-_value_of, _count, _new = attrgetter("value"), sys.getrefcount, object.__new__
+Function = TypeVar("Function", bound=Callable[..., Any])
+DONE = Move()  # every move has matched and the record has run, or the routine has been left
+MOST_OWNERS = 8  # whose calls start at one move
+_KEYWORDS = object()
+_new, _ndarray = object.__new__, np.ndarray
 
 
 class Routine(Interpreter):
     """Follows calls for as long as it has no `successor`. After that it is spent, and passes everything on."""
 
-    mode: Mode
+    __slots__ = ("move",)
 
     def __init__(self, lesson: Lesson) -> None:
-        record, (runner,) = lesson.taught, lesson.runners
-        self.budget, self.runner, self.moves, self.lines = lesson.budget, runner, lesson.moves, lines_of(record.steps)
-        self.leaves, self.states = list(record.leaves), [state for _, state in record.states.values()]
+        lines = lines_of(lesson.taught.steps)
+        self.budget, self.runners, self.moves = lesson.budget, lesson.runners, lesson.finished_moves(lines)
+        self.mode, self.scope, self.calls = lesson.mode, lesson.mode.scope, 0
         self.successor: Recorder | None = None
-        self.stepped: list[Value] = []
-        self.calls = 0
-        # The node of an input is a blank until the real one is met. A parameter is updated within its own node.
-        self.nodes = [Node(line.spec, line.requires_grad, line.op, (), line.params) for line in self.lines]
-        self.touching: dict[int | None, list[Move]] = {}  # by slot: the moves that fill or read it
-        for move, following in pairwise([*self.moves, END]):
-            move.link(self.nodes)
-            move.next, move.values = following, list(range(len(move.slots)))
-            if isinstance(move.op, Op):
-                move.check, move.is_view = move.op.check, move.op.is_view and bool(move.node.value.shape)
-            for slot in {move.slot, *move.slots}:
-                self.touching.setdefault(slot, []).append(move)
-        waiting = [move for move in self.moves if not isinstance(move.op, Op) and (move.slots or move.params)]
-        self.first_effect = waiting[0] if waiting else None
-        self.first = self.move = self.moves[0]
+        self.notes: Notes | None = None
+        self.first, self.end, self.move = self.moves[0], Move(), DONE
+        for move, following in pairwise([*self.moves, self.end]):
+            move.next, following.steps_before = following, move.steps_before + (move.op is effects.step)
+        self.steps = [move for move in self.moves if move.op is effects.step]
+        self.slots = Slots(lesson, lines, self.steps, weakref.ref(self))
+        self.held = self.slots.held
+        self._patience: dict[Move, dict[int, Patience]] = {}  # for a shortcut past the call of each owner
 
-        adjoints, updated = (
-            dict(runner.adjoints),
-            {s: line.args[0] for s, line in enumerate(self.lines) if line.op is UPDATED},
-        )
-        self.kept = [(slot, at, adjoints.get(slot)) for slot, at in runner.values if slot not in updated]
-        self.scalars = [(updated[s], at) for s, at in runner.values if s in updated and not self.lines[s].spec.shape]
-        self.written = set(updated.values())
-        # Nothing else may hold a node that is to be used again, nor a parameter's, apart from the parameter itself.
-        reused = {move.slot for move in self.moves if move.slot is not None} - {slot for slot, _, _ in self.kept}
-        self.unshared = [(slot, _count(self.nodes[slot]) + (slot in self.written)) for slot in [*reused, *self.written]]
-        self.in_place = {slot for slot, _ in runner.overwritten}
-        self.changing = [(at, slot) for at, slot in enumerate(runner.input_slots) if slot not in self.in_place]
-        self.buffers: list[Any] = []
-        self.outputs: list[Array] = []
-        self.guarded: list[Any] = []
-        self.counts: list[int] = []
-
-    def follow(self, op: Op, operands: Sequence[Any], params: Params) -> Value | None:
-        """The result of `op` if it is the one that is expected, and otherwise None."""
-        move = self.move
-        if op is not move.op or params != move.params or self.mode.recording is not move.recording:
-            return None
-        if not self._reads(move, operands):
-            return None
-        node = move.node
-        self.move, node.order, node.name = move.next, next_order(), None
-        if move.is_view:
-            return View(node, operands[0], op, params)
-        value = _new(Value)
-        value._node = node
-        return value
+    def begin(self, mode: Mode) -> None:
+        self.scope, self.move = mode.scope, self.first
+        if mode is self.mode and self.slots.start_quickly():
+            mode.interpreter = self
+            return
+        self.slots.start()
+        self.mode, mode.interpreter = mode, self
+        if self.slots.has_lent_gradient():
+            self.leave()
 
     def handle(self, op: Op, operands: Sequence[Any], params: Params) -> Value:
-        if (value := self.follow(op, operands, params)) is not None:
+        move = self.move
+        is_expected = op is move.op and params == move.params and self.mode.recording is move.recording
+        if is_expected and self._reads(move, operands):
+            if move.is_special and op.check:
+                move.check(self.held)
+            self.move = move.next
+            if move.is_special and op.is_view:
+                return View(self.held[move.slot], operands[0], op, params)
+            value = _new(Value)
+            value._node = self.held[move.slot]
             return value
         if op is ops.slice and is_plain_data(operands[0].node):
             with interpreting(None):
@@ -99,183 +87,196 @@ class Routine(Interpreter):
         return self.leave().handle(op, operands, params)
 
     def _reads(self, move: Move, operands: Sequence[Any]) -> bool:
-        """Whether these are the operands that `move` expects, or can be made so."""
-        inputs = move.inputs
-        try:
-            is_same = len(operands) == len(inputs)
-            for at in move.values if is_same else ():
-                if operands[at]._node is not inputs[at]:
-                    is_same = False
-            for at, kind, shape, dtype in move.fills if is_same else ():
-                if type(operand := operands[at]) is not kind:
-                    is_same = False
-                elif not shape:
-                    inputs[at].value = dtype.type(operand)
-                elif operand.shape == shape and operand.dtype is dtype:
-                    inputs[at].value = operand.copy()
-                else:
-                    is_same = False
-        except AttributeError:  # something that is no Value
-            is_same = False
-        if not (is_same or self._takes(move, operands)):
+        """Whether these operands will do. Those that are new go into their slots."""
+        held, expected = self.held, move.operands
+        if len(operands) != expected.count:
             return False
-        if move.check:
-            move.check(*map(_value_of, move.inputs), **move.params)
-        return True
-
-    def _takes(self, move: Move, operands: Sequence[Any]) -> bool:
-        """Accept other inputs than last time, if this move is the first to read them and they are of the same kind."""
-        nodes = as_nodes(operands)
-        if self.successor or len(nodes) != len(move.slots):
-            return False
-        for at, (slot, node) in enumerate(zip(move.slots, nodes, strict=True)):
-            if node is not self.nodes[slot]:
-                if self.touching[slot][0] is not move or slot in move.slots[:at] or not self._fits(slot, node):
+        for at, slot in expected.values:
+            if not isinstance(operand := operands[at], Value):
+                return False
+            if operand._node is not held[slot] and (node := operand._node or operand.node) is not held[slot]:
+                is_new = at in expected.firsts and self.move is move  # asking for a node can end the routine
+                if not (is_new and self.slots.take(slot, operand, node)):
                     return False
-                self.nodes[slot] = node
-                if slot in self.written:
-                    self.guarded, self.buffers = [], []
-                for each in self.touching[slot]:
-                    each.link(self.nodes)
-                is_fill = _can_be_refilled(operands[at], node.value)
-                move.values = [other for other in move.values if other != at] + [at] * (not is_fill)
-                fill = (at, type(operands[at]), node.value.shape, node.value.dtype)
-                move.fills = [other for other in move.fills if other[0] != at] + [fill] * is_fill
-        if move.op is effects.step:  # a step ends any loan of a parameter's data
-            for parameter, node in zip(operands[: move.count], nodes, strict=False):
-                parameter._node, parameter._draft = node, None
-        return True
+        for at, slot, shape, number, dtype in expected.fills:
+            if type(operand := operands[at]) is _ndarray and operand.shape == shape and operand.dtype == dtype:
+                held[slot] = operand.copy()
+            elif type(operand) is number:
+                held[slot] = dtype.type(operand)
+            elif not holds_operand(operand) and self.slots.lines[slot].describes(array := as_nodes(operands)[at].value):
+                held[slot] = array
+            else:
+                return False
+        if self.notes:
+            self.notes.moves.append((move, operands))
+        return self.move is move
 
-    def _fits(self, slot: int, node: Node) -> bool:
-        line, array = self.lines[slot], node.value
-        if line.op or isinstance(array, Pending) or (slot in self.written and not is_writable(array)):
+    def call(self, function: Callable[..., Any], owner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """`function(owner, *args, **kwargs)`, which is the library's own and is not run if there is a shortcut."""
+        flat = (*args, _KEYWORDS, *kwargs, *kwargs.values()) if kwargs else args
+        if not self.notes and (result := self.move.shortcut(function, owner, flat)) is not None:
+            return result
+        if self.notes is None and self.slots.is_settled and self._is_shortcut_due(owner):
+            containers = [] if function is operator.call else owner._containers()
+            # What a loss does also depends on how its prediction was made, which only a move can vouch for.
+            if containers or (containers is not None and args and _is_waiting(args[0])):
+                shortcut = Shortcut(self.slots, function, owner, containers)
+                return self._learn(shortcut, functools.partial(function, owner, *args, **kwargs), flat)
+        return function(owner, *args, **kwargs)
+
+    def _is_shortcut_due(self, owner: Any) -> bool:
+        owners = self._patience.setdefault(self.move, {})
+        if id(owner) not in owners and len(owners) >= MOST_OWNERS:  # such as a module that is made anew on each call
             return False
-        if (array.shape, array.dtype, node.requires_grad) != (line.spec.shape, line.spec.dtype, line.requires_grad):
-            return False
-        if line.leaf is None or node.leaf is None:
-            return line.leaf is node.leaf
-        if node.leaf is not self.leaves[line.leaf]:
-            is_shared = sum([other.leaf == line.leaf for other in self.lines]) > 1
-            if node.leaf.adjoint is not None or node.leaf.lent is not None:
-                return False
-            if is_shared or line.leaf in self.runner.cleared or node.leaf in self.leaves:
-                return False
-            self.leaves[line.leaf] = node.leaf
-        return True
+        shortcut = self.slots.shortcuts.get(self.move)
+        patience = owners.get(id(owner)) or owners.setdefault(id(owner), Patience(0))
+        return patience.is_due(shortcut.reflex.take_hits() if shortcut and shortcut.owner is owner else 0)
+
+    def _learn(self, shortcut: Shortcut, call: Callable[[], Any], args: tuple[Any, ...]) -> Any:
+        """Watch the call, and let `shortcut` stand in for the next."""
+        start, reflex = self.move, shortcut.reflex
+        reflex.same(reflex.place(self.mode).slot(Mode, "recording"), self.mode.recording)
+        try:
+            notes = self.notes = Notes()
+            result = call()
+        finally:
+            self.notes = None
+        if self.slots.is_settled and self.move is not start:
+            with suppress(Unsuitable):
+                made = shortcut.repeat(args, notes, True if result is None else result)
+                reflex.borrow(self)
+                reflex.store(reflex.place(self).slot(Routine, "move"), self.move)
+                self.slots.shortcuts[start], start.shortcut = shortcut, reflex.finish(made)
+        return result
 
     def perform(self, effect: Callable[..., Any], *args: Any) -> Any:
         move = self.move
-        if move is self.first_effect:  # the script was compiled for parameters that have no gradient yet
-            for leaf in self.leaves:
-                if leaf.adjoint is not None or leaf.lent is not None:
-                    return self.leave().perform(effect, *args)
-        if effect is not move.op:
-            pass
-        elif effect is effects.step:
-            rule, parameters, state, settings = args
-            if (
-                rule is move.params
-                and state is move.state
-                and len(parameters) == move.count
-                and self._reads(move, parameters + settings)
-            ):
-                self.move, move.parameters, self.stepped = move.next, parameters, self.stepped + parameters
-                return None
-        elif effect is effects.backward:
-            if args[0] is move.inputs[0] and args[1] is None:
+        if effect is move.op:
+            if effect is effects.backward:
+                if args[0] is self.held[move.slots[0]] and args[1] is None:
+                    self.move = move.next
+                    return None
+            elif self._matches(move, args):
                 self.move = move.next
-                return None
-        elif effect is effects.edit_gradients:
-            if args[0] == move.params and len(args[1]) == move.count and self._reads(move, [*args[1], *args[2]]):
-                self.move = move.next
-                return Value.of(move.node)
-        elif move.params is None:  # gradients are cleared at once if no effect is waiting
-            self.move = move.next
-            return effects.clear_now(args[0])
-        elif [value._peek().leaf for value in args[0]] == move.params:
-            self.move = move.next
-            return None
+                return None if move.slot is None else Value.of(self.held[move.slot])
         return self.leave().perform(effect, *args)
+
+    def _matches(self, move: Move, args: tuple[Any, ...]) -> bool:
+        if move.op is effects.clear_gradients:
+            return [value._peek().leaf for value in args[0]] == move.params
+        rule, parameters, *state, settings = args
+        if rule != move.params or len(parameters) != len(move.parameters) or (state and state[0] is not move.state):
+            return False
+        move.parameters = parameters
+        return self._reads(move, [*parameters, *settings])
 
     def apply(self, op: Op, inputs: tuple[Node, ...], params: Params, operands: Sequence[Any]) -> Node:
         return self.leave().apply(op, inputs, params, operands)
 
     def observe(self, owner: Any, attribute: str) -> None:
-        if self.stepped and any(owner is parameter for parameter in self.stepped):
-            self.flush()
+        for step in self.steps[: self.move.steps_before]:
+            if any(owner is parameter for parameter in step.parameters):
+                return self.flush()
 
     def rebinding(self, value: Value) -> None:
         self.observe(value, "node")
+        if self.notes:
+            self.notes.rebound.append(value)
+
+    def link(self) -> None:
+        self.leave()
 
     def flush(self, needed: Node | None = None) -> None:
-        if self.successor or ((needed is None or isinstance(needed.value, Pending)) and not self.finish()):
-            self.leave().flush(needed)
+        if self.successor is None and (needed is None or isinstance(needed.value, Pending)):
+            with interpreting(None):
+                if self.finish():
+                    return
+        elif self.successor is None:
+            return
+        self.leave().flush(needed)
 
     def finish(self) -> bool:
         """Run, if the call has done all that was expected and holds no more than was expected."""
-        if self.move is not END:
+        if self.move is not self.end:
             return self.move is DONE and self.successor is None
-        if ([*map(_count, self.guarded)] != self.counts or not self.buffers) and not self._gather():
+        slots = self.slots
+        if buffers := slots.gather_quickly():
+            launch = slots.launch
+        elif arranged := slots.arrange():
+            launch, buffers = arranged
+        else:
             return False
-        nodes, buffers, mode = self.nodes, self.buffers.copy(), self.mode
-        for position, slot in self.changing:
-            buffers[position] = nodes[slot].value
-        interpreter, mode.interpreter = mode.interpreter, None
+        if self.budget.last_call is not self.runners:
+            self.budget.settle(self.runners)
         try:
-            self.runner.launch(buffers, self.leaves, self._commit)
+            launch.run(buffers, self._commit)
         except FAILURES:
             return False  # nothing has changed, and a Recorder knows how much to do before it raises
-        finally:
-            mode.interpreter = interpreter
-        return True
-
-    def _gather(self) -> bool:
-        """Collect the buffers that stay from call to call, unless something holds a node or array that must be ours.
-
-        While the reference counts of `guarded` stay as they are now, that is still so.
-        """
-        nodes, runner = self.nodes, self.runner
-        runner.give_back(self.outputs)
-        self.guarded, self.buffers, self.outputs = [], [], []
-        for slot, count in self.unshared:
-            if _count(nodes[slot]) != count or (slot in self.in_place and _count(nodes[slot].value) != UNSHARED):
-                return False
-        buffers = [nodes[slot].value if slot in self.in_place else None for slot in runner.input_slots]
-        self.outputs = runner.complete(buffers, self.states)
-        self.guarded = [nodes[slot] for slot, _ in self.unshared] + [array for array in buffers if array is not None]
-        self.buffers, self.counts = buffers, [*map(_count, self.guarded)]
         return True
 
     def _commit(self, results: list[Array]) -> None:
-        self.move, self.stepped, nodes = DONE, [], self.nodes
-        for slot, position in self.scalars:
-            nodes[slot].value = results[position]
-        for slot, position, adjoint in self.kept:
-            node = nodes[slot]
-            nodes[slot] = Node(node.value, node.requires_grad, node.op, (), node.params)
-            for move in self.touching[slot]:
-                move.link(nodes)
-            deliver(node, results[position], True)
-            node.adjoint = None if adjoint is None else results[adjoint]
+        self.move = DONE
+        if self.slots.keeps_graph:
+            link(self.moves, self.held, self.scope)
+            deliver_all(self.runners[0], self.held, False, results)
+        else:
+            self.slots.commit(results)
 
     def leave(self) -> Recorder:
         """Hand what has matched so far to a Recorder, and install that."""
         if self.successor is None:
-            recorder = self.successor = Recorder(self.budget)
+            stop = self.move
+            matched = [] if stop is DONE else list(takewhile(lambda move: move is not stop, self.moves))
+            self.slots.unsettle()
+            effects.all_or_nothing(link, matched, self.held, self.scope)
+            recorder = Recorder(self.budget)
+            self.successor, self.move = recorder, DONE
             if self.mode.interpreter is self:
                 self.mode.interpreter = recorder
-            stop, self.move, self.stepped = self.move, DONE, []
             with interpreting(recorder):
-                for move in takewhile(lambda move: stop not in (move, DONE), self.moves):
-                    move.redo(recorder)
-            self.runner.give_back(self.outputs)
-            self.nodes, self.guarded, self.buffers, self.outputs = [], [], [], []
-            for move in self.moves:  # whoever still holds one must not make its nodes look wanted
-                move.inputs, move.node, move.fills = (), None, ()
+                for move in matched:
+                    _redo(move, self.held, recorder)
+            self.slots.drop()
         return self.successor
 
 
-def _can_be_refilled(operand: Any, array: Array) -> bool:
-    """Whether it is an array or a number, such that the next of its kind can simply be copied into its constant."""
-    kind, dtype = type(operand), array.dtype
-    return (kind is np.ndarray and array.ndim > 0) or kind is dtype.type or (kind in (int, float) and dtype.kind == "f")
+def _is_waiting(value: Any) -> bool:
+    return isinstance(value, Value) and type(value._peek()) is Waiting
+
+
+def _redo(move: Move, held: list[Any], recorder: Recorder) -> None:
+    inputs = [held[slot] for slot in move.slots]
+    parameters, settings = inputs[: len(move.parameters)], inputs[len(move.parameters) :]
+    if move.op is effects.backward:
+        recorder.backward(inputs[0], None)
+    elif move.op is effects.step:
+        for parameter, node in zip(move.parameters, parameters, strict=True):
+            parameter._node, parameter._draft = node, None  # the step ended any loan of its data
+        recorder.step(move.params, move.parameters, move.state, list(map(Value.of, settings)))
+    elif move.op is effects.edit_gradients:
+        recorder.record_edit(move.params, parameters, settings, held[move.slot])
+    elif move.op is effects.clear_gradients:
+        recorder.clear_leaves(move.params)
+    else:
+        recorder.record.adopt(held[move.slot], move.recording)
+
+
+def repeatable(function: Function) -> Function:
+    """Let a routine take a shortcut past this function of a Value. See `shortcuts` for what it has to promise."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if type(routine := thread.mode.interpreter) is Routine:
+            return routine.call(operator.call, function, args, kwargs)
+        return function(*args, **kwargs)
+
+    return call  # type: ignore[return-value]
+
+
+def passes(x: Array, test: Callable[[Array], Any]) -> bool:
+    """Whether `x` is a plain array that passes `test`. A shortcut tests the array that it is given in its place."""
+    if type(x) is not np.ndarray:
+        return False
+    if type(routine := thread.mode.interpreter) is Routine and routine.notes:
+        routine.notes.tests.append((x, test))
+    return bool(test(x))

@@ -6,5 +6,7 @@ arithmetic, polynomials       elementwise operations
 loops, products, transposes   a kernel for each kind of step, helped by kernel, accumulators and prefetching
 linker                        IR becomes machine code, shared between plans
 chunks, jobs, threads, driver the runtime
+objects                       how Python's objects are laid out, and a quick way in from Python
+reflex, reflex_machine        checks and moves on those objects, which spare a repeated call its bookkeeping
 executable, calls             a compiled plan, and its NumPy steps
 """

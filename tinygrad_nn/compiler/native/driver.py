@@ -18,43 +18,27 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_nn.compiler.native import jobs, linker, threads
+from tinygrad_nn.compiler.native import jobs, linker, objects, threads
 from tinygrad_nn.compiler.native.ir import Function, Pointer, Register
 from tinygrad_nn.compiler.native.target import Target, host
 
 DONE, CHECK_FAILED, NOT_CONTIGUOUS = range(3)
 BRIEF_ARENA_BYTES = 1 << 20
-
-# Words into an object. These layouts are part of the binary interfaces of CPython and NumPy.
-_HEADER = object.__basicsize__ // 8
-_TYPE, _PAYLOAD, _ARRAY_FLAGS = _HEADER - 1, _HEADER, _HEADER + 6
-_LIST_LENGTH, _LIST_ITEMS = _HEADER, _HEADER + 1
 _CONTIGUOUS_AND_ALIGNED = 0x101
-
-
-def _check_object_layouts() -> None:
-    def word(address: int, at: int) -> int:
-        return ctypes.c_uint64.from_address(address + 8 * at).value
-
-    items = [array := np.zeros(3), scalar := np.int64(12345)]
-    found = [word(id(array), _TYPE), word(id(array), _PAYLOAD), word(id(array), _ARRAY_FLAGS) & 0xFFFF]
-    found += [word(id(scalar), _PAYLOAD), word(word(id(items), _LIST_ITEMS), 1)]
-    if found != [id(np.ndarray), array.ctypes.data, array.flags.num & 0xFFFF, 12345, id(scalar)]:
-        raise RuntimeError("tn.jit needs a 64-bit CPython: this interpreter lays its objects out in another way.")
 
 
 def _find_buffers(buffers: Register, types: Pointer, count: Register, bases: Pointer) -> None:
     function = buffers.function
-    items = (Pointer(buffers, "i64") + _LIST_ITEMS).follow("i64")
+    items = (Pointer(buffers, "i64") + objects.LIST_ITEMS).follow("i64")
     for at in function.range(0, count):
         item = (items + at).follow("i64")
-        kind = (item + _TYPE).load()
-        is_array, address = kind.equals(id(np.ndarray)), function.variable((item + _PAYLOAD).address)
+        kind = (item + objects.TYPE).load()
+        is_array, address = kind.equals(id(np.ndarray)), function.variable((item + objects.PAYLOAD).address)
         usable = function.variable(kind.equals((types + at).load()))
         with function.when(is_array):
-            flags = Pointer((item + _ARRAY_FLAGS).address, "i32").load()
+            flags = Pointer((item + objects.ARRAY_FLAGS).address, "i32").load()
             usable.set((flags & _CONTIGUOUS_AND_ALIGNED).equals(_CONTIGUOUS_AND_ALIGNED))
-            address.set((item + _PAYLOAD).follow("i8").address)
+            address.set((item + objects.PAYLOAD).follow("i8").address)
         with function.when(~usable.get()):
             function.leave(function.constant(NOT_CONTIGUOUS, "i32"))
         (bases + at).store(address.get())
@@ -123,9 +107,9 @@ def brief_entry(run: int, arena: int) -> Function:
     """
     function = Function(["ptr", "ptr"], "ptr")
     table, buffers = (Pointer(address, "i64") for address in function.parameters)
-    table, status = (table + _PAYLOAD).follow("i64"), function.variable(function.constant(NOT_CONTIGUOUS, "i32"))
-    is_list = (buffers + _TYPE).load().equals(id(list))
-    with function.when(is_list), function.when((buffers + _LIST_LENGTH).load().equals((table + 2).load())):
+    table, status = (table + objects.PAYLOAD).follow("i64"), function.variable(function.constant(NOT_CONTIGUOUS, "i32"))
+    is_list = (buffers + objects.TYPE).load().equals(id(list))
+    with function.when(is_list), function.when((buffers + objects.LENGTH).load().equals((table + 2).load())):
         args = [buffers.address, table.address, function.word(arena).convert("inttoptr", "ptr")]
         status.set(function.call(function.word(run).convert("inttoptr", "ptr"), args, "i32"))
     as_bool = threads.address_of(function, ctypes.pythonapi.PyBool_FromLong)
@@ -133,32 +117,21 @@ def brief_entry(run: int, arena: int) -> Function:
     return function
 
 
-class _Method(ctypes.Structure):
-    _fields_ = [("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p)]
-
-
-_new_builtin = threads.python_api(
-    "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
-)
-_ONE_ARGUMENT = 8  # METH_O
-
-
 class Runtime:
     """The driver and the pool of threads, of which a process has one."""
 
     def __init__(self) -> None:
-        _check_object_layouts()
+        objects.check_layouts()
         code, self._worker = linker.link([driver(host()), threads.worker(host())], host())
-        (self._entry,) = linker.link([brief_entry(code.address, threads.never_freed(BRIEF_ARENA_BYTES))], host())
-        self._method = _Method.from_address(threads.never_freed(ctypes.sizeof(_Method)))
-        self._method.name, self._method.code, self._method.flags = b"run", self._entry.address, _ONE_ARGUMENT
+        entry = brief_entry(code.address, threads.never_freed(BRIEF_ARENA_BYTES))
+        self._brief = objects.BuiltIn(entry, objects.ONE_ARGUMENT)
         code.engine.detach()  # a worker may still be spinning in this code when the interpreter exits
         self.run = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_void_p, ctypes.c_void_p)(code.address)
         self.pool = threads.Pool()
 
     def brief_runner(self, table: np.ndarray) -> Callable[[list[Any]], bool]:
         """A quicker way into a table that needs little time, no threads, and at most BRIEF_ARENA_BYTES."""
-        return _new_builtin(ctypes.addressof(self._method), table, None)
+        return self._brief.bound_to(table)
 
     def start_workers(self) -> None:
         with linker.LOCK:

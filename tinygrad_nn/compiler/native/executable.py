@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import itertools
-import sys
 from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 
 from tinygrad_nn.compiler.interpret import interpret
-from tinygrad_nn.compiler.native import driver, linker, threads
+from tinygrad_nn.compiler.native import driver, linker, objects, threads
 from tinygrad_nn.compiler.native.calls import NumpyStep
 from tinygrad_nn.compiler.native.chunks import divide
 from tinygrad_nn.compiler.native.ir import Function
@@ -99,7 +98,7 @@ class NativeExecutable:
             else:
                 self._add_table(list(stretch))
         is_brief = cycles < THREADED_PLAN and not self.numpy_steps and self._arena_bytes <= driver.BRIEF_ARENA_BYTES
-        if is_brief and getattr(sys, "_is_gil_enabled", lambda: True)():
+        if is_brief and objects.has_gil():
             self._try_briefly = self._runtime.brief_runner(self._tables[0])
 
     def _add_table(self, steps: list[Step]) -> None:

@@ -26,7 +26,6 @@ class Budget:
         self.credit: float = FIRST_CREDIT
         self.pause = 0  # calls to run eagerly, without even recording
         self._last_pause = 0
-        self.streak = 0  # calls that have run the same as the one before them
         self.compiles = 0
         self.reason = ""
         self.last_call: list[Runner] = []
@@ -50,11 +49,9 @@ class Budget:
     def settle(self, call: list[Runner], unbooked: int = 0) -> None:
         """Book a finished call, and the number of compiled ones before it that were too quick to book."""
         self.credit = min(self.credit + (unbooked + (call == self.last_call)) / CALLS_PER_CREDIT, MOST_CREDIT)
-        self.streak += 1
         if call != self.last_call:
-            self.streak = 0
             for runner in self.last_call:
-                runner.drop_spare()
+                runner.drop_spares()
         self.last_call = call
         for runner in call:
             if runner.executable is None:

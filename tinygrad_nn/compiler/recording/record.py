@@ -9,15 +9,16 @@ from __future__ import annotations
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from tinygrad_nn import ops
+from tinygrad_nn.compiler.holders import UNSHARED, is_writable
 from tinygrad_nn.compiler.recording.budget import Budget
-from tinygrad_nn.compiler.recording.runner import UNSHARED, Runner, is_writable, runner_for
+from tinygrad_nn.compiler.recording.launch import Launch
+from tinygrad_nn.compiler.recording.runner import Runner, runner_for
 from tinygrad_nn.compiler.recording.script import MEASURED, UPDATED, Entry, Line, Step, lines_of, tree
 from tinygrad_nn.engine import Node, Pending, Value, history
 from tinygrad_nn.engine.backward import array_gradients, needs_gradient, seed_array
@@ -178,8 +179,6 @@ class Record:
         call.append(runner)
 
         buffers = [nodes[slot].value for slot in runner.input_slots]
-        for leaf in runner.input_leaves:
-            buffers.append(gradients[leaf])
         for slot, position in runner.overwritten:
             if (
                 not discards
@@ -188,9 +187,15 @@ class Record:
                 or not is_writable(buffers[position])
             ):
                 buffers[position] = np.array(buffers[position], order="C")  # someone can still see the old numbers
-        done: list[bool] = []
+        done = False
+
+        def commit(results: list[Array]) -> None:
+            nonlocal done
+            done = True
+            deliver_all(runner, nodes, discards, results)
+
         try:
-            runner.run(buffers, states, leaves, partial(_commit, runner, nodes, discards, done))
+            Launch(runner, buffers, states, leaves).run(buffers, commit)
         except KeyboardInterrupt as interrupt:
             raise _Finished(interrupt) if done else interrupt from None
 
@@ -268,8 +273,7 @@ def deliver(node: Node, array: Array, discards: bool) -> None:
         node.op, node.inputs, node.params, node.scope = DISCARDED, NO_HISTORY, NO_PARAMS, None
 
 
-def _commit(runner: Runner, nodes: list[Node], discards: bool, done: list[bool], results: list[Array]) -> None:
-    done.append(True)
+def deliver_all(runner: Runner, nodes: list[Node], discards: bool, results: list[Array]) -> None:
     for slot, position in runner.values:
         deliver(nodes[slot], results[position], discards)
     for slot, position in runner.adjoints:

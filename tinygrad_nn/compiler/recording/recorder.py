@@ -150,16 +150,20 @@ class Recorder(Interpreter):
         self.backward(root, seed)
 
     def clear_gradients(self, values: Sequence[Value]) -> None:
-        if not (self.record.has_effects or self.will_be_replayed):
-            effects.clear_now(values)
-        elif None in (leaves := [value._peek().leaf for value in values]):
+        if None not in (leaves := [value._peek().leaf for value in values]):
+            self.clear_leaves(leaves)
+        elif self.record.has_effects or self.will_be_replayed:
             self._perform_eagerly(effects.clear_gradients, values)
         else:
-            self.record_clearing(leaves)
+            effects.clear_now(values)
 
-    def record_clearing(self, leaves: Sequence[Any]) -> None:
-        numbers = tuple(map(self.record.number_of, leaves))
-        self.record.add_effect((Clear, numbers), lambda: [Clear(numbers)])
+    def clear_leaves(self, leaves: Sequence[Any]) -> None:
+        if self.record.has_effects or self.will_be_replayed:
+            numbers = tuple(map(self.record.number_of, leaves))
+            self.record.add_effect((Clear, numbers), lambda: [Clear(numbers)])
+        else:
+            for leaf in leaves:
+                leaf.adjoint = leaf.lent = None
 
     def edit_gradients(self, edit: Callable[..., Any], parameters: Sequence[Value], settings: Sequence[Any]) -> Value:
         result = Node(_FLOAT, False, MEASURED)

@@ -31,6 +31,10 @@ class Line(NamedTuple):
     params: Params = NO_PARAMS
     leaf: int | None = None  # for an input that is a leaf, which of the script's leaves
 
+    def describes(self, array: Any) -> bool:
+        """Whether it holds numbers, of this line's shape and dtype."""
+        return array.shape == self.spec.shape and array.dtype == self.spec.dtype and not isinstance(array, Pending)
+
 
 class Backward(NamedTuple):
     root: int
@@ -102,6 +106,18 @@ def entries_of(steps: Sequence[Step]) -> Iterator[Entry]:
 def lines_of(steps: Sequence[Step]) -> list[Line]:
     """The line of each slot."""
     return [entry for entry in entries_of(steps) if type(entry) is Line]
+
+
+def leaves_in_effects(steps: Sequence[Step]) -> set[Any]:
+    """The leaves whose gradients the script may read or change. The others are only data."""
+    lines = lines_of(steps)
+    leaves = {line.leaf for line in lines if line.requires_grad}
+    for entry in entries_of(steps):
+        if isinstance(entry, Edit | Update):
+            leaves.update(lines[slot].leaf for slot in entry.parameters)
+        elif isinstance(entry, Clear):
+            leaves.update(entry.leaves)
+    return leaves - {None}
 
 
 def describe(entry: Entry) -> str:

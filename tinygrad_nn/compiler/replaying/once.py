@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import operator
 from types import MethodType
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from tinygrad_nn.compiler.jitted import Function, Jitted
 from tinygrad_nn.compiler.recording.runner import collector_paused
+from tinygrad_nn.compiler.replaying.outcome import Arrangement
 from tinygrad_nn.compiler.replaying.replay import STALE, Replay
 from tinygrad_nn.compiler.replaying.trace import Trace
 from tinygrad_nn.compiler.replaying.wiring import CHANGES_A_SETTING, KEEPS_A_VALUE
@@ -20,6 +22,7 @@ from tinygrad_nn.transforms.trees import flatten
 
 MOST_KINDS = 64  # of arguments, for one function
 MOST_VARIANTS = 8  # of one kind: training or not, with or without gradients, frozen or not
+_NOTHING = Arrangement(None, None)
 
 
 class TracedOnce(Jitted):
@@ -27,31 +30,30 @@ class TracedOnce(Jitted):
         super().__init__(function)
         self._replays: dict[Any, list[Replay] | str] = {}  # a string says why that kind of call can't be replayed
         self._obstacle = ""
+        self._latest = _NOTHING  # tried first, which spares sorting the arguments
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         mode = thread.mode
         if mode.interpreter is not None:
             return self._function(*args, **kwargs)
-        leaves: Any = args
-        key: Any = (mode.recording,)
-        for argument in args:
-            if type(argument) is not np.ndarray:
-                key = None
-                break
-            key += (argument.shape, argument.dtype)
-        if kwargs or key is None:
-            leaves, structure = flatten((args, kwargs))
-            first: dict[int, int] = {}  # the same Value twice is another kind of call than two Values
-            key = (mode.recording, structure, *[_kind(leaf, first) for leaf in leaves])
+        latest = self._latest
+        if not kwargs and (buffers := latest.gather(mode, args)):
+            return latest.run(buffers, args)
+        self._latest = _NOTHING
+        leaves, structure = flatten((args, kwargs))
+        first: dict[int, int] = {}  # the same Value twice is another kind of call than two Values
+        key = (mode.recording, structure, *[_kind(leaf, first) for leaf in leaves])
         try:
             replays = self._replays.get(key, ())
         except TypeError:
             replays = "an argument can be neither traced nor told from others by its hash"
-        if type(replays) is str:
+        if isinstance(replays, str):
             self._obstacle = replays
             return super().__call__(*args, **kwargs)
         for replay in replays:
-            if (result := replay.run(leaves, self._budget)) is not STALE:  # type: ignore[union-attr]
+            if (result := replay.run(tuple(leaves), self._budget)) is not STALE:
+                is_flat = not kwargs and len(args) == len(leaves) and all(map(operator.is_, args, leaves))
+                self._latest = replay.remembered if is_flat else _NOTHING
                 return result
         return self._trace(key, args, kwargs)
 

@@ -1,44 +1,47 @@
-"""Noticing that a module's layers, parameters or settings are no longer those that a trace saw."""
+"""Noticing that modules' layers, parameters or settings are no longer those that a trace saw."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tinygrad_nn.engine import Value
+
+if TYPE_CHECKING:
+    from tinygrad_nn.compiler.native.reflex import Reflex
 
 Places = list[tuple[Any, Any, Any]]  # (a dict or a list, a key, what was there)
 
 
 class Parts:
-    """A snapshot. `Module` counts every write to an attribute in `edits`, which spares most calls most of the check."""
-
-    edits = 0
-
-    def __init__(self, modules: Iterable[Any]) -> None:
-        attributes: Places = []
-        items: Places = []
+    def __init__(self, modules: Iterable[Any], observed: Iterable[tuple[Any, str, Any]]) -> None:
+        """`observed` has (owner, attribute, what it must still be) for each that the library asked to be watched."""
+        self._observed = list(observed)
+        self._places: Places = []
         for members in map(vars, modules):
             for name, held in members.items():
                 inner = _parts_within(held) if name != "_traced_methods" else []
-                if (
-                    inner
-                    or _is_part(held)
-                    or (isinstance(held, float | int | str | tuple | None) and name != "_training")
-                ):
-                    attributes.append((members, name, held))
-                items += inner
-        self._attributes, self._items, self._edits = attributes + items, items, Parts.edits
+                is_setting = isinstance(held, float | int | str | tuple | None) and name != "_training"
+                if inner or is_setting or _is_part(held):
+                    self._places += [(members, name, held), *inner]
+
+    def add_checks(self, reflex: Reflex) -> None:
+        """Let a reflex go on only if they are unchanged."""
+        for container in {id(container): container for container, _, _ in self._places}.values():
+            reflex.note_contents(container)
+        for owner, attribute, _ in self._observed:
+            reflex.same(reflex.call(getattr, owner, attribute), getattr(owner, attribute))
 
     def are_unchanged(self) -> bool:
-        edits = Parts.edits
+        for owner, attribute, expected in self._observed:
+            if (found := getattr(owner, attribute)) is not expected and found != expected:
+                return False
         try:
-            for holder, key, part in self._items if edits == self._edits else self._attributes:
-                if holder[key] is not part:
+            for container, key, part in self._places:
+                if container[key] is not part:
                     return False
         except LookupError:
             return False
-        self._edits = edits
         return True
 
 

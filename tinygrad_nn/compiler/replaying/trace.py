@@ -51,7 +51,7 @@ class Trace(Recorder):
             if not self.obstacle:
                 self.replay = Replay(self.name, self.record, self._wiring, leaves, structure)
                 self._undo()
-                return self.replay.run(leaves, self.budget)
+                return self.replay.run(tuple(leaves), self.budget)
         finally:
             if self.replay is None:
                 self.run(is_last=True)

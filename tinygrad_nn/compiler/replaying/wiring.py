@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tinygrad_nn.compiler.holders import UNSHARED
 from tinygrad_nn.compiler.recording.record import Record, held_outside
-from tinygrad_nn.compiler.recording.runner import UNSHARED
 from tinygrad_nn.compiler.recording.script import MEASURED, lines_of
 from tinygrad_nn.compiler.replaying.stand_ins import StandIns
 from tinygrad_nn.engine import Value
@@ -138,6 +138,10 @@ class Wiring:
                 raise Obstacle("it returns a leaf that it has made")
             else:
                 self.results.append(Result(stand_ins.type_of(output), slots[output.node.order], output.label))
+
+    def cells_among(self, arguments: Sequence[Any]) -> list[Value]:
+        """The handles of the cells, in a call with these arguments."""
+        return [arguments[cell] if type(cell) is int else cell for _, cell in self.cells]  # type: ignore[misc]
 
     def result_slots(self) -> list[int]:
         return [result.source for result in self.results if not isinstance(result.kind, str)]

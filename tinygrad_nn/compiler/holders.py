@@ -1,0 +1,28 @@
+"""Who else holds an object. A node or an array may be written to in place only if its reference count says nobody."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from tinygrad_nn.engine import Node, Value
+from tinygrad_nn.ops import Array
+
+_WRITABLE = 0x505  # NumPy's flags for an array that is C-contiguous, aligned, writeable and owns its memory
+
+# What `getrefcount(items[i])` and `getrefcount(owner.attribute)` give for an object that is held only there.
+UNSHARED = sum(map(sys.getrefcount, [object()]))
+
+
+def is_writable(array: Array) -> bool:
+    """Whether native code may overwrite it, provided that nobody else holds it."""
+    return not array.ndim or bool(array.flags.num & _WRITABLE == _WRITABLE)  # a scalar is replaced instead
+
+
+def unshare(value: Value, nodes: list[Any], at: int) -> None:
+    """See to it that only `value` and `nodes[at]` hold its node, and only that its array. This ends any loan."""
+    value._node, value._draft = nodes[at], None
+    is_shared = sys.getrefcount(nodes[at]) > UNSHARED + 1 or sys.getrefcount(nodes[at].value) > UNSHARED
+    if is_shared or not is_writable(nodes[at].value):
+        old = nodes[at]
+        value._node = nodes[at] = Node(old.value.copy(), old.requires_grad, leaf=old.leaf)

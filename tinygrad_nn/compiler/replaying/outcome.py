@@ -1,0 +1,106 @@
+"""The end of a replay: running it, writing to the cells, and making what the function would have returned."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tinygrad_nn.compiler.recording.record import DISCARDED, NO_HISTORY
+from tinygrad_nn.compiler.recording.runner import Runner
+from tinygrad_nn.compiler.reflexes import forgotten
+from tinygrad_nn.compiler.replaying.wiring import Result
+from tinygrad_nn.engine import Node, Value
+from tinygrad_nn.engine.arrays import own_array
+from tinygrad_nn.engine.mode import thread
+from tinygrad_nn.engine.node import NO_PARAMS
+from tinygrad_nn.ops import Array
+from tinygrad_nn.transforms.trees import LEAF, unflatten
+
+if TYPE_CHECKING:
+    from tinygrad_nn.compiler.replaying.replay import Replay
+
+Maker = Callable[[list[Array], Sequence[Value], Sequence[Node]], Any]  # from the buffers, the cells and their old nodes
+_new = object.__new__
+
+
+class Outcome:
+    """Where one runner leaves what a replay needs."""
+
+    def __init__(self, replay: Replay, runner: Runner) -> None:
+        self.runner, self.call, self.wiring, self.copied = runner, [runner], replay.wiring, replay.copied
+        self.keeps_graph = bool(replay.graphs)
+        values, self.in_place = dict(runner.values), {position for _, position in runner.overwritten}
+        self.writes = [(values[slot], cell) for slot, cell in self.wiring.writes if values[slot] not in self.in_place]
+        makers = [_maker(replay, runner, result) for result in self.wiring.results]
+        self.make = makers[0] if replay.structure is LEAF else partial(_make_all, replay.structure, makers)
+        returns_a_cell = any(result.kind == "cell" for result in self.wiring.results)
+        self.needs_cells = bool(self.writes or self.keeps_graph or returns_a_cell or self.copied)
+
+    def write(self, cells: list[Any], results: list[Array]) -> None:
+        for position, cell in self.writes:
+            node = cells[cell]._node
+            if self.keeps_graph:  # a result's graph goes on reading the old node
+                cells[cell]._rebind(Node(results[position], node.requires_grad, leaf=node.leaf))
+            else:
+                node.value = results[position]
+
+
+class Arrangement:
+    """A launch with its outcome, and perhaps a reflex that gathers its buffers again."""
+
+    __slots__ = ("gather", "launch", "outcome")
+
+    def __init__(self, launch: Any, outcome: Any) -> None:
+        self.launch, self.outcome = launch, outcome
+        self.gather: Callable[..., Any] = forgotten
+
+    def run(self, buffers: list[Array], arguments: Sequence[Any]) -> Any:
+        outcome = self.outcome
+        if not outcome.needs_cells:
+            self.launch.run(buffers, None)
+            return outcome.make(buffers, (), ())
+        for position, at in outcome.copied:
+            buffers[position] = own_array(arguments[at])
+        cells = outcome.wiring.cells_among(arguments)
+        nodes = [cell._node or cell.node for cell in cells] if outcome.keeps_graph else ()
+        self.launch.run(buffers, outcome.writes and partial(outcome.write, cells))
+        return outcome.make(buffers, cells, nodes)
+
+
+def _make_all(structure: Any, makers: list[Any], *sources: Any) -> Any:
+    results: list[Any] = []
+    for make in makers:
+        results.append(results[make] if type(make) is int else make(*sources))
+    return unflatten(structure, results)
+
+
+def _maker(replay: Replay, runner: Runner, result: Result) -> Any:
+    """A Maker, or the number of an earlier result that is given again."""
+    kind, source, label = result
+    if kind == "again":
+        return source
+    if kind == "constant":
+        return lambda *_: source.copy() if isinstance(source, np.ndarray) else source
+    if kind == "cell":
+        return lambda buffers, cells, nodes: cells[source]
+    position, adjoint = dict(runner.values)[source], dict(runner.adjoints).get(source)
+    if kind is not Value:
+        return lambda buffers, cells, nodes: buffers[position].item() if kind is float else buffers[position]
+    requires_grad, redo, arrays = replay.lines[source].requires_grad, replay.graphs.get(source), replay.array_positions
+    op, inputs = (DISCARDED, NO_HISTORY) if requires_grad else (None, ())
+
+    def make(buffers: list[Array], cells: Sequence[Value], nodes: Sequence[Node]) -> Value:
+        if redo:
+            operands = (*nodes, *[Node(buffers[at]) for at, _ in arrays])
+            node = Node(buffers[position], True, redo, operands, NO_PARAMS, thread.mode.scope)
+        else:
+            node = Node(buffers[position], requires_grad, op, inputs)
+        node.name, node.adjoint = label, None if adjoint is None else buffers[adjoint]
+        value = _new(Value)
+        value._node = node
+        return value
+
+    return make

@@ -1,0 +1,75 @@
+"""The reflex of a replay: `(mode, arguments) -> buffers`, for calls that differ from this one only in their data."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tinygrad_nn.compiler.reflexes import check_node_like, new_reflex, node_of, note_array, note_node
+from tinygrad_nn.compiler.replaying.outcome import Arrangement
+from tinygrad_nn.engine import Node, Value
+from tinygrad_nn.engine.mode import Mode, thread
+from tinygrad_nn.engine.node import Leaf
+
+if TYPE_CHECKING:
+    from tinygrad_nn.compiler.native.reflex import Place, Reflex
+    from tinygrad_nn.compiler.replaying.replay import Replay
+
+
+def write_reflex(
+    replay: Replay,
+    arrangement: Arrangement,
+    arguments: tuple[Any, ...],
+    nodes: list[Node],
+    buffers: list[Any],
+    leaves: list[Leaf],
+) -> tuple[Reflex, Callable[..., Any]] | None:
+    """The reflex and its function. None if a Value that is trained or written to can't be relied on to stay."""
+    reflex = new_reflex(2)
+    reflex.same(reflex.arguments[0].slot(Mode, "recording"), thread.mode.recording)
+    places = _check_arguments(reflex, arguments)
+    for position, at in replay.array_positions:
+        buffers[position] = places[at]
+    values, holders = replay.wiring.cells_among(arguments), Counter(slot for slot, _ in replay.wiring.cells)
+    for i, (slot, cell) in enumerate(replay.wiring.cells):
+        line, value, node, position = replay.lines[slot], values[i], nodes[i], replay.cell_positions[i]
+        is_written, is_steady = i in replay.written, type(cell) is not int and value._node is node
+        is_data = not (is_written or line.requires_grad or line.leaf in replay.with_gradients or holders[slot] > 1)
+        if is_data and (not is_steady or replay.changes[i] > 1):
+            place = places[cell] if type(cell) is int else reflex.place(value)
+            for written in replay.written:
+                reflex.differs(place, values[written])
+            check_node_like(reflex, place := node_of(reflex, place, value), node)
+        elif is_steady and not (is_written and replay.graphs):
+            note_node(reflex, value, node)
+            place = reflex.place(node)
+        else:
+            return None
+        buffers[position] = place.slot(Node, "value")
+        if is_written:
+            reflex.note_references(node, 1)
+        if position in arrangement.outcome.in_place:
+            note_array(reflex, node, "value")
+    for state in replay.states:
+        reflex.note_contents(state)
+    arrangement.launch.add_facts(reflex, buffers, [leaves[number] for number in replay.accumulated])
+    gathered = reflex.new_list(buffers)
+    replay.parts.add_checks(reflex)
+    return reflex, reflex.finish(gathered)
+
+
+def _check_arguments(reflex: Reflex, arguments: tuple[Any, ...]) -> list[Place]:
+    """They must be of the kind that `once` sorts calls by."""
+    places, first = reflex.members(reflex.arguments[1], len(arguments)), dict[int, int]()
+    for at, (argument, place) in enumerate(zip(arguments, places, strict=True)):
+        if type(argument) in (np.ndarray, float) or isinstance(argument, np.floating):
+            reflex.is_like(place, argument)
+        elif isinstance(argument, Value) and not argument.is_parameter:
+            reflex.is_a(place, type(argument))
+            reflex.same(place, places[first.setdefault(id(argument), at)])
+        else:
+            reflex.same(place, argument)
+    return places
