@@ -1,8 +1,10 @@
 """gradcheck passes what is right, fails what is wrong, says why, and leaves everything as it was."""
 
+import gc
 import math
 import pickle
 import random
+import weakref
 
 import numpy as np
 import pandas as pd
@@ -341,3 +343,13 @@ def test_a_wrong_rule_inside_a_recurrent_cell_is_named():
     with pytest.raises(tn.GradientError, match="rule of softsign in Softsigns is wrong") as caught:
         tn.gradcheck(Softsigns(2, 3), np.ones((4, 2)))
     assert caught.value.op == "softsign"
+
+
+def test_a_checks_graph_is_freed_without_the_cycle_collector():
+    nodes = []
+    gc.disable()
+    try:
+        tn.gradcheck(lambda x: nodes.append(weakref.ref((y := np.sin(x)).node)) or y, np.ones(3))
+        assert [node() for node in nodes] == [None] * len(nodes)
+    finally:
+        gc.enable()

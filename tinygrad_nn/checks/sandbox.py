@@ -14,7 +14,6 @@ from tinygrad_nn.engine.node import now
 from tinygrad_nn.engine.value import apply, expand
 from tinygrad_nn.nn.random import streams
 from tinygrad_nn.ops import Op, Params
-from tinygrad_nn.transforms.batcher import Batcher
 
 FLOAT64 = np.dtype(np.float64)
 WORK_OF_AN_OP = 2000  # its Python, in elements
@@ -67,12 +66,3 @@ class Sandbox(Interpreter):
 
 def _widened(value: Value) -> Value:
     return ops.astype(value, dtype=FLOAT64) if value.dtype.kind == "f" and value.dtype != FLOAT64 else value
-
-
-class Measurer(Batcher):
-    """`vmap` for a call whose graph nobody reads, in which a product therefore needs no copy of a large matrix."""
-
-    def handle(self, op: Op, operands: Sequence[Any], params: Params) -> Value:
-        if op.family == "contraction":
-            operands = [Value.of(Node(x)) if type(x) is np.ndarray and x.dtype == FLOAT64 else x for x in operands]
-        return super().handle(op, operands, params)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_nn.checks.sandbox import FLOAT64, Measurer, Sandbox
+from tinygrad_nn.checks.sandbox import FLOAT64, Sandbox
 from tinygrad_nn.checks.wording import element
 from tinygrad_nn.engine import Node, Value
 from tinygrad_nn.engine.arrays import own_array
@@ -21,6 +21,7 @@ from tinygrad_nn.engine.views import View
 from tinygrad_nn.nn import Module
 from tinygrad_nn.ops import Array, Op, Shape
 from tinygrad_nn.ops.families import fill_batches
+from tinygrad_nn.transforms.batcher import Batcher
 
 
 @dataclass(eq=False)
@@ -129,7 +130,7 @@ class Subject:
         """A row of results for each of `points`, from one call under `vmap`. None if the function can't run so."""
         try:
             with self._sandbox():
-                batcher = Measurer(len(points))
+                batcher = Batcher(len(points))
                 leaves = self._placed([batcher.example(batch).node for batch in self._split(points)])
                 result, _ = batcher.call(self._flat_result, leaves, Value.of)
                 return batcher.whole(result.node).node.computed()

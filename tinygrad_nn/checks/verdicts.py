@@ -105,26 +105,21 @@ class _Check:
 class EngineCheck(_Check):
     def __init__(self, subject: Subject, order: int, point: Array) -> None:
         self.subject, self.order = subject, order
-        self.call = self._derivative(point)
+        self.call = _derivative(subject, order, point)
         root = self.call.result.node
         weights = weights_for(root.value, self.call.sandbox.work + point.size)
         gradients, noise, self.reached = backward_passes(root, self.call.leaves, weights)
         self.comparison = Comparison(
-            lambda moved: self._derivative(moved).result.node.value, point, root.value, weights, gradients, noise
+            lambda moved: _derivative(subject, order, moved).result.node.value,
+            point,
+            root.value,
+            weights,
+            gradients,
+            noise,
         )
         if order == 1 and not self.call.sandbox.has_own_ops:  # a user's kernel might mix the rows of a batch
             self.comparison.on_batch = subject.results_at
         self._audit: rules.Audit | None = None
-
-    def _derivative(self, point: Array) -> Call:
-        """The function, or for a higher order the recorded gradient of the order below."""
-        call = self.subject.call(point)
-        for _ in range(self.order - 1):
-            with interpreting(call.sandbox), recording(True):
-                call.lower_orders.append(call.result.node)
-                call.result = _recorded_gradient(call.result, call.leaves)
-                call.shape = call.result.shape
-        return call
 
     @property
     def audit(self) -> rules.Audit:
@@ -198,6 +193,17 @@ class EngineCheck(_Check):
 class _NearbyCheck(EngineCheck):
     def is_excused(self) -> bool:
         return False  # a tie that survives a nudge, as between two dead units, does not bend the function
+
+
+def _derivative(subject: Subject, order: int, point: Array) -> Call:
+    """The function, or for a higher order the recorded gradient of the order below."""
+    call = subject.call(point)
+    for _ in range(order - 1):
+        with interpreting(call.sandbox), recording(True):
+            call.lower_orders.append(call.result.node)
+            call.result = _recorded_gradient(call.result, call.leaves)
+            call.shape = call.result.shape
+    return call
 
 
 def _recorded_gradient(result: Any, leaves: list[Node]) -> Value:

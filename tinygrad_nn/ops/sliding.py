@@ -13,7 +13,12 @@ from tinygrad_nn.ops.op import Array, Shape
 
 def _windows(x: Array, size: Shape, stride: Shape) -> Array:
     every_window: Array = sliding_window_view(x, size, axis=tuple(range(-len(size), 0)))
-    return every_window[(..., *[slice(None, None, step) for step in stride], *[slice(None)] * len(size))]
+    picked = every_window[(..., *[slice(None, None, step) for step in stride], *[slice(None)] * len(size))]
+    if picked.size > x.size:
+        return picked
+    # Pooling. With each place in the window as one block of memory, NumPy's loops are long, and many times quicker.
+    within, first = range(-len(size), 0), range(len(size))
+    return np.moveaxis(np.moveaxis(picked, within, first).copy(), first, within)
 
 
 def _overlap_add(x: Array, size: Shape, stride: Shape, shape: Shape) -> Array:
