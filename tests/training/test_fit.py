@@ -13,8 +13,10 @@ from scipy import sparse
 
 import tinygrad_nn as tn
 from tinygrad_nn import Value, datasets, nn, optim
+from tinygrad_nn.compiler.recording.runner import Runner
 from tinygrad_nn.training import DivergenceError, History, predict
-from tinygrad_nn.training.stock import is_stock
+from tinygrad_nn.training.objective import Objective
+from tinygrad_nn.training.state import Learner
 
 fit = partial(tn.fit, progress=False)
 X, y = datasets.moons(64, seed=0)
@@ -141,7 +143,7 @@ def test_a_model_of_stock_parts_trains_as_a_users_class_does(kind):
         tn.seed(0)
         inner, inputs, loss = STOCK[kind]()
         model, opt = wrap(inner), optim.SGD(inner.parameters(), 0.1, 0.9)
-        assert is_stock(model, loss, opt) == (model is inner)
+        assert Objective(Learner(model, opt), loss, 0, None).is_stock() == (model is inner)
         options = {"l2": 0.01, "max_grad_norm": 1, "sample_weight": 1 + y, "schedule": optim.StepLR(opt, 1, 0.5)}
         return inner, fit(model, inputs, y, loss, opt, epochs=3, batch_size=16, validation=0.25, **options)
 
@@ -218,6 +220,14 @@ def test_fit_lets_go_of_the_data_without_the_cycle_collector(wrap):
         assert alive() is None
     finally:
         gc.enable()
+
+
+def test_data_of_another_length_and_other_settings_need_no_new_code(monkeypatch):
+    fit(network(), X, y, nn.cross_entropy, epochs=1, batch_size=16, l2=0.1, max_grad_norm=1)
+    compiled, compile_ = [], Runner.compile
+    monkeypatch.setattr(Runner, "compile", lambda runner: (compiled.append(runner), compile_(runner))[1])
+    fit(network(), X[:48], y[:48], nn.cross_entropy, epochs=1, batch_size=16, l2=0.2, max_grad_norm=2)
+    assert not compiled
 
 
 def test_predict_compiles_many_images_and_gives_the_same(monkeypatch):

@@ -1,4 +1,4 @@
-"""Users' data as checked columns of examples, each wrapped once so that a compiled step can pick its own batch."""
+"""Users' data as checked columns of examples, which are read where they lie and never written to."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_nn import ops
 from tinygrad_nn.engine import Node, Value
 from tinygrad_nn.ops import Array
 
@@ -15,11 +14,11 @@ CHUNK_ROWS = 1024  # evaluated at once: enough for fast matrix products, and few
 
 
 class Examples:
-    """`columns` are `X`, `y` and perhaps the weights, with a row for each example. They are read, never written."""
+    """`arrays` are `X`, `y` and perhaps the weights, with a row for each example."""
 
     def __init__(self, arrays: list[Array]) -> None:
         self.arrays = arrays
-        self.columns = [constant(array) for array in arrays]
+        self._whole = [constant(array).node for array in arrays]
         weights = arrays[2] if len(arrays) == 3 else np.ones(len(self))
         self.row_weights = weights.reshape(len(self), -1).sum(axis=1, dtype=float)
         self.weight = float(self.row_weights.sum())
@@ -28,10 +27,13 @@ class Examples:
         return len(self.arrays[0])
 
     def take(self, rows: Array | None) -> list[Value]:
-        """These rows of each column. None stands for all. A model that writes to them changes no later batch."""
+        """These rows of each column, or all. The handles are new, so a model that writes to one changes no other."""
         if rows is None:
-            return [column.detach() for column in self.columns]
-        return [ops.gather(column, rows) for column in self.columns]
+            return list(map(Value.of, self._whole))
+        return [Value.of(Node(array.take(rows, 0))) for array in self.arrays]
+
+    def in_chunks(self) -> list[Examples]:
+        return [Examples([array[rows] for array in self.arrays]) for rows in chunks(len(self))]
 
 
 def constant(array: Array) -> Value:

@@ -91,20 +91,17 @@ class Scorer:
         self, model: nn.Module, examples: Examples, loss: Function | None, metrics: Mapping[str, Function]
     ) -> None:
         self.forward, self.examples, self.loss, self.metrics = jit(model), examples, loss, metrics
-        self.chunks = [
-            ([constant(array[rows]).node for array in examples.arrays], float(examples.row_weights[rows].sum()))
-            for rows in chunks(len(examples))
-        ]
+        self.chunks = examples.in_chunks()
 
     @no_grad
     def scores(self) -> dict[str, float]:
         """The loss is averaged over the chunks, and each metric sees all predictions at once, as R² must."""
         total, outputs = 0.0, []
-        for nodes, weight in self.chunks:
-            x, *answers = map(Value.of, nodes)  # new handles, which the model may write to
+        for chunk in self.chunks:
+            x, *answers = chunk.take(None)
             output = self.forward(x)
-            if self.loss and weight:
-                total += weight * _number("loss", scored(self.loss, output, *answers))
+            if self.loss and chunk.weight:
+                total += chunk.weight * _number("loss", scored(self.loss, output, *answers))
             if self.metrics:
                 outputs.append(_one_array(output))
         scores = {"loss": total / self.examples.weight} if self.loss else {}

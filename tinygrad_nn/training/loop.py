@@ -97,8 +97,8 @@ def fit(
     loss, metrics = scoring_function(loss), named_metrics(metrics)
     training, held_out = split(X, y, sample_weight, validation)
     batches = Batches(training, batch_size, shuffle, model)
-    objective = Objective(learner, training, loss, l2, max_grad_norm)
-    stepper = Stepper(learner, objective)
+    objective = Objective(learner, loss, l2, max_grad_norm)
+    stepper = Stepper(learner, objective, training)
     scorers = {"": Scorer(model, training, None, metrics)} if metrics else {}
     scorers |= {"val_": Scorer(model, held_out, loss, metrics)} if held_out else {}
     run = Progress(learner, patience)
