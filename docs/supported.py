@@ -14,7 +14,7 @@ MARKER = "<!-- From here on, this page is written by supported.py. -->\n"
 # A function's heading is found by its prefix, or else by the file that implements it.
 HEADINGS = {
     "Elementwise": ["elementwise", "transcendental", "arithmetic"],
-    "Reductions and statistics": ["statistics"],
+    "Reductions and statistics": ["statistics", "missing"],
     "Shapes and views": ["shapes"],
     "Joining and splitting": ["joining"],
     "Filling, repeating and padding": ["building"],

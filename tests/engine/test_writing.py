@@ -220,3 +220,41 @@ def test_random_writes_through_views_give_numpys_numbers_and_their_gradient(mode
         (result * result).sum().backward()
         exact = (random_writes(seed, data + 1e-30j * direction) ** 2).sum().imag / 1e-30  # the complex-step slope
         assert (x.grad * direction).sum() == pytest.approx(exact), f"seed {seed}"
+
+
+def _through_assignment(view, new):
+    view[...] = new
+
+
+def _through_addition(view, new):
+    view += new
+
+
+ELEMENT_VIEWS = [lambda a: a[..., 1], lambda a: a[-2, ...], lambda a: a[1:2].squeeze(), lambda a: a[1:2].reshape(())]
+
+
+@pytest.mark.parametrize("write", [_through_assignment, _through_addition])
+@pytest.mark.parametrize("pick", [*ELEMENT_VIEWS, lambda a: a.reshape(3, 1)[1, ..., 0]])
+def test_a_write_through_a_view_of_one_element_reaches_its_array(pick, write, run):
+    def function(x):
+        a = x * 2
+        write(view := pick(a), x[0] ** 2)
+        a *= 3
+        return a * view
+
+    x, point = Value([1.0, 2.0, 4.0]), np.array([1.0, 2.0, 4.0])
+    result = run(lambda: function(x))
+    assert result.data.tolist() == function(point).tolist()
+    assert tn.jit(function, trace_once=True)(point).tolist() == function(point).tolist()
+    tn.gradcheck(function, point)
+
+
+@pytest.mark.parametrize("pick", ELEMENT_VIEWS)
+def test_a_view_of_one_element_is_a_scalar_like_any_other(pick, run):
+    x = Value([1.0, 2.0, 4.0])
+    view = run(lambda: pick(x * 3))
+    view.backward()
+    assert (view.data, view.grad, x.grad.tolist()) == (6.0, 1.0, [0, 3, 0])
+    assert type(view.data) is float
+    with pytest.raises(RuntimeError, match="leaf"):
+        _through_assignment(pick(x), 0)

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_nn.checks.by_engine import EngineCheck
+from tinygrad_nn.checks.by_hand import HandCheck
 from tinygrad_nn.checks.reports import GradientError, Report
 from tinygrad_nn.checks.subject import Call, Subject
-from tinygrad_nn.checks.verdicts import EngineCheck, HandCheck
 from tinygrad_nn.engine.mode import flush, interpreting
 from tinygrad_nn.nn import random as library_random
 from tinygrad_nn.ops import Array

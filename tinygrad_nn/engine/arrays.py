@@ -2,36 +2,18 @@
 
 from __future__ import annotations
 
-import numbers
-import reprlib
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from tinygrad_nn.ops import Array
+from tinygrad_nn.ops.numpy_api.arguments import real_array
 
 
 def own_array(data: Any) -> Array:
     """A copy of `data` as real numbers, so that a later change to `data` cannot reach the graph."""
-    if type(data) is not np.ndarray and hasattr(data, "filled") and np.ma.is_masked(data):
-        raise ValueError("A Value can't hold masked elements. Give them numbers with .filled(...), or leave them out.")
-    if type(data) is not np.ndarray and hasattr(data, "toarray"):
-        raise TypeError("A Value holds a dense array, but this one is sparse. Pass its .toarray().")
-    try:
-        array = np.array(data, order="C")
-    except ValueError as error:
-        raise ValueError(f"The rows of {reprlib.repr(data)} differ in length. Pad them to one shape.") from error
-    if array.dtype.kind not in "fiub":
-        for element in array.flat:
-            if np.iscomplexobj(element) or not isinstance(element, numbers.Number | np.bool_):
-                raise TypeError(
-                    f"A Value holds real numbers, but it was given {reprlib.repr(element)} "
-                    f"({type(element).__name__}). Convert the data to numbers first, for example with .astype(float)."
-                )
-        array = array.astype(np.float64)
-    elif not array.dtype.isnative:
-        array = array.astype(array.dtype.type)
+    array = real_array(data, copy=True)
     return array if array.ndim else array[()]
 
 

@@ -119,7 +119,7 @@ def _open(node: Any, gradients: Gradients, marks: Marks | None) -> list[Node]:
 def array_gradients(nodes: list[Node], seeds: Gradients, ends: list[Node], kept: Gradients | None = None) -> Gradients:
     """`pull_back` on arrays. Marks matter only if a NaN turns up at `ends`, so the first try goes without them."""
     gradients = pull_back(nodes, seeds, Node.computed, None)
-    if any(_has_nan(gradients[end]) for end in ends):
+    if any(has_nan(gradients[end]) for end in ends):
         return pull_back(nodes, seeds, Node.computed, Marks(Node.computed, kept))
     return gradients
 
@@ -130,7 +130,7 @@ def value_gradients(nodes: list[Node], seeds: Gradients, kept: Gradients | None 
     return pull_back(nodes, seeds, Value.of, Marks(Value.of, kept))
 
 
-def _has_nan(gradient: Array | None) -> bool:
+def has_nan(gradient: Array | None) -> bool:
     if gradient is None:
         return False
     total = np.vdot(flat := gradient.ravel("K"), flat) if gradient.ndim else gradient

@@ -85,7 +85,7 @@ def _function(op: Op) -> Any:
 
 def wrap(node: Node, op: Op, operands: Sequence[Any], params: Params) -> Value:
     """A handle for the result of an op."""
-    if op.is_view and node.value.shape:
+    if op.is_view and op.gives_view(node.value.shape):
         return engine.views.View(node, operands[0], op, params)
     value = _new(Value)
     value._node = node

@@ -78,6 +78,8 @@ class View(Value):
 
     @property
     def data(self) -> Any:
+        if not self.shape:
+            return self.item()
         base = self.base._peek()
         if base.leaf is None and base.value.shape and self._is_shared():
             return self._taken_from(self.base.data)

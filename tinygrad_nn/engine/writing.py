@@ -90,9 +90,9 @@ def read_row(source: Value, rows: Rows, index: Any) -> Value:
 
 def in_place(target: Value, result: Value) -> Value:
     """`target += ...` and its kin, where `result` is what `target + ...` gave."""
-    node = target._peek()
+    node = (target.base if isinstance(target, engine.views.View) and not target.shape else target)._peek()
     if not node.value.shape and not target.is_parameter and (thread.mode.recording or not node.leaf):
-        return result  # a scalar rebinds, as a float does
+        return result  # a scalar rebinds, as a float does, unless it is a view into an array
     _check_cast(result.dtype, target.dtype)
     write(target, ..., result)
     return target

@@ -8,10 +8,20 @@ from __future__ import annotations
 from importlib import import_module
 
 from tinygrad_nn.ops.families import Composite, composite
-from tinygrad_nn.ops.op import BUILT_IN, NUMPY_FUNCTIONS, Array, Op, Operand, Params, Shape, implements
+from tinygrad_nn.ops.op import BUILT_IN, NUMPY_FUNCTIONS, Array, Op, Operand, Params, Shape
 
-__all__ = ["NUMPY_FUNCTIONS", "TABLE", "Array", "Composite", "Op", "Operand", "Params", "Shape"]
-__all__ += ["BUILT_IN", "composite", "implements"]
+__all__ = [
+    "BUILT_IN",
+    "NUMPY_FUNCTIONS",
+    "TABLE",
+    "Array",
+    "Composite",
+    "Op",
+    "Operand",
+    "Params",
+    "Shape",
+    "composite",
+]
 
 _FILES = ["elementwise", "transcendental", "special", "discrete", "reductions", "cumulative", "sorting"]
 _FILES += ["reshaping", "indexing", "sliding", "contractions", "linalg", "decompositions", "checking"]
@@ -25,5 +35,5 @@ import_module(f"{__name__}.numpy_api")
 BUILT_IN.update(NUMPY_FUNCTIONS)
 
 
-def __getattr__(name: str) -> Op:
+def __getattr__(name: str) -> Op:  # this also tells a type checker what the attributes are
     raise AttributeError(f"There is no op named {name!r}.")

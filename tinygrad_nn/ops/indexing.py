@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_nn.ops.families import Elementwise, align_batches, fill_batches, reshaping, viewing
+from tinygrad_nn.ops.families import align_batches, fill_batches, reshaping, viewing
 from tinygrad_nn.ops.op import Array, Shape
 
 Ranges = tuple[range | int, ...]
@@ -141,22 +141,3 @@ def put(g: Array, y: Array, x: Array, new: Array, *indices: Array) -> Any:
         return np.where(wins.reshape(picks + (1,) * (x.ndim - len(indices))), gather(g, *indices), 0)
 
     return lambda: put(g, np.zeros(new.shape, g.dtype), *indices), for_new, *[None] * len(indices)
-
-
-def _check_labels(labels: Any, classes: int) -> Any:
-    if isinstance(labels, (np.ndarray, np.generic)) and labels.size:
-        lowest, highest = labels.item(labels.argmin()), labels.item(labels.argmax())  # type: ignore[call-overload]
-        if lowest < 0 or highest >= classes:
-            raise IndexError(
-                f"The class label {lowest if lowest < 0 else highest} is out of range: there are {classes} classes, "
-                f"so labels run from 0 to {classes - 1}. Renumber the labels from 0, or give the model more outputs."
-            )
-    return labels
-
-
-class _LabelCheck(Elementwise):
-    def infer(self, operands: Any, params: Any) -> Any:
-        return operands[0].shape, operands[0].dtype
-
-
-check_labels = _LabelCheck("check_labels", _check_labels, check=_check_labels)

@@ -122,6 +122,10 @@ class Op:
     def is_built_in(self) -> bool:
         return self.__module__.startswith("tinygrad_nn.")
 
+    def gives_view(self, shape: Shape) -> bool:
+        """Whether a result of this shape is a view. As in NumPy, an element that an index picks is not."""
+        return self.is_view and (bool(shape) or self.name == "reshape")
+
     def __call__(self, *operands: Any, **params: Any) -> Any:
         for operand in operands:
             if isinstance(operand, Operand):

@@ -1,4 +1,4 @@
-"""Functions that turn a function into its derivative, or into its batched form. Read `tape` first."""
+"""Functions that turn a function into its derivative, or into its batched form. Read `calls` and `tape` first."""
 
 from tinygrad_nn.transforms.jacobians import hessian, jacobian
 from tinygrad_nn.transforms.mapping import vmap

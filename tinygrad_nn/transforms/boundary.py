@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn import ops
+from tinygrad_nn.compiler.holders import UNSHARED
 from tinygrad_nn.engine import Node, Value
 from tinygrad_nn.engine.mode import thread
 from tinygrad_nn.engine.node import for_user
@@ -19,7 +20,6 @@ from tinygrad_nn.ops import Array
 from tinygrad_nn.transforms.trees import flatten
 
 Function = Callable[..., Any]
-_UNSHARED = sum(map(sys.getrefcount, [object()]))  # what that gives for an item that only its list holds
 
 
 def named_after(fun: Function, transform: str) -> Function:
@@ -77,7 +77,7 @@ class Results:
         arrays = [item.node.computed() if isinstance(item, Value) else np.asarray(item) for item in self.items]
         self.items.clear()
         counts = list(map(sys.getrefcount, arrays))
-        return [a if n == _UNSHARED and _is_whole(a) else for_user(a) for a, n in zip(arrays, counts, strict=True)]
+        return [a if n == UNSHARED and _is_whole(a) else for_user(a) for a, n in zip(arrays, counts, strict=True)]
 
 
 def _is_whole(array: Array) -> bool:
@@ -87,5 +87,5 @@ def _is_whole(array: Array) -> bool:
     if array.base is None:
         return True
     bases = [array.base]
-    is_alone = sum(map(sys.getrefcount, bases)) == _UNSHARED + 1
+    is_alone = sum(map(sys.getrefcount, bases)) == UNSHARED + 1
     return is_alone and type(bases[0]) is np.ndarray and bases[0].flags.owndata and bases[0].nbytes == array.nbytes

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn.engine import Node, Value, history
-from tinygrad_nn.engine.backward import _has_nan as has_nan
-from tinygrad_nn.engine.backward import pull_back
+from tinygrad_nn.engine.backward import has_nan, pull_back
 from tinygrad_nn.engine.marks import Marks
 from tinygrad_nn.engine.mode import recording, thread
 from tinygrad_nn.ops import Array

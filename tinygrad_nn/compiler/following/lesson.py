@@ -11,7 +11,7 @@ import numpy as np
 
 from tinygrad_nn.compiler.recording.budget import Budget
 from tinygrad_nn.compiler.recording.record import Record
-from tinygrad_nn.compiler.recording.recorder import Recorder, is_built_in
+from tinygrad_nn.compiler.recording.recorder import Recorder
 from tinygrad_nn.compiler.recording.script import UPDATED, Backward, Clear, Edit, Line, Update, lines_of
 from tinygrad_nn.compiler.reflexes import forgotten
 from tinygrad_nn.engine import Node, Value, effects
@@ -90,8 +90,8 @@ class Lesson(Recorder):
         if (slot := self.taught.slots.get(node)) is not None:
             move = self._add(op, dict(params), operands, self.taught.slots_of(inputs), slot)
             move.recording, move.frame = self.mode.recording, self._frame(self.mode.scope)
-            move.is_special = bool(op.check or (op.is_view and node.value.shape))
-            self._is_regular &= not params or is_built_in(op)  # a user's settings may be equal and yet differ
+            move.is_special = bool(op.check or op.gives_view(node.value.shape))
+            self._is_regular &= not params or op.is_built_in  # a user's settings may be equal and yet differ
         return node
 
     def perform(self, effect: Callable[..., Any], *args: Any) -> Any:

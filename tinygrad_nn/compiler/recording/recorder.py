@@ -23,10 +23,6 @@ from tinygrad_nn.ops import Array, Op, Params
 _FLOAT = Pending((), np.dtype(np.float64))
 
 
-def is_built_in(op: Op) -> bool:
-    return op.__module__.startswith("tinygrad_nn.")
-
-
 def is_plain_data(node: Node) -> bool:
     return not node.requires_grad and not isinstance(node.value, Pending)
 
@@ -65,7 +61,7 @@ class Recorder(Interpreter):
     def _apply_anew(self, op: Op, inputs: tuple[Node, ...], params: Params, key: Any) -> Node:
         record, spec = self.record, None
         try:
-            if params and not is_built_in(op):  # 1, 1.0 and True are equal keys, but may not be equal settings
+            if params and not op.is_built_in:  # 1, 1.0 and True are equal keys, but may not be equal settings
                 key = (*key, repr(params))
             spec = self._infer(op, inputs, params) if not params or _is_hashable(key) else None
         finally:
@@ -136,13 +132,13 @@ class Recorder(Interpreter):
         return all(node.leaf or (self.record.has_made(node) and self._trusts(node.op)) for node in nodes)
 
     def _trusts(self, op: Any) -> bool:
-        return self.will_be_replayed or is_built_in(op)  # a user's rule may read a variable, so it is called each time
+        return self.will_be_replayed or op.is_built_in  # a user's rule may read a variable, so it is called each time
 
     def _backward_through_history(self, root: Node, seed: Node | None) -> None:
         """Part of the graph has already run. Record it again, so that the pass can still be compiled."""
         self.flush()
         made: list[Any] = [node for node in history([root], needs_gradient) if not node.leaf]
-        if not all(node.inputs and is_built_in(node.op) and node.op.family != "discarded" for node in made):
+        if not all(node.inputs and node.op.is_built_in and node.op.family != "discarded" for node in made):
             return self._perform_eagerly(effects.backward, root, seed)
         self.record.has_adopted = True
         for node in made:

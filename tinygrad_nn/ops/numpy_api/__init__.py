@@ -11,6 +11,7 @@ from tinygrad_nn.ops.numpy_api import (
     einsum,
     joining,
     linalg,
+    missing,
     picking,
     products,
     queries,

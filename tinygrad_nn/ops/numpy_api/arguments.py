@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import numbers
 import operator
+import reprlib
 from typing import Any
 
 import numpy as np
@@ -20,13 +22,41 @@ def holds_operand(data: Any) -> bool:
     return any(issubclass(kind, Operand | list | tuple) for kind in kinds) and any(map(holds_operand, data))
 
 
+def real_array(data: Any, copy: bool | None = None) -> Array:
+    """Users' data as an ndarray of real numbers. `copy` is NumPy's."""
+    if type(data) is not np.ndarray and hasattr(data, "filled") and np.ma.is_masked(data):
+        raise ValueError("A Value can't hold masked elements. Give them numbers with .filled(...), or leave them out.")
+    if type(data) is not np.ndarray and hasattr(data, "toarray"):
+        raise TypeError("A Value holds a dense array, but this one is sparse. Pass its .toarray().")
+    try:
+        array = np.array(data, copy=copy, order="C" if copy else "K")
+    except ValueError as error:
+        raise ValueError(f"The rows of {reprlib.repr(data)} differ in length. Pad them to one shape.") from error
+    if array.dtype.kind not in "fiub":
+        for element in array.flat:
+            if np.iscomplexobj(element) or not isinstance(element, numbers.Number | np.bool_):
+                raise TypeError(
+                    f"A Value holds real numbers, but it was given {reprlib.repr(element)} "
+                    f"({type(element).__name__}). Convert the data to numbers first, for example with .astype(float)."
+                )
+        array = array.astype(np.float64)
+    elif not array.dtype.isnative:
+        array = array.astype(array.dtype.type)
+    return array
+
+
 def as_operand(data: Any) -> Array:
     """A Value or an array. Lists that hold Values are stacked, which keeps their graph."""
     if isinstance(data, Operand):
         return data
     if not holds_operand(data):
-        return np.asarray(data)
+        return real_array(data)
     return np.stack([item if isinstance(item, int | float) else as_operand(item) for item in data])
+
+
+def shape_only(shape: Any) -> Array:
+    """An array of no bytes, on which a NumPy function works out a shape, or objects to one, at no cost."""
+    return np.empty(shape, [])
 
 
 def as_shape(shape: Any) -> Shape:

@@ -12,11 +12,15 @@ _MESSAGE = (
     "(Value([[a, b], [c, d]]) if it is nested), array @ v for array.dot(v), and np.zeros_like(v, shape=...) for an "
     "np.zeros that you fill in."
 )
-_IN_SCIPY = (
-    "SciPy would turn this Value into a plain array, which cuts its gradient off. Write that step with NumPy's "
-    "functions (nn has logsumexp and softmax, and a sparse matrix has .toarray()), or give it a derivative with "
-    "tn.Op.general. If no gradient should flow through it, pass value.data."
-)
+_BY_LIBRARY = {  # where no spelling of the user's own is at fault
+    "scipy": "SciPy would turn this Value into a plain array, which cuts its gradient off. Write that step with "
+    "NumPy's functions (nn has logsumexp and softmax, and a sparse matrix has .toarray()), or give it a derivative "
+    "with tn.Op.general. If no gradient should flow through it, pass value.data.",
+    "pandas": "pandas would turn this Value into a plain array, which cuts its gradient off. Turn the table into an "
+    "array instead, as in table.to_numpy() @ value. If no gradient should flow into the table, pass value.data.",
+    "xarray": "xarray would turn this Value into a plain array, which cuts its gradient off. A DataArray that was "
+    "computed from a Value holds it as .data, so go on with that.",
+}
 
 
 def refusal(caller: FrameType) -> TypeError:
@@ -25,8 +29,8 @@ def refusal(caller: FrameType) -> TypeError:
     In `array[0] = value` NumPy replaces it by "setting an array element with a sequence", which is untrue and names
     no way out. Only a trace function sees that error in flight, so one is set for a single event to reword it.
     """
-    if caller.f_globals.get("__name__", "").startswith("scipy."):  # no spelling of the user's own is at fault
-        return TypeError(_IN_SCIPY)
+    if (library := caller.f_globals.get("__name__", "").partition(".")[0]) in _BY_LIBRARY:
+        return TypeError(_BY_LIBRARY[library])
     if sys.gettrace() is None:  # a debugger keeps its own, and the traceback then shows ours as the cause
         caller.f_trace = _reword
         sys.settrace(lambda *event: None)

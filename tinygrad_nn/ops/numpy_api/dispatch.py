@@ -59,7 +59,8 @@ def _is_elementwise(function: Any, args: Arguments) -> bool:
     """Whether this call is of a ufunc that gives one real number for each element."""
     if not isinstance(function, np.ufunc) or function.nout != 1 or function.signature:
         return False
-    return function(*[np.empty(0, as_operand(x).dtype) for x in args]).dtype.kind in "fiub"
+    dtypes = [(as_operand(x) if holds_operand(x) else np.asarray(x)).dtype for x in args]
+    return function(*[np.empty(0, dtype) for dtype in dtypes]).dtype.kind in "fiub"
 
 
 class _Foreign(Elementwise):

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from tinygrad_nn.ops import reshaping
-from tinygrad_nn.ops.numpy_api.arguments import along, as_operand, as_operands, as_plain, part
+from tinygrad_nn.ops.numpy_api.arguments import along, as_operand, as_operands, as_plain, part, shape_only
 from tinygrad_nn.ops.op import Array, implements
 
 
@@ -92,7 +92,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Array:
 def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array]:
     (ary, axis), cuts = along(ary, axis), as_plain(indices_or_sections)
     if np.ndim(cuts) == 0:
-        cuts = np.cumsum([len(piece) for piece in np.array_split(np.empty(ary.shape[axis], []), cuts)])[:-1]
+        cuts = np.cumsum([len(piece) for piece in np.array_split(shape_only(ary.shape[axis]), cuts)])[:-1]
     return [part(ary, axis, start, stop) for start, stop in pairwise([0, *cuts, None])]
 
 

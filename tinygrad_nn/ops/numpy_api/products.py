@@ -76,7 +76,7 @@ def vdot(a: Any, b: Any) -> Array:
 @implements(np.vecdot, np.linalg.vecdot)
 def vecdot(x1: Any, x2: Any, *, axis: int = -1) -> Array:
     a, b = [np.moveaxis(x, axis, -1) for x in as_operands(x1, x2)]
-    return matmul(a[..., None, :], b[..., None])[..., 0, 0]
+    return matmul(a[..., None, :], b[..., None])[..., 0, 0].copy()
 
 
 implements(np.linalg.tensordot)(lambda x1, x2, *, axes=2: tensordot(x1, x2, axes))

@@ -11,12 +11,12 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tinygrad_nn.ops import reshaping
-from tinygrad_nn.ops.numpy_api.arguments import as_operand, as_operands, as_shape
+from tinygrad_nn.ops.numpy_api.arguments import as_operand, as_operands, as_shape, shape_only
 from tinygrad_nn.ops.op import Array, Function, implements
 
 implements(np.shape)(lambda a: a.shape)
 implements(np.ndim)(lambda a: a.ndim)
-implements(np.size)(lambda a, axis=None: np.size(np.empty(a.shape, []), axis))
+implements(np.size)(lambda a, axis=None: np.size(shape_only(a.shape), axis))
 
 
 @implements(np.reshape)
@@ -27,7 +27,7 @@ def reshape(a: Array, shape: Any, order: str = "C", *, copy: bool | None = None)
     if order != "C":
         raise ValueError(f"A Value has no memory order, so order={order!r} is ambiguous. Pass 'C' or 'F'.")
     if min(shape, default=0) < 0 or math.prod(shape) != a.size:
-        shape = np.empty(a.shape, []).reshape(shape).shape  # an array of no bytes: NumPy fills in the -1, or objects
+        shape = shape_only(a.shape).reshape(shape).shape  # NumPy fills in the -1, or objects
     return reshaping.reshape(a, shape=shape)
 
 
@@ -58,12 +58,12 @@ def moveaxis(a: Array, source: Any, destination: Any) -> Array:
 
 @implements(np.expand_dims)
 def expand_dims(a: Array, axis: Any) -> Array:
-    return reshape(a, np.expand_dims(np.empty(a.shape, []), axis).shape)
+    return reshape(a, np.expand_dims(shape_only(a.shape), axis).shape)
 
 
 @implements(np.squeeze)
 def squeeze(a: Array, axis: Any = None) -> Array:
-    return reshape(a, np.empty(a.shape, []).squeeze(axis).shape)
+    return reshape(a, shape_only(a.shape).squeeze(axis).shape)
 
 
 @implements(np.broadcast_to)
@@ -90,7 +90,7 @@ def rollaxis(a: Array, axis: int, start: int = 0) -> Array:
 
 def _at_least(function: Function) -> Function:
     def with_enough_axes(x: Array) -> Array:
-        shape = function(np.empty(x.shape, [])).shape
+        shape = function(shape_only(x.shape)).shape
         return x if shape == x.shape else x.reshape(shape)
 
     def at_least(*arys: Any) -> Any:

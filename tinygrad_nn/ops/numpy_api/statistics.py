@@ -10,7 +10,6 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tinygrad_nn.ops import checking, cumulative, reductions
 from tinygrad_nn.ops.families import composite, kept_shape
-from tinygrad_nn.ops.numpy_api import dispatch
 from tinygrad_nn.ops.numpy_api.arguments import along, as_axes, as_float, as_operand
 from tinygrad_nn.ops.op import Array, Function, Op, Shape, implements
 
@@ -170,47 +169,3 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Array:
         return covariance / covariance
     spreads = np.sqrt(np.diagonal(covariance))
     return covariance / spreads[:, None] / spreads
-
-
-def _skipping_nan(function: Function, neutral: float) -> Function:
-    return lambda a, *args, **kwargs: dispatch.call(function, (np.where(np.isnan(a), neutral, a), *args), kwargs)
-
-
-implements(np.nansum)(_skipping_nan(np.sum, 0))
-implements(np.nanprod)(_skipping_nan(np.prod, 1))
-implements(np.nancumsum)(_skipping_nan(np.cumsum, 0))
-implements(np.nancumprod)(_skipping_nan(np.cumprod, 1))
-
-
-@implements(np.nanmean)
-def nanmean(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
-    total = np.nansum(as_float(a), axis, keepdims=keepdims)
-    return total / np.sum(~np.isnan(a), axis, keepdims=keepdims).astype(total.dtype)
-
-
-@implements(np.nanvar)
-def nanvar(a: Array, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
-    is_nan = np.isnan(a)
-    deviations = np.where(is_nan, 0, a - nanmean(a, axis, keepdims=True))
-    freedom = np.sum(~is_nan, axis, keepdims=keepdims).astype(deviations.dtype) - ddof
-    return (deviations**2).sum(axis, keepdims=keepdims) / np.where(freedom > 0, freedom, np.nan)
-
-
-implements(np.nanstd)(
-    lambda a, axis=None, *, ddof=0, keepdims=False: root(nanvar(a, axis, ddof=ddof, keepdims=keepdims))
-)
-
-
-@implements(np.nanmax)
-def nanmax(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
-    if a.dtype.kind != "f":
-        return a.max(axis, keepdims=keepdims)
-    is_nan = np.isnan(a)
-    return np.where(
-        is_nan.all(axis, keepdims=keepdims), np.nan, np.where(is_nan, -np.inf, a).max(axis, keepdims=keepdims)
-    )
-
-
-@implements(np.nanmin)
-def nanmin(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
-    return -nanmax(-a, axis, keepdims=keepdims) if a.dtype.kind == "f" else a.min(axis, keepdims=keepdims)

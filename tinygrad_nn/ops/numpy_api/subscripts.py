@@ -147,11 +147,13 @@ def plain_ranges(index: Any, shape: Shape) -> indexing.Ranges | None:
 
 
 def get_item(x: Array, index: Any) -> Array:
-    """`x[index]`."""
+    """`x[index]`. As in NumPy, a single element is a view if the index has a `...`."""
     if (ranges := plain_ranges(index, x.shape)) is not None:
         return indexing.slice(x, ranges=ranges)
     subscript = Subscript(index, x.shape)
     if not subscript.arrays:
+        if not subscript.shape and x.shape and type(index) is tuple and any(item is Ellipsis for item in index):
+            return get_item(x, tuple(slice(i, i + 1) for i in subscript.ranges)).reshape(())  # type: ignore[operator]
         return subscript.sliced(x)
     picks, place = subscript.picks()
     return _moved(indexing.gather(subscript.sliced(x), *subscript.arrays), range(len(picks)), place)

@@ -1,0 +1,56 @@
+"""Reductions that pass over NaN. Each drops it with `where`, so it reaches no gradient either."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tinygrad_nn.ops.numpy_api import dispatch
+from tinygrad_nn.ops.numpy_api.arguments import as_float
+from tinygrad_nn.ops.numpy_api.statistics import root
+from tinygrad_nn.ops.op import Array, Function, implements
+
+
+def _skipping_nan(function: Function, neutral: float) -> Function:
+    return lambda a, *args, **kwargs: dispatch.call(function, (np.where(np.isnan(a), neutral, a), *args), kwargs)
+
+
+implements(np.nansum)(_skipping_nan(np.sum, 0))
+implements(np.nanprod)(_skipping_nan(np.prod, 1))
+implements(np.nancumsum)(_skipping_nan(np.cumsum, 0))
+implements(np.nancumprod)(_skipping_nan(np.cumprod, 1))
+
+
+@implements(np.nanmean)
+def nanmean(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    total = np.nansum(as_float(a), axis, keepdims=keepdims)
+    return total / np.sum(~np.isnan(a), axis, keepdims=keepdims).astype(total.dtype)
+
+
+@implements(np.nanvar)
+def nanvar(a: Array, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
+    is_nan = np.isnan(a)
+    deviations = np.where(is_nan, 0, a - nanmean(a, axis, keepdims=True))
+    freedom = np.sum(~is_nan, axis, keepdims=keepdims).astype(deviations.dtype) - ddof
+    return (deviations**2).sum(axis, keepdims=keepdims) / np.where(freedom > 0, freedom, np.nan)
+
+
+@implements(np.nanstd)
+def nanstd(a: Array, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
+    return root(nanvar(a, axis, ddof=ddof, keepdims=keepdims))
+
+
+@implements(np.nanmax)
+def nanmax(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    if a.dtype.kind != "f":
+        return a.max(axis, keepdims=keepdims)
+    is_nan = np.isnan(a)
+    return np.where(
+        is_nan.all(axis, keepdims=keepdims), np.nan, np.where(is_nan, -np.inf, a).max(axis, keepdims=keepdims)
+    )
+
+
+@implements(np.nanmin)
+def nanmin(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return -nanmax(-a, axis, keepdims=keepdims) if a.dtype.kind == "f" else a.min(axis, keepdims=keepdims)
