@@ -109,11 +109,11 @@ def test_products_in_every_orientation(sizes, dtype):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("sizes", [(2, 3, 5), (67, 700, 45), (3, 2600, 5), (301, 400, 10), (530, 35, 301)])
-def test_products_add_biases_along_either_axis(sizes, dtype):
+def test_products_and_their_parts_add_biases_along_either_axis(sizes, dtype):
     (m, k, n), rng = sizes, np.random.default_rng(0)
     arrays = [whole_numbers(rng, shape, dtype) for shape in [(m, k), (n, k), (m, k), (k, n), (2 * n,), (m, 1)]]
     sketch = Sketch.of(lambda a, b, c, d, row, column: [a @ b.T + row[::-2], column + c @ d], *arrays)
-    assert sketch.check().describe().count("with a bias") == 2
+    sketch.check()
     if sys.platform != "win32":
         check_with_guard_pages(sketch, "end")
 

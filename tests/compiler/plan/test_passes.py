@@ -123,6 +123,11 @@ def test_a_column_sum_does_not_cut_dear_work_into_short_rows(op, shapes):
     assert [loop.shape for loop in loops] == shapes
 
 
+@pytest.mark.parametrize(("size", "loops"), [(9, 1), (900, 2)])
+def test_a_long_loop_holds_only_a_few_dear_functions(size, loops):
+    assert len(steps(lambda x: (y := ops.log(ops.exp(x) + 1), ops.tanh(y)), ones(size))) == loops
+
+
 @pytest.mark.parametrize(("op", "stored"), [(ops.negative, False), (ops.exp, True)])
 def test_cheap_work_is_repeated_and_dear_work_is_stored(op, stored):
     fusion = fuse(translate(Sketch.of(lambda x: ((y := op(x)).sum(0), y.sum(1)), ones(9, 9)).program))
@@ -172,6 +177,17 @@ def test_a_deep_product_is_cut_into_parts_whatever_its_depth():
     product, _ = steps(lambda x, g: x.T @ g, ones(1009, 48), ones(1009, 32))
     (parts,), (depth,) = product.tiling.tasks, product.tiling.depth
     assert parts.size > 1 and parts.size * depth.size - product.tiling.shortfall == 1009
+
+
+def test_one_row_times_a_matrix_is_divided_by_the_rows_of_the_matrix():
+    assert steps(lambda g, w: g @ w, ones(1, 300), ones(300, 500))[0].tiling.tasks
+    assert not steps(lambda x, w: x @ w.T, ones(1, 1500), ones(300, 1500))[0].tiling.tasks
+
+
+def test_gathered_rows_stay_rows():
+    rows = np.arange(200)
+    flow = translate(Sketch.of(lambda x, i, w: (ops.gather(x, i) @ w).sum(), ones(900, 64), rows, ones(64, 3)).program)
+    assert [Layout(flow, AVX2).orders[node] for node in flow.nodes if node.kind == "gather"] == [(0, 1)]
 
 
 def test_half_the_work_of_a_product_ends_within_a_task_if_it_must():

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from tinygrad_nn.compiler.plan.steps import Kernel, Product
 from tinygrad_nn.compiler.plan.tiling import SMALLEST_CHUNK, ceil_div, tile_at
 
@@ -11,12 +13,13 @@ MOST_HALVINGS = 5
 def divide(step: Kernel, available: int) -> tuple[int, list[int]]:
     """The number of threads, and the bounds of the chunks.
 
+    Every thread that joins delays the others a little, so their number grows as the square root of the work.
     Each thread's share is cut into a half, a quarter and so on. One that ends early takes the others' last, small ones.
     """
     work = step.work
     grains, affordable = ceil_div(work.extent, work.grain), int(work.cycles // SMALLEST_CHUNK)
     is_product = isinstance(step, Product)
-    used = max(min(available, affordable, work.chunks or (work.extent if is_product else grains)), 1)
+    used = max(min(available, math.isqrt(2 * affordable), work.chunks or (work.extent if is_product else grains)), 1)
     if work.chunks or used == 1:
         chunks = work.chunks or 1
         return used, [min(at * grains // chunks * work.grain, work.extent) for at in range(chunks + 1)]

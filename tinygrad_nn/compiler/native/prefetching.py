@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from tinygrad_nn.compiler.native.ir import BITS, Operand, Pointer, Variable
 from tinygrad_nn.compiler.plan.steps import Buffer, Tiling
-from tinygrad_nn.compiler.plan.tiling import ceil_div, volume
+from tinygrad_nn.compiler.plan.tiling import ceil_div
 
 CACHED_BYTES, UNSHARED_BYTES = 1 << 20, 1 << 14
 FEW_TILES = 40
@@ -35,8 +35,7 @@ class Prefetcher:
 
     def __init__(self, tiling: Tiling, b: Pointer) -> None:
         self.tiling, self.line, self.function = tiling, 512 // BITS[b.element], b.address.function
-        dims = (*tiling.tasks, *tiling.rows, tiling.column, *tiling.depth)
-        self.bytes = {name: volume(d for d in dims if getattr(d, name)) * BITS[b.element] // 8 for name in "abc"}
+        self.bytes = {operand: tiling.elements(operand) * BITS[b.element] // 8 for operand in "abc"}
         is_plain = tiling.packing != "gather" and len(tiling.rows + tiling.depth) == 2
         self.fetched = None  # pieces of the next panel
         if is_plain and self.bytes["b"] >= CACHED_BYTES and tiling.tiles_per_task <= FEW_TILES:

@@ -14,6 +14,7 @@ from tinygrad_nn.compiler.plan.operations import cost
 
 CHEAP_COST, CHEAP_ARRAYS = 16, 2  # up to here, computing a node again beats storing it
 MOST_OPS, MOST_ARRAYS = 64, 12  # bound one expression, and with it the time to compile a loop
+MOST_COST, MANY_ELEMENTS = 70, 100  # past this cost, a processor cannot overlap the turns of a loop
 GIVEN = ("input", "number", "constant")
 
 
@@ -150,19 +151,27 @@ def _group(expressions: dict[Node, Expression]) -> list[list[Node]]:
                 leader[find(read)] = node
 
     groups: list[list[Node]] = []
-    filling: dict[object, tuple[list[Node], int]] = {}
+    filling: dict[object, list[Node]] = {}
+    totals: dict[object, Expression] = {}
     for node in sorted(expressions, key=lambda node: node.kind == "reduce"):
         if node.kind in GIVEN:
             continue
         key = (depth[node], node.scope) if node.kind == "map" and not node.shape else find(node)
-        group, ops = filling.get(key, ([], 0))
-        full = ops > 3 * MOST_OPS or (node.shape and len(group) >= MOST_ARRAYS)
-        if not group or full or (group[-1].kind == "reduce" and group[-1].detail[1] != node.detail[1]):
-            group, ops = [], 0
-            groups.append(group)
-        group.append(node)
-        filling[key] = (group, ops + expressions[node].ops)
+        if key not in filling or not _has_room(filling[key], totals[key], node, expressions[node]):
+            filling[key], totals[key] = [], Expression(0, 0, {})
+            groups.append(filling[key])
+        filling[key].append(node)
+        totals[key].ops += expressions[node].ops
+        totals[key].cost += expressions[node].cost
     return groups
+
+
+def _has_room(group: list[Node], total: Expression, node: Node, expression: Expression) -> bool:
+    if total.ops > 3 * MOST_OPS or (node.shape and len(group) >= MOST_ARRAYS):
+        return False
+    if node.size >= MANY_ELEMENTS and total.cost > CHEAP_COST and total.cost + expression.cost > MOST_COST:
+        return False
+    return group[-1].kind != "reduce" or group[-1].detail[1] == node.detail[1]
 
 
 def _schedule(flow: Flow, group_of: dict[Node, Node], needs: dict[Node, list[Node]]) -> Iterator[Node]:

@@ -19,6 +19,7 @@ from tinygrad_nn.compiler.plan.steps import Dim, Machine, Tiling
 Order = tuple[int, ...]
 Space = tuple[Shape, list[tuple[Node, Index]]]  # a loop's shape, and how it indexes each node
 TRANSPOSE_CYCLES, STEP_CYCLES = 0.5, 40  # for each element, and for each step
+LONG_ROW = 2048
 
 
 @dataclass
@@ -47,7 +48,7 @@ class Layout:
                 if len(shape) > 1 and all(size == 1 or moves(index, axis) for axis, size in enumerate(shape)):
                     self._spaces[node].append((space, index))
 
-        fixed = [node for node in flow.nodes if node.kind in ("input", "numpy", "result")]
+        fixed = [node for node in flow.nodes if node.kind in ("input", "numpy", "result") or _takes_rows(node)]
         self.orders.update((node, _natural(node)) for node in fixed)
         for node, _ in sorted(flow.outputs, key=lambda output: output[1]):
             if node.base not in self.orders:
@@ -85,6 +86,7 @@ class Layout:
     def _methods(self, node: Node) -> Iterator[Method]:
         rank, space = len(node.shape), range(len(node.args[0].shape))
         current = self.orders.get(node, _natural(node))
+        keeps_depth = _is_short_row_of_input(max(node.args[:2], key=lambda factor: factor.base.size), rank)
         for a, b in (node.args[:2], node.args[1::-1]):
             as_is = [self.orders.get(x.base, _natural(x.base)) for x in (a, b)]
             for axis in space:
@@ -99,7 +101,7 @@ class Layout:
                 b_orders = [as_is[1], _contiguous_along(b, as_is[1], axis)]
                 for result, *orders in dict.fromkeys(itertools.product(results, a_orders, b_orders)):
                     axes = _axes(node, (a, b), orders, result)
-                    parts, axes = (1, axes) if node.args[2:] else tiling.in_parts(axes, node.dtype.itemsize)
+                    parts, axes = (1, axes) if keeps_depth else tiling.in_parts(axes, node.dtype.itemsize)
                     if tiled := form(axes, node.dtype.itemsize, self.machine):
                         yield Method(tiled, (a, b), (orders[0], orders[1]), result, parts)
 
@@ -121,6 +123,19 @@ class Layout:
     def _transposing(self, node: Node, order: Order) -> float:
         narrow = min(node.shape[order[-1]], node.shape[self.orders[node][-1]]) < self.machine.lanes(node.dtype)
         return STEP_CYCLES + node.size * TRANSPOSE_CYCLES * (2 if narrow else node.dtype.itemsize / 4)
+
+
+def _is_short_row_of_input(factor: Node, rank: int) -> bool:
+    """Whether the depth runs along the rows of weights or of a batch, which the other steps divide by rows."""
+    base = factor.base
+    return (
+        base.kind == "input" and len(base.shape) > 1 and base.shape[-1] < LONG_ROW and any(factor.index[-1][rank + 1 :])
+    )
+
+
+def _takes_rows(node: Node) -> bool:
+    """Such a gather copies runs of memory, but only while its last axis stays innermost."""
+    return node.kind == "gather" and len(node.args[0].shape) >= len(node.args) and node.shape[-1] >= 8
 
 
 def _natural(node: Node) -> Order:

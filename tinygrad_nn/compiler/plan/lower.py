@@ -194,20 +194,21 @@ class _Lowering:
 
     def _add_product(self, node: Node) -> None:
         method = self.layout.methods[node]
-        biases = [(bias, tuple(range(len(bias.base.shape)))) for bias in node.args[2:]]
-        reads = [
-            _through(self._reordered(operand.base, order), operand.index, len(operand.shape))
-            for operand, order in [*zip(method.factors, method.orders, strict=True), *biases]
-        ]
+        operands = list(zip(method.factors, method.orders, strict=True))
+        operands += [(bias, tuple(range(len(bias.base.shape)))) for bias in node.args[2:]]
+        reads = [_through(self._reordered(x.base, order), x.index, len(x.shape)) for x, order in operands]
         result = Access(Buffer(method.parts * node.size, node.dtype), 0, dense_strides(node.shape, method.result))
-        self.steps[node.scope].append(Product(method.tiling, reads, [result], tiling.work(method.tiling)))
-        if method.parts == 1:
-            self.copy(node.shape, result, self.place(node), node.scope)
-            return
-        rank = len(node.shape)
-        parts = Instruction("load", node.dtype, (), Access(result.buffer, 0, (*result.strides, node.size)))
-        total = Store(_through(self.place(node), following(range(rank), rank + 1), rank + 1), 0, reduction="add")
-        self._add_loop(Loop((*node.shape, method.parts), [parts], [total], (rank,)), node.scope)
+        reads, late = (reads, []) if method.parts == 1 else (reads[:2], reads[2:])
+        work = tiling.work(method.tiling, node.dtype.itemsize)
+        self.steps[node.scope].append(Product(method.tiling, reads, [result], work))
+        parts = [Access(result.buffer, part * node.size, result.strides) for part in range(method.parts)]
+        self._add_up(node.shape, parts + late, self.access(node), node.scope)
+
+    def _add_up(self, shape: Shape, terms: Sequence[Access], target: Access, scope: Recurrence | None) -> None:
+        body = [Instruction("load", target.buffer.dtype, (), term) for term in terms]
+        for at in range(1, len(terms)):
+            body.append(Instruction("add", target.buffer.dtype, (len(body) - 1 if at > 1 else 0, at)))
+        self._add_loop(Loop(shape, body, [Store(target, len(body) - 1)]), scope)
 
     def _add_call(self, node: Node) -> None:
         results = self._results.get(node, [node])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -171,6 +172,11 @@ class Tiling:
     packing: str | None
     cycles: float
     shortfall: int = 0
+
+    def elements(self, operand: str) -> int:
+        """Of "a", "b" or "c". Those of a sliding window count each time."""
+        dims = (*self.tasks, *self.rows, self.column, *self.depth)
+        return math.prod(dim.size for dim in dims if getattr(dim, operand))
 
     @property
     def panels(self) -> int:

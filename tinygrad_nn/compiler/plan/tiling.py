@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from tinygrad_nn.compiler.plan.steps import Dim, Machine, Tiling, Work
@@ -13,12 +13,14 @@ from tinygrad_nn.compiler.plan.steps import Dim, Machine, Tiling, Work
 LEVEL_1_BYTES, LEVEL_2_BYTES = 32 << 10, 256 << 10
 PAGE_BYTES, MAPPED_BYTES = 4 << 10, 256 << 10
 SHORTEST_DEPTH_BLOCK = 128
-FEW_TILES = 5  # over which packing a panel does not pay
+FEW_TILES, MANY_TILES = 5, 12  # over which packing a panel never pays, and always does
 LATENCY = 4  # of a multiply-add, of which two start in each cycle
 MOST_ROWS = 8  # each row of a tile takes an address register
 WIDEST_VECTOR = 16
-SMALLEST_CHUNK = 6_000  # estimated cycles that are worth handing to another thread
+BYTES_PER_CYCLE = 8  # from another core's cache, or the shared one
+SMALLEST_CHUNK = 4_000  # estimated cycles that are worth handing to another thread
 SHORTEST_PART, PART_BYTES = 64, 400_000  # the least depth, and multiplications times the size of an element
+THIN, THIN_BYTES = 8, 100_000  # the depth over the shorter side, and the larger factor's size
 
 
 @dataclass(frozen=True)
@@ -151,10 +153,11 @@ def outer(axes: Axes, itemsize: int, machine: Machine) -> Tiling | None:
 
     packing: str | None
     lines = min(block_steps, depth[-1].size)
+    is_reused = row_block >= MANY_TILES * height and panels > 1 and len(depth) == 1 and lines * width >= 128
     if column.b != 1:
         fast = depth[-1].b == 1 and min(depth[-1].size, column.size) >= lanes
         packing, cycles = "transpose" if fast else "gather", cycles + packs * (2.5 if fast else lanes * 1.2)
-    elif not is_direct and (column.size % lanes or _far_apart(depth[-1].b * itemsize, lines)):
+    elif not is_direct and (column.size % lanes or is_reused or _far_apart(depth[-1].b * itemsize, lines)):
         packing, cycles = "copy", cycles + packs * 1.5
     else:
         packing = None
@@ -195,12 +198,15 @@ def dot(axes: Axes, itemsize: int, machine: Machine) -> Tiling | None:
 def in_parts(axes: Axes, itemsize: int) -> tuple[int, Axes]:
     """Cut a deep, narrow product along its depth, so that each thread reads its own share of the factors.
 
-    Returns the number of parts, whose results lie one after another and have yet to be summed.
+    Returns the number of parts, whose results lie one after another and have yet to be summed, and given any bias.
     """
     outermost, *rest = coalesce(sorted(axes.depth, key=lambda dim: -abs(dim.a)))
     rows, columns, depth = volume(axes.rows), volume(axes.columns), volume(axes.depth)
-    most = min(depth // max(rows, columns, SHORTEST_PART), rows * columns * depth * itemsize // PART_BYTES)
-    most = min(most, max(2, most // 2))  # two parts keep the data apart. More are only for more threads
+    most = depth // max(rows, columns, SHORTEST_PART)
+    most = min(most, max(2, most // 2), rows * columns * depth * itemsize // PART_BYTES)
+    larger = outermost.a if rows > columns else outermost.b
+    if larger > 1 and depth >= THIN * max(min(rows, columns), 4) and max(rows, columns) * depth * itemsize > THIN_BYTES:
+        most = max(most, 2)  # the loops around it divide that factor by its rows, which are this depth
     counts = [n for n in (8, 4, 6, 2, 7, 5, 3) if outermost.size % n == 0] if rest else [8, 4, 2]
     parts = next((n for n in counts if n <= most), 1)
     if parts == 1 or axes.batch:
@@ -209,13 +215,15 @@ def in_parts(axes: Axes, itemsize: int) -> tuple[int, Axes]:
     size = ceil_div(outermost.size, parts * grain) * grain
     part = Dim(parts, outermost.a * size, outermost.b * size, rows * columns)
     depths = (Dim(size, outermost.a, outermost.b), *rest)
-    return parts, Axes((part,), axes.rows, axes.columns, depths, parts * size - outermost.size)
+    unbiased = (tuple(replace(dim, bias=0) for dim in dims) for dims in (axes.rows, axes.columns))
+    return parts, Axes((part,), next(unbiased), next(unbiased), depths, parts * size - outermost.size)
 
 
-def work(tiling: Tiling) -> Work:
-    """The tiles of a tiling, task by task."""
+def work(tiling: Tiling, itemsize: int) -> Work:
+    """The tiles of a tiling, task by task. A thin product waits for memory, and not for arithmetic."""
     tasks = volume(tiling.tasks) * tiling.row_blocks * tiling.panels
-    return Work(tasks * tiling.tiles_per_task, tiling.tiles_per_task, tiling.cycles)
+    moving = sum(map(tiling.elements, "abc")) * itemsize / BYTES_PER_CYCLE
+    return Work(tasks * tiling.tiles_per_task, tiling.tiles_per_task, max(tiling.cycles, moving))
 
 
 def tile_at(tiling: Tiling, share: float) -> int:

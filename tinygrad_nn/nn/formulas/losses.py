@@ -120,14 +120,16 @@ def _expected(x: Array, target: Array) -> Array:
 @loss
 def cross_entropy(logits: Array, target: Array, label_smoothing: float = 0) -> Array:
     classes = (len(logits.shape) - 1,)
-    if target.shape != logits.shape and not label_smoothing:  # the usual case needs only one logarithm in each row
+    if not label_smoothing:  # the usual cases need only one logarithm in each row
         shifted = below_peak(logits, classes)
-        return ops.log(ops.sum(ops.exp(shifted), axis=classes, keepdims=False)) - _at_label(shifted, target)
+        spread = ops.log(ops.sum(ops.exp(shifted), axis=classes, keepdims=False))
+        if target.shape == logits.shape:
+            mass = ops.sum(cast(target, logits.dtype), axis=classes, keepdims=False)
+            spread = mass * _finite_if_unweighted(spread, mass)
+        return spread - _expected(shifted, target)
     surprises = -log_softmax(logits, axis=classes)
-    losses = _expected(surprises, target)
-    if not label_smoothing:
-        return losses
-    return (1 - label_smoothing) * losses + label_smoothing * ops.mean(surprises, axis=classes, keepdims=False)
+    uniform = ops.mean(surprises, axis=classes, keepdims=False)
+    return (1 - label_smoothing) * _expected(surprises, target) + label_smoothing * uniform
 
 
 def _floored(log: Function, x: Array, is_log_of_zero: Array) -> Array:
