@@ -110,10 +110,10 @@ def test_a_masked_logit_with_no_target_is_harmless(target, compiled):
     assert_allclose([value, *gradient[0]], [math.log(2), -0.5, 0.5, 0])
 
 
-@pytest.mark.filterwarnings("ignore:invalid value")
 def test_a_row_of_targets_counts_by_its_sum_and_for_nothing_if_that_is_zero(compiled):
     logits, target = [[0, 0], [-np.inf, -np.inf]], np.array([[0.5, 0], [0, 0]])
-    value, gradient = loss_and_gradient(compiled, nn.cross_entropy, logits, target)
+    with np.errstate(invalid="ignore"):
+        value, gradient = loss_and_gradient(compiled, nn.cross_entropy, logits, target)
     assert_allclose([value, *gradient.flat], [math.log(2) / 4, -0.125, 0.125, 0, 0])
 
 
