@@ -321,6 +321,11 @@ def test_data_in_any_form_trains_the_same(form):
     assert_same_weights(model, expected, rtol=1e-6)
 
 
+def test_a_table_may_mix_numbers_and_booleans():
+    table = pd.DataFrame({"size": [1.5, 2.5], "count": pd.array([3, None], "Int64"), "is_red": [True, False]})
+    np.testing.assert_array_equal(predict(lambda x: x, table), [[1.5, 3, 1], [2.5, np.nan, 0]], strict=True)
+
+
 def test_validation_columns_are_matched_by_name():
     run = lambda table: fit(network(), TABLE, y, nn.cross_entropy, epochs=1, validation=(table, y))["val_loss"]
     assert run(TABLE[["b", "a"]]) == run(TABLE)

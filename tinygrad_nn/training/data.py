@@ -49,8 +49,8 @@ def as_rows(name: str, data: Any) -> Array:
     """Numbers with a row for each example, from an array, a Value, lists, a DataFrame or a Series."""
     if hasattr(data, "toarray"):
         raise TypeError(f"{name} is sparse. Pass {name}.toarray(), or use tn.estimators, which keep it sparse.")
-    if hasattr(data, "iloc") and np.any(missing := data.isna()):  # pandas has markers that NumPy doesn't know
-        data = data.astype(object).mask(missing, np.nan)
+    if hasattr(data, "iloc"):
+        data = _from_pandas(data)
     try:
         is_ready = type(data) in (np.ndarray, np.memmap) and data.dtype.kind in "fiub" and data.dtype.isnative
         rows = data if is_ready else Value(data, requires_grad=False).node.computed()
@@ -60,6 +60,16 @@ def as_rows(name: str, data: Any) -> Array:
     if not rows.shape or not len(rows):
         raise ValueError(f"{name} needs a row for each example, and at least one, but its shape is {rows.shape}.")
     return np.require(rows, requirements=["C", "ALIGNED", "ENSUREARRAY"])
+
+
+def _from_pandas(table: Any) -> Any:
+    """With NaN for pandas's own markers of what is missing, and without a Python object for each number."""
+    if table.ndim == 2 and all(dtype.kind in "fiub" for dtype in table.dtypes):
+        has_common_dtype = table.iloc[:1].to_numpy().dtype != object  # not so for floats beside booleans
+        if not has_common_dtype:
+            return table.to_numpy(float, na_value=np.nan)
+    missing = table.isna()
+    return table.astype(object).mask(missing, np.nan) if np.any(missing) else table
 
 
 def _checked(prefix: str, X: Any, y: Any, sample_weight: Any = None) -> list[Array]:
