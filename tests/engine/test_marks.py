@@ -138,3 +138,23 @@ def test_each_example_drops_its_own_rows(run):
     gradient = tn.vmap(tn.grad(lambda w, X: np.nansum(X @ w)), (None, 0))
     tables = np.stack([with_holes(good, np.nan) for good in (GOOD, BEFORE)])
     assert_allclose(run(lambda: gradient(np.ones(3), tables)), [ROWS[GOOD].sum(0), ROWS[BEFORE].sum(0)])
+
+
+@pytest.mark.parametrize("trace_once", [False, True])
+def test_a_compiled_step_takes_care_from_the_first_batch_with_a_hole(trace_once):
+    def weights(wrap):
+        tn.seed(0)
+        model = nn.MLP(3, [4, 1], dtype=np.float64)
+        optimizer = tn.optim.Adam(model.parameters())
+
+        @wrap
+        def step(X):
+            optimizer.zero_grad()
+            np.nansum(model(X)).backward()
+            optimizer.step()
+
+        for X in [ROWS] * 300 + [with_holes(GOOD, np.nan), ROWS] * 5:
+            step(X)
+        return model.layers[0].weight.data
+
+    assert_allclose(weights(lambda step: tn.jit(step, trace_once)), weights(lambda step: step), equal_nan=False)

@@ -192,7 +192,7 @@ _WITHOUT_GRADIENT = (
     np.argpartition(c, 2)[2]
     np.searchsorted(np.sort(c), x), np.searchsorted(c, x, "right", np.argsort(c)), np.digitize(x, np.sort(c))
     ops.require(x, np.isfinite(x), message="{}")
-    ops.detach(x) > 0, ops.check_labels(i, classes=3)
+    ops.detach(x) > 0, ops.refuse_nan(x) > 0, ops.check_labels(i, classes=3)
     """
 )
 

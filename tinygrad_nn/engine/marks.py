@@ -6,16 +6,18 @@ the chain rule is applied to kept elements only. A zero that arithmetic made car
 
 To carry marks through a matrix product takes a pass over its operands. That is done for an *explicit* selection, a
 `where` or an index in the user's code, and spared for activations, pooling and losses, which hand a NaN on anyway.
+Compiled code spares itself even that, until a gradient turns out NaN.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from tinygrad_nn import ops
+from tinygrad_nn.engine.mode import thread
 from tinygrad_nn.engine.node import Node
 from tinygrad_nn.ops import Array
 from tinygrad_nn.ops.families import where_used
@@ -30,13 +32,14 @@ class Marks:
         self.read = read
         self.kept: dict[Node, Any] = dict(kept or {})
         self.explicit = set(self.kept)  # the nodes from which every path to the result has an explicit selection
+        self._has_presumed = False
         self._used: Any = None  # the marks for the operands of the node that was pulled last
 
     def pull(self, node: Any, g: Array) -> tuple[Array | None, Any]:
         """`Op.pull`, with the marks of `node` taken into account."""
         op, kept = node.op, self.kept.get(node)
         arguments = g, self.read(node), [*map(self.read, node.inputs)], node.params
-        if kept is None or (op.family == "contraction" and node not in self.explicit):
+        if kept is None or (op.family == "contraction" and not self._needs_care(node)):
             self._used = None
             return op.pull(*arguments)
         upstream, entries, self._used = op.pull_kept(*arguments, kept)
@@ -56,11 +59,23 @@ class Marks:
             self._merge(source, kept, contribution.shape, is_first)
         return contribution
 
+    def confirm(self, gradients: Iterable[Array]) -> None:
+        """If the pass presumed that all was finite, have the compiled code check that on its results."""
+        for gradient in gradients if self._has_presumed else ():
+            ops.refuse_nan(gradient)
+
     def hand_over(self, node: Node, result: Node) -> None:
         """`result` is what the composite `node` gave when it was opened."""
         self.kept[result] = self.kept.get(node)
         if node in self.explicit:
             self.explicit.add(result)
+
+    def _needs_care(self, product: Node) -> bool:
+        if product not in self.explicit:
+            return False
+        interpreter = thread.mode.interpreter
+        self._has_presumed = interpreter is not None and interpreter.presumes_finite
+        return not self._has_presumed
 
     def _carried(self, node: Any, position: int) -> Array | None:
         """The marks for one operand. A reshaping's rule moves marks exactly as it moves gradients."""

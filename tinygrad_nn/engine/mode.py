@@ -20,6 +20,8 @@ Scope = tuple[Any, Any] | None  # (the scope around this one, the module or comp
 class Interpreter:
     """The engine's one hook. `jit`, `vmap` and `debug` each install one, and every op is then handed to it."""
 
+    presumes_finite = False  # whether it starts again, with more care, if a gradient turns out NaN: see `marks`
+
     def handle(self, op: Op, operands: Sequence[Any], params: Params) -> Value:
         """The result of `op`."""
         node = self.apply(op, tuple(engine.value.as_nodes(operands)), params, operands)

@@ -43,3 +43,16 @@ class _LabelCheck(Elementwise):
 
 
 check_labels = _LabelCheck("check_labels", _check_labels, check=_check_labels)
+
+
+class MarksNeeded(Exception):
+    """A pass that spared itself some marks gave NaN, which may have come from something that a selection dropped."""
+
+
+def _refuse_nan(gradient: Array) -> Array:
+    if np.isnan(gradient).any():
+        raise MarksNeeded
+    return gradient
+
+
+refuse_nan = Elementwise("refuse_nan", _refuse_nan, check=lambda gradient: None)  # a check runs even if it is unused

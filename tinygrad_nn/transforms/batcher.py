@@ -53,6 +53,7 @@ class Batcher(Interpreter):
     def __init__(self, size: int) -> None:
         self.size, self.outer, self.start = size, thread.mode.interpreter, now()
         self.overwritten: dict[int, tuple[Value, Node]] = {}
+        self.presumes_finite = self.outer is not None and self.outer.presumes_finite
         _keep_freed_memory()
 
     def example(self, batch: Array) -> Value:

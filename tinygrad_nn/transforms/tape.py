@@ -65,11 +65,12 @@ class Tape:
                 seed, mask = seed + totals[output], None if mask is None else mask | masks[output]
             if output.requires_grad:
                 totals[output], masks[output] = seed, mask
-        marks = None if kept is None else Marks(read, masks)
-        if marks is not None:
-            marks.explicit.clear()  # a Jacobian's sweeps keep every element between them
-        gradients = pull_back(self.nodes, totals, read, marks)
-        return [zeros_like(node) if gradients.get(node) is None else gradients[node] for node in self.inputs]
+        marks = Marks(read, masks)
+        marks.explicit.clear()  # a Jacobian's sweeps keep every element between them
+        gradients = pull_back(self.nodes, totals, read, None if kept is None else marks)
+        results = [zeros_like(node) if gradients.get(node) is None else gradients[node] for node in self.inputs]
+        marks.confirm(results)
+        return results
 
     @np.errstate(all="ignore")
     def run(self, sweep: Sweep, seeds: Seeds) -> list[Array]:

@@ -245,6 +245,10 @@ class Rules:
         self._guard(self.graph.map("invert", is_good))
         return x
 
+    def op_refuse_nan(self, term: Term, x: Node) -> Node:
+        self._guard(self.graph.map("isnan", x, dtype=bool))
+        return x
+
     def op_check_labels(self, term: Term, labels: Node, classes: int) -> Node | None:
         if labels.dtype.kind not in "iu":
             return None

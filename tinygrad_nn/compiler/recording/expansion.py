@@ -25,20 +25,7 @@ from tinygrad_nn.ops import Array
 FEWEST_SCALARS_TO_SKIP_MARKS = 500
 
 
-class MarksNeeded(Exception):
-    """A pass without marks gave NaN, which may have come from something that a selection dropped."""
-
-
-def _refuse_nan(total: Array) -> Array:
-    if np.isnan(total):
-        raise MarksNeeded
-    return total
-
-
-REFUSE_NAN = ops.Op("refuse NaN", _refuse_nan)
-
-
-def can_skip_marks(entries: Sequence[Entry]) -> bool:
+def _can_skip_marks(entries: Sequence[Entry]) -> bool:
     """Marks cost arrays next to nothing, but double a graph of scalars, which therefore first goes without."""
     lines = [entry for entry in entries if type(entry) is Line]
     return len(lines) >= FEWEST_SCALARS_TO_SKIP_MARKS and not any(
@@ -55,16 +42,20 @@ class Expansion:
         gradients: Sequence[Array | None],
         states: Sequence[Sequence[Array]],
         constants: Mapping[int, Array],
-        has_marks: bool,
+        is_careful: bool,
     ) -> None:
-        """`gradients` and `states` are examples of those before the script. The slots in `constants` never vary."""
+        """`gradients` and `states` are examples of those before the script. The slots in `constants` never vary.
+
+        Unless it `is_careful`, costly marks are left out, and the program raises `MarksNeeded` if a NaN turns up.
+        """
         self.gradients: list[Any] = [None if g is None else symbol(g.shape, g.dtype) for g in gradients]
         self.states: list[list[Any]] = [[symbol(array.shape, array.dtype) for array in state] for state in states]
         self.gradients_before, self.states_before = self.gradients.copy(), [state.copy() for state in self.states]
         self.nodes: list[Node] = []
         self.adjoints: dict[Node, Array] = {}
         self.tracer = Tracer()
-        self._constants, self._has_marks = constants, has_marks
+        self.tracer.presumes_finite = not is_careful
+        self._constants, self._has_marks = constants, is_careful or not _can_skip_marks(entries)
         self._results: list[Array] = []  # of the last effect, for the lines that follow it
         actions: Any = {Line: self._line, Backward: self._backward, Clear: self._clear}
         actions |= {Edit: self._edit, Update: self._update}
@@ -99,10 +90,13 @@ class Expansion:
         root = self.nodes[effect.root]
         seed = Node(seed_array(root, None)) if effect.seed is None else self.nodes[effect.seed]
         nodes: list[Any] = history([root], needs_gradient)
-        gradients = pull_back(nodes, {root: Value.of(seed)}, Value.of, Marks(Value.of) if self._has_marks else None)
-        if not self._has_marks:
-            total = term_of(sum(gradients[node] for node in nodes if node.leaf and gradients[node] is not None))
-            self.tracer.checks.append(Term((), total.dtype, REFUSE_NAN, (total,)))
+        marks = Marks(Value.of) if self._has_marks else None
+        gradients = pull_back(nodes, {root: Value.of(seed)}, Value.of, marks)
+        ends = [gradients[node] for node in nodes if node.leaf and gradients[node] is not None]
+        if marks is None:
+            ops.refuse_nan(sum(ends))
+        else:
+            marks.confirm(ends)
         for node in nodes:
             gradient = gradients[node]
             if node.leaf is None:

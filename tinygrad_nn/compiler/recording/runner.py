@@ -13,11 +13,12 @@ import numpy as np
 
 from tinygrad_nn.compiler.interpret import interpret
 from tinygrad_nn.compiler.program import Program, Term
-from tinygrad_nn.compiler.recording.expansion import Expansion, MarksNeeded, can_skip_marks
+from tinygrad_nn.compiler.recording.expansion import Expansion
 from tinygrad_nn.compiler.recording.script import UPDATED, Backward, Entry, Line, Step, entries_of
 from tinygrad_nn.compiler.tracing import term_of
 from tinygrad_nn.engine.node import Pending
 from tinygrad_nn.ops import Array
+from tinygrad_nn.ops.checking import MarksNeeded, refuse_nan
 
 MOST_COMPILED = 128
 NO_GRADIENT = -1  # the position of None among the results
@@ -39,12 +40,12 @@ class Runner:
         gradients: Sequence[Array | None],
         states: Sequence[Sequence[Array]],
         constants: Mapping[int, Array],
-        has_marks: bool,
+        is_careful: bool = False,
     ) -> None:
-        self.entries, self.key, self._has_marks = entries, None, has_marks
+        self.entries, self.key = entries, None
         self.executable: Any = None
         self.work_done = 0.0  # as NumPy steps, while it is not compiled
-        world = Expansion(entries, gradients, states, constants, has_marks)
+        world = Expansion(entries, gradients, states, constants, is_careful)
         self._recipe = (entries, wanted, _specs(gradients), list(map(_specs, states)), constants)
         lines = [entry for entry in entries if type(entry) is Line]
         self.input_slots = [slot for slot, line in enumerate(lines) if line.op is None and slot not in constants]
@@ -125,7 +126,7 @@ class Runner:
 
         with collector_paused():
             self.executable = build_any(self.program)
-        if self._has_marks:
+        if not any(check.op is refuse_nan for check in self.program.checks):
             self.execute = self.executable.run  # type: ignore[method-assign]
         _compiled[self.key] = self
         if len(_compiled) > MOST_COMPILED:
@@ -137,8 +138,7 @@ class Runner:
             self.executable.run(buffers) if self.executable else interpret(self.program, buffers)
         except MarksNeeded:
             with collector_paused():
-                self.program = Runner(*self._recipe, has_marks=True).program  # its buffers are laid out alike
-            self._has_marks = True
+                self.program = Runner(*self._recipe, is_careful=True).program  # its buffers are laid out alike
             if self.executable:
                 self.compile()
             self.execute(buffers)
@@ -167,7 +167,7 @@ def runner_for(
         return runner
     entries = list(entries_of(steps))
     with collector_paused():
-        runner = Runner(entries, dict.fromkeys(wanted), gradients, states, constants, not can_skip_marks(entries))
+        runner = Runner(entries, dict.fromkeys(wanted), gradients, states, constants)
     runner.key = key
     return runner
 

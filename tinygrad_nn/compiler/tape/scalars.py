@@ -16,7 +16,6 @@ import numpy as np
 from tinygrad_nn import ops
 from tinygrad_nn.compiler.plan.operations import KINDS
 from tinygrad_nn.compiler.program import Program, Term
-from tinygrad_nn.compiler.recording.expansion import REFUSE_NAN
 
 ZERO = 0  # the position of the constant 0, which is also what `embed` pads with
 ELEMENTS_PER_TERM = 4  # a program with more is one of arrays, and better off as loops
@@ -79,7 +78,7 @@ class Scalars:
         _size(term)
         if term.dtype not in DTYPES:
             raise Unsuitable
-        if op is REFUSE_NAN:
+        if op is ops.refuse_nan:
             return args[0]
         if op in _MOVES:
             result = op.kernel(*map(np.asarray, args), **term.params)
