@@ -14,6 +14,7 @@ import pytest
 import tinygrad_nn as tn
 from tests.compiler.twins import CALLS_TO_SETTLE, DECORATORS, assert_as_eager, assert_same, eager, plain
 from tinygrad_nn import Value, nn, optim
+from tinygrad_nn.compiler.recording.launch import Launch
 
 MODES = {"eager": eager, **DECORATORS}
 
@@ -75,18 +76,25 @@ class Descent:
 
 
 @pytest.mark.parametrize(
-    ("mode", "calls", "deviates"),
+    ("mode", "calls", "deviates", "is_brief"),
     [
-        ("eager", 1, False),
-        ("jit", 1, False),
-        ("jit", 2, False),
-        ("jit", CALLS_TO_SETTLE, False),
-        ("jit", CALLS_TO_SETTLE, True),
-        ("trace_once", 0, False),
-        ("trace_once", 2, False),
+        ("eager", 1, False, True),
+        ("jit", 1, False, True),
+        ("jit", 2, False, True),
+        ("jit", 3, False, True),
+        ("jit", 5, False, True),
+        ("jit", CALLS_TO_SETTLE, False, True),
+        ("jit", CALLS_TO_SETTLE, False, False),
+        ("jit", CALLS_TO_SETTLE, True, True),
+        ("trace_once", 0, False, True),
+        ("trace_once", 1, False, True),
+        ("trace_once", 2, False, True),
+        ("trace_once", 2, False, False),
     ],
 )
-def test_ctrl_c_at_any_moment_leaves_a_whole_step_or_none(mode, calls, deviates):
+def test_ctrl_c_at_any_moment_leaves_a_whole_step_or_none(mode, calls, deviates, is_brief, monkeypatch):
+    if not is_brief:
+        monkeypatch.setattr(Launch, "is_brief", lambda *args: False)
     reference, states = Descent(eager), []
     for _ in range(calls + 3):
         states.append(reference.state())
@@ -114,7 +122,7 @@ def test_ctrl_c_at_any_moment_leaves_a_whole_step_or_none(mode, calls, deviates)
         with ThreadPoolExecutor(1) as pool:  # a failure must not leave this thread's mode broken for other tests
             if not pool.submit(attempt, moment).result():
                 break
-    assert moment > 10
+    assert moment > (3 if (mode, calls, is_brief) == ("trace_once", 2, True) else 10)  # a reflex has few such places
 
 
 @pytest.fixture

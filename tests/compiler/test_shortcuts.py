@@ -129,6 +129,7 @@ MODELS = {
         lambda random, n: random.normal(size=(n, 1, 3, 3)),
     ),
     "embedding": (lambda: nn.Sequential(nn.Embedding(2, 3, **F8), mlp()), labels),
+    "flattened first": (lambda: nn.Sequential(nn.Flatten(), nn.BatchNorm(3, **F8), mlp()), None),
     "wrapped data": (mlp, lambda random, n: Value(random.normal(size=(n, 3)), requires_grad=False)),
     "sliced data": (mlp, lambda random, n: Value(random.normal(size=(n + 2, 3)), requires_grad=False)[1:-1]),
 }
@@ -146,6 +147,43 @@ def test_each_module_is_skipped_in_training_and_in_evaluation(name, mode):
         return t.outcome(), nn.random.get_state()
 
     assert_as_eager(scenario, DECORATORS[mode])
+
+
+def test_the_single_ops_of_a_users_module_and_clipping_follow_each_change():
+    class Own(nn.Module):
+        def __init__(self):
+            self.w, self.gain = nn.Parameter(np.linspace(-1, 1, 6).reshape(3, 2)), 0.5
+
+        def forward(self, x):
+            return np.tanh(x @ self.w) * self.gain
+
+    def scenario(decorator):
+        t, limit = Training(decorator, Own()), [0.25]
+        step = t.opt.step
+        t.opt.step = lambda: (t.seen.append(optim.clip_grad_norm([t.model.w], limit[0])), step())
+        for t.model.gain, limit[0] in [(0.5, 0.25), (2.0, 0.25), (2, 0.125), (np.float32(3), Value(0.5)), (0.5, 1)]:
+            t.run()
+        return t.outcome()
+
+    assert_as_eager(scenario, tn.jit)
+
+
+def test_a_batch_that_threads_copy_may_be_refilled_inside_the_call():
+    def scenario(decorator):
+        def loss(prediction, y):
+            t.latest.fill(0)
+            return nn.mse(prediction, y)
+
+        def inputs(random, n):
+            t.latest = random.normal(size=(n, 601))[:, :: 1 if len(t.seen) < 12 else -1]
+            return t.latest
+
+        t = Training(decorator, nn.MLP(601, [24, 2], **F8), loss, inputs=inputs)
+        t.opt.lr = 1e-3
+        t.run(14, size=333)
+        return t.outcome()
+
+    assert_as_eager(scenario, tn.jit)
 
 
 def test_an_embedding_still_refuses_a_bad_index():

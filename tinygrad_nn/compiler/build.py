@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, Protocol
 
 from tinygrad_nn.compiler.interpret import interpret
@@ -21,6 +21,9 @@ class Executable(Protocol):
 
     native_kernels: int
     numpy_steps: int
+    threads: int
+    # For a short plan, `run` as one built-in call, which Ctrl-C can't cut short. False if it gave up, as `run` might.
+    run_briefly: Callable[[list[Any]], bool] | None
 
     def run(self, buffers: list[Any]) -> None:
         """Fill the outputs: `buffers` holds the inputs, then one array for each output that overwrites no input.
@@ -35,7 +38,8 @@ class Executable(Protocol):
 class Interpreted:
     """A program with too many different loops to be worth compiling."""
 
-    native_kernels = 0
+    native_kernels, threads = 0, 1
+    run_briefly: Callable[[list[Any]], bool] | None = None
 
     def __init__(self, program: Program) -> None:
         self._program = program

@@ -5,10 +5,9 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+from tinygrad_nn.compiler.alignment import Room
 from tinygrad_nn.engine import Node, Value
 from tinygrad_nn.ops import Array
-
-_WRITABLE = 0x505  # NumPy's flags for an array that is C-contiguous, aligned, writeable and owns its memory
 
 # What `getrefcount(items[i])` and `getrefcount(owner.attribute)` give for an object that is held only there.
 UNSHARED = sum(map(sys.getrefcount, [object()]))
@@ -16,7 +15,9 @@ UNSHARED = sum(map(sys.getrefcount, [object()]))
 
 def is_writable(array: Array) -> bool:
     """Whether native code may overwrite it, provided that nobody else holds it."""
-    return not array.ndim or bool(array.flags.num & _WRITABLE == _WRITABLE)  # a scalar is replaced instead
+    if not array.ndim:  # a scalar is replaced instead
+        return True
+    return array.flags.carray and (array.flags.owndata or type(array.base) is Room)
 
 
 def unshare(value: Value, nodes: list[Any], at: int) -> None:

@@ -1,7 +1,7 @@
 """When to try again something that pays only if calls go on repeating."""
 
 LONGEST_WAIT = 256
-HITS_THAT_PAY = 6
+HITS_THAT_PAY = 24
 
 
 class Patience:

@@ -10,7 +10,7 @@ import numpy as np
 
 from tinygrad_nn.engine.backward import array_gradients, needs_gradient, seed_array
 from tinygrad_nn.engine.mode import thread
-from tinygrad_nn.engine.node import Node, history
+from tinygrad_nn.engine.node import Leaf, Node, history
 from tinygrad_nn.engine.value import Value, as_nodes
 from tinygrad_nn.ops import Array
 
@@ -31,10 +31,7 @@ def backward(root: Node, seed: Node | None) -> None:
     ends: list[Any] = list(filter(attrgetter("leaf"), nodes))
     gradients = array_gradients(nodes, {root: seed_array(root, seed)}, ends)
     for node in ends:
-        gradient, gradients[node] = gradients[node], None
-        if gradient is not None:
-            so_far = node.leaf.gradient()
-            node.leaf.set_gradient(gradient if so_far is None else so_far + gradient)
+        node.leaf.add_gradient(gradients.pop(node))
     for node, gradient in gradients.items():
         node.adjoint = gradient
 
@@ -61,11 +58,16 @@ def edit_gradients(edit: Function, parameters: Sequence[Value], settings: Sequen
     """
     if interpreter := thread.mode.interpreter:
         return interpreter.perform(edit_gradients, edit, parameters, settings)
-    leaves: list[Any] = [p._peek().leaf for p in parameters if gradient_of(p) is not None]
-    gradients, result = edit([leaf.adjoint for leaf in leaves], *[node.computed() for node in as_nodes(settings)])
-    for leaf, gradient in zip(leaves, gradients, strict=True):
+    numbers = [node.computed() for node in as_nodes(settings)]
+    return Value.of(Node(np.float64(edit_leaves(edit, [p._peek().leaf for p in parameters], numbers))))
+
+
+def edit_leaves(edit: Function, leaves: Sequence[Leaf | None], settings: Sequence[Array]) -> Array:
+    reached = [leaf for leaf in leaves if leaf and leaf.gradient() is not None]
+    gradients, result = edit([leaf.adjoint for leaf in reached], *settings)
+    for leaf, gradient in zip(reached, gradients, strict=True):
         leaf.set_gradient(gradient)
-    return Value.of(Node(np.float64(result)))
+    return result
 
 
 def step(rule: Function, parameters: list[Value], state: list[Array], settings: list[Value]) -> None:
@@ -76,18 +78,22 @@ def step(rule: Function, parameters: list[Value], state: list[Array], settings: 
     """
     if interpreter := thread.mode.interpreter:
         return interpreter.perform(step, rule, parameters, state, settings)
-    share = len(state) // len(parameters)
-    numbers = [setting.node.computed() for setting in settings]
-    nodes, new_state = [], []
-    for i, parameter in enumerate(parameters):
-        node, own, gradient = parameter.node, state[i * share : (i + 1) * share], gradient_of(parameter)
-        if gradient is not None:
-            data, own = rule(node.computed(), gradient, own, *numbers)
-            node = Node(data, node.requires_grad, leaf=node.leaf)
-            own = [np.require(array, requirements=["C", "O", "W"]) for array in own]
-        nodes.append(node)
-        new_state += own
-    all_or_nothing(_commit, parameters, nodes, state, new_state)
+    olds, numbers = as_nodes(parameters), [node.computed() for node in as_nodes(settings)]
+    datas, new_state = updated(rule, list(map(Node.computed, olds)), [old.leaf for old in olds], state, numbers)
+    nodes = [Node(data, old.requires_grad, leaf=old.leaf) for data, old in zip(datas, olds, strict=True)]
+    all_or_nothing(_commit, parameters, nodes, state, [np.require(array, None, ["C", "O", "W"]) for array in new_state])
+
+
+def updated(
+    rule: Function, datas: list[Array], leaves: Sequence[Leaf | None], state: list[Array], settings: Sequence[Array]
+) -> tuple[list[Array], list[Array]]:
+    """The parameters' data and the state after a step. A parameter with no gradient keeps both."""
+    datas, state, share = datas.copy(), state.copy(), len(state) // len(datas)
+    for i, leaf in enumerate(leaves):
+        if leaf and leaf.gradient() is not None:
+            own = slice(i * share, (i + 1) * share)
+            datas[i], state[own] = rule(datas[i], leaf.adjoint, state[own], *settings)
+    return datas, state
 
 
 def _commit(parameters: Sequence[Value], nodes: list[Node], state: list[Array], new_state: list[Array]) -> None:

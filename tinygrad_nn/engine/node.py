@@ -48,6 +48,11 @@ class Leaf:
     def set_gradient(self, gradient: Array | None) -> None:
         self.adjoint, self.lent = gradient, None
 
+    def add_gradient(self, gradient: Array | None) -> None:
+        if gradient is not None:
+            so_far = self.gradient()
+            self.adjoint, self.lent = gradient if so_far is None else so_far + gradient, None
+
 
 class Node:
     """One step of a computation: `op` (None at a leaf or a constant), `inputs`, `data`, `grad` and `label`."""

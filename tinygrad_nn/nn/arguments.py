@@ -11,7 +11,8 @@ from tinygrad_nn import ops
 from tinygrad_nn.engine import Value
 from tinygrad_nn.engine.arrays import own_array
 from tinygrad_nn.engine.mode import thread
-from tinygrad_nn.engine.value import as_nodes
+from tinygrad_nn.engine.node import NO_PARAMS
+from tinygrad_nn.engine.value import apply, as_nodes
 from tinygrad_nn.ops import Array
 from tinygrad_nn.ops.numpy_api.arguments import as_operand, holds_operand
 
@@ -25,9 +26,12 @@ def as_input(data: Any) -> Array:
 
 def as_value(data: Any) -> Value:
     """A Value. Anything else becomes a constant."""
+    interpreter = thread.mode.interpreter
     if not isinstance(data, Value):
+        if interpreter is not None and type(data) is np.ndarray:  # read by an op, which `jit` can repeat quickly
+            return apply(ops.detach, (data,), NO_PARAMS)
         return Value.of(as_nodes([data])[0])
-    if data.requires_grad or (interpreter := thread.mode.interpreter) is None:
+    if data.requires_grad or interpreter is None:
         return data
     return data.detach() if interpreter.stands_for_array(data) else data
 

@@ -69,7 +69,7 @@ class _Dense(Module):
 
     def _members(self) -> dict[str, Any]:
         # An activation may be a module with parameters of its own, which belong under its public name.
-        return {**vars(self), "_activation": None, "_afterwards": None, "activation": self.activation}
+        return vars(self) | {"_activation": None, "_afterwards": None, "_params": None, "activation": self._activation}
 
     def forward(self, x: Any) -> Value:
         if type(x) is Value:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from types import FunctionType
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -196,6 +197,11 @@ class Module:
         return summary(self)
 
 
+_PLAIN = {int, float, bool, str, type(None), FunctionType}  # most attributes, passed over at once
+_SEQUENCES = (list, tuple)
+_HOLDERS = (Module, *_SEQUENCES, dict, Mapping)
+
+
 def watched(owner: Any, attribute: str) -> Any:
     """An attribute that decides which ops run, so that a function that is traced once must notice a change."""
     if (interpreter := thread.mode.interpreter) is not None:
@@ -214,17 +220,20 @@ def called(module: Module) -> str:
     return f"{type(module).__name__} {path!r}" if path else type(module).__name__
 
 
-def _walk(holder: Any, prefix: str = "", around: tuple[int, ...] = ()) -> Iterator[tuple[str, Value | Module]]:
+def _walk(holder: Any, prefix: str = "", around: tuple[int, ...] = ()) -> list[tuple[str, Any]]:
     """Every Value and module in `holder`, by path. A reference back to something `around` it is not followed."""
-    around = (*around, id(holder))
+    around, found = (*around, id(holder)), list[tuple[str, Any]]()
     members = holder._members() if isinstance(holder, Module) else holder
-    for name, held in members.items() if isinstance(members, Mapping) else enumerate(members):
+    for name, held in enumerate(members) if isinstance(members, _SEQUENCES) else members.items():
+        if type(held) in _PLAIN:
+            continue
         if isinstance(held, Value):
-            yield f"{prefix}{name}", held
-        elif isinstance(held, (Module, list, tuple, Mapping)) and id(held) not in around:
+            found.append((f"{prefix}{name}", held))
+        elif isinstance(held, _HOLDERS) and id(held) not in around:
             if isinstance(held, Module):
-                yield f"{prefix}{name}", held
-            yield from _walk(held, f"{prefix}{name}.", around)
+                found.append((f"{prefix}{name}", held))
+            found += _walk(held, f"{prefix}{name}.", around)
+    return found
 
 
 def _once(named: list[tuple[str, Any]]) -> list[tuple[str, Any]]:

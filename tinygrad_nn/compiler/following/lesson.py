@@ -73,6 +73,9 @@ class Move:
         self.op.check(*[getattr(held[slot], "value", held[slot]) for slot in self.slots], **self.params)
 
 
+DONE = Move()  # where a routine stands once it has run, or has been left
+
+
 class Lesson(Recorder):
     """A recorder that also lists its `moves`."""
 

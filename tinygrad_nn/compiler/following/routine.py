@@ -18,10 +18,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tinygrad_nn import ops
-from tinygrad_nn.compiler.following.lesson import Lesson, Move
+from tinygrad_nn.compiler.following.lesson import DONE, Lesson, Move
 from tinygrad_nn.compiler.following.shortcuts import Notes, Shortcut, Unsuitable
 from tinygrad_nn.compiler.following.slots import Slots
-from tinygrad_nn.compiler.following.waiting import Waiting, link
+from tinygrad_nn.compiler.following.waiting import link
 from tinygrad_nn.compiler.patience import Patience
 from tinygrad_nn.compiler.recording.record import FAILURES, deliver_all
 from tinygrad_nn.compiler.recording.recorder import Recorder, is_plain_data
@@ -34,7 +34,7 @@ from tinygrad_nn.ops import Array, Op, Params
 from tinygrad_nn.ops.numpy_api.arguments import holds_operand
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-DONE = Move()  # every move has matched and the record has run, or the routine has been left
+MOST_MOVES = 1000  # for single ops to be worth their own shortcuts
 MOST_OWNERS = 8  # whose calls start at one move
 _KEYWORDS = object()
 _new, _ndarray = object.__new__, np.ndarray
@@ -57,7 +57,6 @@ class Routine(Interpreter):
         self.steps = [move for move in self.moves if move.op is effects.step]
         self.slots = Slots(lesson, lines, self.steps, weakref.ref(self))
         self.held = self.slots.held
-        self._patience: dict[Move, dict[int, Patience]] = {}  # for a shortcut past the call of each owner
 
     def begin(self, mode: Mode) -> None:
         self.scope, self.move = mode.scope, self.first
@@ -71,20 +70,32 @@ class Routine(Interpreter):
 
     def handle(self, op: Op, operands: Sequence[Any], params: Params) -> Value:
         move = self.move
-        is_expected = op is move.op and params == move.params and self.mode.recording is move.recording
-        if is_expected and self._reads(move, operands):
-            if move.is_special and op.check:
-                move.check(self.held)
-            self.move = move.next
-            if move.is_special and op.is_view:
-                return View(self.held[move.slot], operands[0], op, params)
-            value = _new(Value)
-            value._node = self.held[move.slot]
-            return value
+        if op is move.op and params == move.params:
+            if not self.notes and (value := move.shortcut(op, op, operands)) is not None:
+                return value
+            if self.mode.recording is move.recording and (value := self._follow(move, operands, params)) is not None:
+                return value
         if op is ops.slice and is_plain_data(operands[0].node):
             with interpreting(None):
                 return apply(op, operands, params)
         return self.leave().handle(op, operands, params)
+
+    def _follow(self, move: Move, operands: Sequence[Any], params: Params) -> Value | None:
+        slots = self.slots
+        if slots.is_settled and move not in slots.shortcuts and not self.notes and len(self.moves) <= MOST_MOVES:
+            slots.shortcuts[move] = None
+            shortcut = Shortcut(slots, move.op, move.op, [])
+            return self._learn(shortcut, functools.partial(self._follow, move, operands, params), tuple(operands))
+        if not self._reads(move, operands):
+            return None
+        if move.is_special and move.op.check:
+            move.check(self.held)
+        self.move = move.next
+        if move.is_special and move.op.is_view:
+            return View(self.held[move.slot], operands[0], move.op, params)
+        value = _new(Value)
+        value._node = self.held[move.slot]
+        return value
 
     def _reads(self, move: Move, operands: Sequence[Any]) -> bool:
         """Whether these operands will do. Those that are new go into their slots."""
@@ -118,14 +129,13 @@ class Routine(Interpreter):
             return result
         if self.notes is None and self.slots.is_settled and self._is_shortcut_due(owner):
             containers = [] if function is operator.call else owner._containers()
-            # What a loss does also depends on how its prediction was made, which only a move can vouch for.
-            if containers or (containers is not None and args and _is_waiting(args[0])):
+            if containers is not None:
                 shortcut = Shortcut(self.slots, function, owner, containers)
                 return self._learn(shortcut, functools.partial(function, owner, *args, **kwargs), flat)
         return function(owner, *args, **kwargs)
 
     def _is_shortcut_due(self, owner: Any) -> bool:
-        owners = self._patience.setdefault(self.move, {})
+        owners = self.slots.attempts.setdefault(self.move, {})
         if id(owner) not in owners and len(owners) >= MOST_OWNERS:  # such as a module that is made anew on each call
             return False
         shortcut = self.slots.shortcuts.get(self.move)
@@ -141,7 +151,7 @@ class Routine(Interpreter):
             result = call()
         finally:
             self.notes = None
-        if self.slots.is_settled and self.move is not start:
+        if self.slots.is_settled and self.move not in (start, DONE):
             with suppress(Unsuitable):
                 made = shortcut.repeat(args, notes, True if result is None else result)
                 reflex.borrow(self)
@@ -199,15 +209,17 @@ class Routine(Interpreter):
         """Run, if the call has done all that was expected and holds no more than was expected."""
         if self.move is not self.end:
             return self.move is DONE and self.successor is None
+        if self.budget.last_call is not self.runners:
+            self.budget.settle(self.runners)
         slots = self.slots
         if buffers := slots.gather_quickly():
+            if self.move is DONE:
+                return True
             launch = slots.launch
         elif arranged := slots.arrange():
             launch, buffers = arranged
         else:
             return False
-        if self.budget.last_call is not self.runners:
-            self.budget.settle(self.runners)
         try:
             launch.run(buffers, self._commit)
         except FAILURES:
@@ -240,10 +252,6 @@ class Routine(Interpreter):
         return self.successor
 
 
-def _is_waiting(value: Any) -> bool:
-    return isinstance(value, Value) and type(value._peek()) is Waiting
-
-
 def _redo(move: Move, held: list[Any], recorder: Recorder) -> None:
     inputs = [held[slot] for slot in move.slots]
     parameters, settings = inputs[: len(move.parameters)], inputs[len(move.parameters) :]
@@ -262,7 +270,7 @@ def _redo(move: Move, held: list[Any], recorder: Recorder) -> None:
 
 
 def repeatable(function: Function) -> Function:
-    """Let a routine take a shortcut past this function of a Value. See `shortcuts` for what it has to promise."""
+    """Let a routine take a shortcut past this function. See `shortcuts` for what it has to promise."""
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:

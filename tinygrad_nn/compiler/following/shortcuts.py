@@ -104,6 +104,10 @@ class Shortcut:
         node = node_of(self.reflex, place, value)
         if is_first and slot in self.slots.loose:
             check_node_like(self.reflex, node, self.slots.held[slot])
+            self.reflex.same(node.slot(Node, "op"), self.slots.held[slot].op)  # a loss looks for logits behind it
+            if type(value) is View:
+                self.reflex.is_a(place.slot(View, "base"), type(value.base))
+                self.reflex.same(place.slot(View, "_seen").slot(Node, "op"), value._seen.op)
             if (leaf := self.slots.fixed_leaf(slot)) is not None:
                 self.reflex.same(node.slot(Node, "leaf"), leaf)
             self.reflex.store(self.held.item(slot), node)
@@ -112,13 +116,17 @@ class Shortcut:
 
     def _read_arrays(self, notes: Notes) -> set[int]:
         """Fill each constant: with a copy of an argument, or else as it was. Gives the places of those arguments."""
+        from tinygrad_nn.compiler.native.copying import copier
+
         reflex, explained = self.reflex, set()
         for move, operands in notes.moves:
             for at, slot, *_ in move.operands.fills:
                 constant = self.slots.held[slot]
                 if (number := self._origin(operands[at])) is not None:
                     reflex.is_like(self.places[number], self.args[number])
-                    constant = reflex.call(np.ndarray.copy, self.places[number])
+                    constant = reflex.call(
+                        copier(self.args[number], self.slots.runner.executable.threads), self.places[number]
+                    )
                     if operands[at].shape != self.args[number].shape:
                         constant = reflex.call(np.ndarray.reshape, constant, operands[at].shape)
                     explained.add(number)

@@ -14,9 +14,10 @@ from __future__ import annotations
 import weakref
 from collections import Counter
 from sys import getrefcount
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tinygrad_nn.compiler.following.lesson import Lesson, Move
+from tinygrad_nn.compiler.alignment import align
+from tinygrad_nn.compiler.following.lesson import DONE, Lesson, Move
 from tinygrad_nn.compiler.following.waiting import Awaited, Waiting
 from tinygrad_nn.compiler.holders import UNSHARED, unshare
 from tinygrad_nn.compiler.patience import Patience
@@ -29,6 +30,9 @@ from tinygrad_nn.engine.node import Leaf, next_order
 from tinygrad_nn.engine.views import View
 from tinygrad_nn.ops import Array
 
+if TYPE_CHECKING:
+    from tinygrad_nn.compiler.native.reflex import Place, Reflex
+
 BLANK: Any = object()  # in the slot of an input that has not been read yet
 
 
@@ -37,7 +41,7 @@ class Slots:
 
     def __init__(self, lesson: Lesson, lines: list[Line], steps: list[Move], routine: weakref.ref[Any]) -> None:
         record, (runner,) = lesson.taught, lesson.runners
-        self.runner, self.lines, self._steps = runner, lines, steps
+        self.runner, self.lines, self._steps, self._routine = runner, lines, steps, routine
         self._leaves, self._cleared = list(record.leaves) if record.has_effects else [], lesson.cleared
         self._states = [state for _, state in record.states.values()]
         in_effects = leaves_in_effects(record.steps)
@@ -68,6 +72,7 @@ class Slots:
 
     def unsettle(self) -> None:
         self.is_settled = False
+        self.attempts: dict[Move, dict[int, Patience]] = {}  # at a shortcut, by the id of what is called
         self.start_quickly = self.gather_quickly = forgotten
         while self.shortcuts:
             self.shortcuts.popitem()[0].shortcut = forgotten
@@ -123,18 +128,20 @@ class Slots:
             for parameter, slot in zip(move.parameters, move.slots, strict=False):
                 unshare(parameter, held, slot)
                 self._orders[slot], self.cells[slot] = held[slot].order, parameter
-        buffers = [getattr(held[slot], "value", held[slot]) for slot in runner.input_slots]
-        launch = Launch(runner, buffers, self._states, self._leaves, self._cleared)
-        if self._patience.is_due(self._reflex and self._reflex.take_hits()):
+        if is_due := self._patience.is_due(self._reflex and self._reflex.take_hits()):
             for slot in [slot for slot, value in self.cells.items() if value._node is not held[slot]]:
                 self._loosen(slot)
+            align([held[slot] for slot in self.cells], self._states, self._cleared)
+        buffers = [getattr(held[slot], "value", held[slot]) for slot in runner.input_slots]
+        launch = Launch(runner, buffers, self._states, self._leaves, self._cleared)
+        if is_due:
             if not self.is_settled:
                 self._remember_start()
             if not with_gradient:
                 self._remember_end(launch, buffers.copy())
         return launch, buffers
 
-    def _new_reflex(self) -> Any:
+    def _new_reflex(self) -> Reflex:
         self._reflex = reflex = new_reflex()
         for slot, value in self.cells.items():
             note_node(reflex, value, self.held[slot])
@@ -153,8 +160,8 @@ class Slots:
         self.start_quickly, self.is_settled = reflex.finish(), True
 
     def _remember_end(self, launch: Launch, buffers: list[Any]) -> None:
-        """A reflex that gives the buffers, if `arrange` would have found nothing to do."""
-        reflex = self._new_reflex()
+        """A reflex that gives the buffers, if `arrange` would have found nothing to do. It also does a brief run."""
+        reflex, is_brief = self._new_reflex(), launch.is_brief(buffers)
         for slot in self._reused:
             reflex.borrow(self.held[slot])
             reflex.note_references(self.held[slot], 2)
@@ -169,7 +176,26 @@ class Slots:
         for state in self._states:
             reflex.note_contents(state)
         launch.add_facts(reflex, buffers, self._uncleared)
-        self.launch, self.gather_quickly = launch, reflex.finish(reflex.new_list(buffers))
+        gathered = reflex.new_list(buffers)
+        if is_brief and not self.keeps_graph:
+            self._add_commit(reflex, launch.add_run(reflex, gathered, len(buffers)))
+        self.launch, self.gather_quickly = launch, reflex.finish(gathered)
+
+    def _add_commit(self, reflex: Reflex, results: list[Place]) -> None:
+        """Let the reflex do what `commit` does, and mark the routine as done."""
+        held, routine = reflex.place(self.held), self._routine()
+        for slot, position in self._scalars:
+            reflex.store(held.item(slot).slot(Node, "value"), results[position])
+        for slot, position, adjoint in self._results:
+            line, node = self.lines[slot], held.item(slot)
+            delivered: Any = Node(line.spec, line.requires_grad, line.op, (), line.params, None, self.held[slot].leaf)
+            deliver(delivered, results[position], True)
+            delivered.order, delivered.adjoint = reflex.call(next_order), None if adjoint is None else results[adjoint]
+            for name in ("value", "op", "inputs", "params", "order", "adjoint"):
+                reflex.store(node.slot(Node, name), getattr(delivered, name))
+            reflex.store(node.kind, Node)
+        reflex.borrow(routine)
+        reflex.store(reflex.place(routine).slot(type(routine), "move"), DONE)
 
     def commit(self, results: list[Array]) -> None:
         """Give the results their numbers, if none keeps a graph."""

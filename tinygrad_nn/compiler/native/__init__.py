@@ -8,5 +8,6 @@ linker                        IR becomes machine code, shared between plans
 chunks, jobs, threads, driver the runtime
 objects                       how Python's objects are laid out, and a quick way in from Python
 reflex, reflex_machine        checks and moves on those objects, which spare a repeated call its bookkeeping
+copying                       a batch's copy, on the threads that will read it
 executable, calls             a compiled plan, and its NumPy steps
 """

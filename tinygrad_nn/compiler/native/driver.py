@@ -23,7 +23,7 @@ from tinygrad_nn.compiler.native.ir import Function, Pointer, Register
 from tinygrad_nn.compiler.native.target import Target, host
 
 DONE, CHECK_FAILED, NOT_CONTIGUOUS = range(3)
-BRIEF_ARENA_BYTES = 1 << 20
+BRIEF_ARENA_BYTES = 4 << 20
 _CONTIGUOUS_AND_ALIGNED = 0x101
 
 
@@ -101,7 +101,7 @@ def driver(target: Target) -> Function:
 
 
 def brief_entry(run: int, arena: int) -> Function:
-    """The driver at `run`, as a built-in function of Python: `entry(table, buffers)` is true unless it ran to the end.
+    """The driver at `run`, as a built-in function of Python: `entry(table, buffers)` says whether it ran to the end.
 
     It keeps the GIL, which lets all its callers use the one `arena`.
     """
@@ -113,7 +113,7 @@ def brief_entry(run: int, arena: int) -> Function:
         args = [buffers.address, table.address, function.word(arena).convert("inttoptr", "ptr")]
         status.set(function.call(function.word(run).convert("inttoptr", "ptr"), args, "i32"))
     as_bool = threads.address_of(function, ctypes.pythonapi.PyBool_FromLong)
-    function.leave(function.call(as_bool, [status.get().convert("zext", "i64")], "ptr"))
+    function.leave(function.call(as_bool, [status.get().equals(DONE).convert("zext", "i64")], "ptr"))
     return function
 
 
@@ -130,7 +130,7 @@ class Runtime:
         self.pool = threads.Pool()
 
     def brief_runner(self, table: np.ndarray) -> Callable[[list[Any]], bool]:
-        """A quicker way into a table that needs little time, no threads, and at most BRIEF_ARENA_BYTES."""
+        """A quicker way into a table that needs little time, and at most BRIEF_ARENA_BYTES."""
         return self._brief.bound_to(table)
 
     def start_workers(self) -> None:

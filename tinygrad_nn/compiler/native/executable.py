@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_nn.compiler.alignment import aligned_empty
 from tinygrad_nn.compiler.interpret import interpret
 from tinygrad_nn.compiler.native import driver, linker, objects, threads
 from tinygrad_nn.compiler.native.calls import NumpyStep
@@ -33,6 +34,7 @@ from tinygrad_nn.compiler.plan.steps import (
 from tinygrad_nn.compiler.program import Program
 
 THREADED_PLAN = 150_000  # estimated cycles that are worth waking the workers for
+BRIEF_PLAN = 1_000_000  # and that are over before another Python thread would miss the GIL
 LARGEST_IDLE_ARENA = 1 << 29
 
 
@@ -40,8 +42,7 @@ class Arena:
     """Memory for one run. Arenas belong to no plan: a run borrows one, and replaces it if it is too small."""
 
     def __init__(self, size: int) -> None:
-        memory = np.empty(size + 64, np.uint8)
-        memory = memory[-memory.ctypes.data % 64 :]
+        memory = aligned_empty((size,), np.dtype(np.uint8))
         self.address, self.size, self.data = memory.ctypes.data, size, memory[SCRATCH_BYTES:]
 
 
@@ -74,7 +75,7 @@ def _cycles(step: Step) -> float:
 class NativeExecutable:
     """Runs a plan: each stretch of kernels in one native call, and NumPy steps between those."""
 
-    _try_briefly: Callable[[list[Any]], object] = id  # gives false if it did the whole run
+    run_briefly: Callable[[list[Any]], bool] | None = None
 
     def __init__(self, program: Program, plan: Plan, kernels: dict[int, Function], target: Target) -> None:
         """`kernels` are those of the plan's steps, by the step's id."""
@@ -83,7 +84,7 @@ class NativeExecutable:
         steps = list(flatten(plan.steps))
         self.native_kernels, self.numpy_steps = len(kernels), sum(isinstance(step, Call) for step in steps)
         cycles = sum(map(_cycles, plan.steps))
-        self._threads = threads.allowed_threads() if cycles >= THREADED_PLAN else 1
+        self.threads = threads.allowed_threads() if cycles >= THREADED_PLAN else 1
         fresh = [term for at, term in enumerate(program.outputs) if at not in program.overwrites]
         self._dtypes = [term.dtype for term in program.inputs + fresh]
         self._arena_bytes = SCRATCH_BYTES + plan.arena_bytes + 8 * (2 + len(self._dtypes))
@@ -97,17 +98,19 @@ class NativeExecutable:
                 self._stages += [NumpyStep(step) for step in stretch if isinstance(step, Call)]
             else:
                 self._add_table(list(stretch))
-        is_brief = cycles < THREADED_PLAN and not self.numpy_steps and self._arena_bytes <= driver.BRIEF_ARENA_BYTES
+        is_brief = cycles < BRIEF_PLAN and not self.numpy_steps and self._arena_bytes <= driver.BRIEF_ARENA_BYTES
         if is_brief and objects.has_gil():
-            self._try_briefly = self._runtime.brief_runner(self._tables[0])
+            self.run_briefly = self._runtime.brief_runner(self._tables[0])
+            if self.threads > 1:
+                self._runtime.start_workers()
 
     def _add_table(self, steps: list[Step]) -> None:
         blocks = []
         for step in steps:
             if not isinstance(step, Repeat):
-                blocks.append((1, self._words([step], self._threads)))
+                blocks.append((1, self._words([step], self.threads)))
             elif step.parts == 1:
-                blocks.append((step.length, self._words(step.steps, self._threads)))
+                blocks.append((step.length, self._words(step.steps, self.threads)))
             else:
                 blocks.append((1, self._in_parts(step)))
         self._tables.append(self._runtime.table(self._plan.arena_bytes, self._dtypes, blocks))
@@ -132,7 +135,7 @@ class NativeExecutable:
             self._blocks.append(block := np.array([step.length, len(words), *words], np.int64))
             buffers.append(Buffer(block.size, block.dtype, value=block))
         accesses = [Access(buffer, 0, ()) for buffer in buffers]
-        return record(self._code[id(step)].address, min(self._threads, step.parts), accesses, range(step.parts + 1))
+        return record(self._code[id(step)].address, min(self.threads, step.parts), accesses, range(step.parts + 1))
 
     def describe(self) -> str:
         """The plan, one step a line."""
@@ -140,14 +143,14 @@ class NativeExecutable:
 
     def run(self, buffers: list[Any]) -> None:
         """Fill the outputs: `buffers` holds the inputs, then one array for each output that overwrites no input."""
-        if self._try_briefly(buffers):  # an attempt that stops has overwritten nothing
+        if not (self.run_briefly and self.run_briefly(buffers)):
             self._run_stages(buffers)
 
     def _run_stages(self, buffers: list[Any]) -> None:
         runtime = self._runtime
         if len(buffers) != len(self._dtypes):
             raise ValueError(f"This program takes {len(self._dtypes)} buffers, not {len(buffers)}.")
-        if self._threads > 1 and not runtime.pool.started:
+        if self.threads > 1 and not runtime.pool.started:
             runtime.start_workers()
         try:
             arena = _idle_arenas.pop()

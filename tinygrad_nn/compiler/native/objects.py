@@ -16,7 +16,7 @@ from tinygrad_nn.compiler.native.target import host
 # Words into an object. These layouts are part of the binary interfaces of CPython and NumPy.
 _HEADER = object.__basicsize__ // 8
 TYPE, PAYLOAD = _HEADER - 1, _HEADER
-ARRAY_RANK, ARRAY_SHAPE, ARRAY_DTYPE, ARRAY_FLAGS = _HEADER + 1, _HEADER + 2, _HEADER + 5, _HEADER + 6
+ARRAY_RANK, ARRAY_SHAPE, _, ARRAY_BASE, ARRAY_DTYPE, ARRAY_FLAGS = range(_HEADER + 1, _HEADER + 7)
 LENGTH, LIST_ITEMS, TUPLE_ITEMS = _HEADER, _HEADER + 1, tuple.__basicsize__ // 8
 ONE_ARGUMENT, ANY_ARGUMENTS = 0x8, 0x80  # METH_O and METH_FASTCALL
 

@@ -37,6 +37,10 @@ class Place(NamedTuple):
         """An attribute in the `__slots__` of what is here, which must be known to be a `kind`."""
         return self.word(_offset(getattr(kind, name)))
 
+    @property
+    def kind(self) -> Place:
+        return self.word(objects.TYPE)
+
     def item(self, at: int) -> Place:
         """Of a list."""
         return self.word(objects.LIST_ITEMS).word(at)
@@ -80,9 +84,12 @@ class Reflex:
         self._facts += address, objects.word(address, 0) & ~_COUNT_BITS | count + (address in self._kept)
 
     def note_flags(self, array: np.ndarray[Any, Any]) -> None:
-        """An array is as contiguous and writable as now, and owns its memory or not."""
+        """An array is as contiguous and writable as now, and has its memory from the same kind of owner."""
         address = self.place(array).constant
-        self._facts += address + 8 * objects.ARRAY_FLAGS, objects.word(address, objects.ARRAY_FLAGS)
+        for at in (objects.ARRAY_FLAGS, objects.ARRAY_BASE):
+            self._facts += address + 8 * at, objects.word(address, at)
+        if array.base is not None:
+            self._facts += id(array.base) + 8 * objects.TYPE, id(type(array.base))
 
     def note_contents(self, container: Any) -> None:
         """A list, a dict or an instance holds the same objects. Arrays are borrowed, for they may be large."""
@@ -115,7 +122,7 @@ class Reflex:
         self._step(machine.DIFFERS, a, b)
 
     def is_a(self, thing: Place, kind: type) -> None:
-        self.same(thing.word(objects.TYPE), kind)
+        self.same(thing.kind, kind)
 
     def is_like(self, thing: Place, sample: Any) -> None:
         """Go on only if it has the type of `sample`, and the shape and dtype too if that is an array."""

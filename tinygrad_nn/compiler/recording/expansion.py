@@ -6,6 +6,7 @@ so no derivative is written twice.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -17,8 +18,10 @@ from tinygrad_nn.compiler.recording.script import MEASURED, UPDATED, Backward, C
 from tinygrad_nn.compiler.tracing import Symbol, Tracer, symbol, term_of
 from tinygrad_nn.engine import Node, Value, history
 from tinygrad_nn.engine.backward import needs_gradient, pull_back, seed_array
+from tinygrad_nn.engine.effects import edit_leaves, updated
 from tinygrad_nn.engine.marks import Marks
 from tinygrad_nn.engine.mode import thread
+from tinygrad_nn.engine.node import Leaf
 from tinygrad_nn.engine.value import expand
 from tinygrad_nn.ops import Array
 
@@ -34,7 +37,7 @@ def _can_skip_marks(entries: Sequence[Entry]) -> bool:
 
 
 class Expansion:
-    """The world after a script, in symbols: `nodes` by slot, `gradients` by leaf, and the optimizers' `states`."""
+    """The world after a script, in symbols: `nodes` by slot, `leaves` by number, and the optimizers' `states`."""
 
     def __init__(
         self,
@@ -48,9 +51,12 @@ class Expansion:
 
         Unless it `is_careful`, costly marks are left out, and the program raises `MarksNeeded` if a NaN turns up.
         """
-        self.gradients: list[Any] = [None if g is None else symbol(g.shape, g.dtype) for g in gradients]
+        self.gradients_before: list[Any] = [None if g is None else symbol(g.shape, g.dtype) for g in gradients]
+        self.leaves: dict[int, Leaf] = defaultdict(Leaf)
+        for number, gradient in enumerate(self.gradients_before):
+            self.leaves[number].set_gradient(gradient)
         self.states: list[list[Any]] = [[symbol(array.shape, array.dtype) for array in state] for state in states]
-        self.gradients_before, self.states_before = self.gradients.copy(), [state.copy() for state in self.states]
+        self.states_before = [state.copy() for state in self.states]
         self.nodes: list[Node] = []
         self.adjoints: dict[Node, Array] = {}
         self.tracer = Tracer()
@@ -74,7 +80,7 @@ class Expansion:
         inputs = tuple(map(self.nodes.__getitem__, args))
         if op is None:
             term = Term(spec.shape, spec.dtype, value=self._constants.get(len(self.nodes)))
-            node = Node(Symbol(term), needs_grad, leaf=None if leaf is None else _LeafNumber(leaf))  # type: ignore[arg-type]
+            node = Node(Symbol(term), needs_grad, leaf=None if leaf is None else self.leaves[leaf])
         elif op is UPDATED or op is MEASURED:
             node = Node(Symbol(term_of(self._results.pop(0))), needs_grad, leaf=inputs[0].leaf if inputs else None)
         else:
@@ -98,42 +104,29 @@ class Expansion:
         else:
             marks.confirm(ends)
         for node in nodes:
-            gradient = gradients[node]
             if node.leaf is None:
-                self.adjoints[node] = gradient
-            elif gradient is not None:
-                so_far = self.gradients[node.leaf.number]
-                self.gradients[node.leaf.number] = gradient if so_far is None else so_far + gradient
+                self.adjoints[node] = gradients[node]
+            else:
+                node.leaf.add_gradient(gradients[node])
 
     def _clear(self, effect: Clear) -> None:
         for leaf in effect.leaves:
-            self.gradients[leaf] = None
+            self.leaves[leaf].set_gradient(None)
 
     def _edit(self, effect: Edit) -> None:
-        leaves = [leaf for leaf in map(self._leaf, effect.parameters) if self.gradients[leaf] is not None]
-        gradients, result = effect.edit([self.gradients[leaf] for leaf in leaves], *self._values(effect.settings))
-        for leaf, gradient in zip(leaves, gradients, strict=True):
-            self.gradients[leaf] = gradient
+        result = edit_leaves(effect.edit, self._leaves(effect.parameters), self._values(effect.settings))
         self._results = [result.astype(np.float64) if isinstance(result, Value) else np.float64(result)]
 
     def _update(self, effect: Update) -> None:
-        state, settings = self.states[effect.state], self._values(effect.settings)
-        share = len(state) // len(effect.parameters)
-        self._results = self._values(effect.parameters)
-        for i, slot in enumerate(effect.parameters):
-            own, gradient = slice(i * share, (i + 1) * share), self.gradients[self._leaf(slot)]
-            if gradient is not None:
-                self._results[i], state[own] = effect.rule(self._results[i], gradient, state[own], *settings)
+        state, datas, leaves = (
+            self.states[effect.state],
+            self._values(effect.parameters),
+            self._leaves(effect.parameters),
+        )
+        self._results, state[:] = updated(effect.rule, datas, leaves, state, self._values(effect.settings))
 
-    def _leaf(self, slot: int) -> int:
-        return self.nodes[slot].leaf.number  # type: ignore[union-attr]
+    def _leaves(self, slots: Sequence[int]) -> list[Any]:
+        return [self.nodes[slot].leaf for slot in slots]
 
     def _values(self, slots: Sequence[int]) -> list[Array]:
         return [Value.of(self.nodes[slot]) for slot in slots]
-
-
-class _LeafNumber:
-    """Stands for a `Leaf`, so that a backward pass stops there."""
-
-    def __init__(self, number: int) -> None:
-        self.number = number

@@ -5,6 +5,7 @@ It happens wholly or not at all, whatever is raised. With a reflex to gather its
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Collection, Iterable, Sequence
 from sys import getrefcount
 from typing import TYPE_CHECKING
@@ -18,7 +19,7 @@ from tinygrad_nn.engine.node import Leaf
 from tinygrad_nn.ops import Array
 
 if TYPE_CHECKING:
-    from tinygrad_nn.compiler.native.reflex import Reflex
+    from tinygrad_nn.compiler.native.reflex import Place, Reflex
 
 _ONLY_A_SPARE = UNSHARED + 1
 
@@ -85,6 +86,27 @@ class Launch:
                 reflex.note_slot(leaf, "adjoint", leaf.adjoint)
         for position in [runner.first_output] if runner.program.overwrites else runner.scalar_results[-1:]:
             reflex.note_references(buffers[position], 0)  # no other thread is using the flag and the scalars
+
+    def is_brief(self, buffers: list[Array]) -> bool:
+        """Whether a run on buffers like these is one short native call."""
+        are_contiguous = all(array.flags.c_contiguous for array in buffers if type(array) is np.ndarray)
+        return are_contiguous and self.runner.executable.run_briefly is not None
+
+    def add_run(self, reflex: Reflex, buffers: Place, count: int) -> list[Place]:
+        """Let the reflex do what `run` does with `count` buffers, up to the commit. Gives the place of each result."""
+        runner = self.runner
+        reflex.place(runner.executable)  # it owns the code, and the runner may compile another
+        for position, term in self._fresh:
+            reflex.store(buffers.item(position), reflex.call(np.empty, term.shape, term.dtype))
+        reflex.same(reflex.call(runner.executable.run_briefly, buffers), True)
+        reflex.call(list.extend, buffers, runner.constants)
+        results = [buffers.item(at) for at in range(count + len(runner.constants))]
+        for position in runner.scalar_results:
+            reflex.store(results[position], reflex.call(operator.getitem, results[position], ()))
+        for leaf, position in self._changes:
+            reflex.store(reflex.place(leaf).slot(Leaf, "adjoint"), results[position])
+            reflex.store(reflex.place(leaf).slot(Leaf, "lent"), None)
+        return results
 
     def run(self, buffers: list[Array], commit: Callable[[list[Array]], None] | None) -> None:
         """Run, set the gradients, and hand the buffers to `commit`, which Ctrl-C may cause to be called twice.

@@ -70,8 +70,8 @@ class Runner:
             for slot in wanted
             if world.nodes[slot] in world.adjoints
         ]
-        changes = enumerate(zip(world.gradients_before, world.gradients, strict=True))
-        self.gradients = [(leaf, self._output(after)) for leaf, (before, after) in changes if after is not before]
+        changes = [(leaf, before, world.leaves[leaf].adjoint) for leaf, before in enumerate(world.gradients_before)]
+        self.gradients = [(leaf, self._output(after)) for leaf, before, after in changes if after is not before]
         self.constants.reverse()
         results = dict(enumerate(self.results, len(self.program.inputs)))
         self.array_results = {position: term for position, term in results.items() if term.shape}

@@ -11,7 +11,7 @@ import numpy as np
 
 from tinygrad_nn.compiler.jitted import Function, Jitted
 from tinygrad_nn.compiler.recording.runner import collector_paused
-from tinygrad_nn.compiler.replaying.outcome import Arrangement
+from tinygrad_nn.compiler.replaying.recalling import Repetition
 from tinygrad_nn.compiler.replaying.replay import STALE, Replay
 from tinygrad_nn.compiler.replaying.trace import Trace
 from tinygrad_nn.compiler.replaying.wiring import CHANGES_A_SETTING, KEEPS_A_VALUE
@@ -22,7 +22,8 @@ from tinygrad_nn.transforms.trees import flatten
 
 MOST_KINDS = 64  # of arguments, for one function
 MOST_VARIANTS = 8  # of one kind: training or not, with or without gradients, frozen or not
-_NOTHING = Arrangement(None, None)
+_LEAVES = {np.ndarray, Value, View, float, int, bool, str, np.float32, np.float64}  # the usual ones
+_NOTHING = Repetition()
 
 
 class TracedOnce(Jitted):
@@ -37,10 +38,11 @@ class TracedOnce(Jitted):
         if mode.interpreter is not None:
             return self._function(*args, **kwargs)
         latest = self._latest
-        if not kwargs and (buffers := latest.gather(mode, args)):
-            return latest.run(buffers, args)
+        if not kwargs and (buffers := latest.start(mode, args)):
+            return latest.finish(buffers, args)
         self._latest = _NOTHING
-        leaves, structure = flatten((args, kwargs))
+        is_flat = not kwargs and _LEAVES.issuperset(map(type, args))
+        leaves, structure = (args, None) if is_flat else flatten((args, kwargs))
         first: dict[int, int] = {}  # the same Value twice is another kind of call than two Values
         key = (mode.recording, structure, *[_kind(leaf, first) for leaf in leaves])
         try:
@@ -52,8 +54,7 @@ class TracedOnce(Jitted):
             return super().__call__(*args, **kwargs)
         for replay in replays:
             if (result := replay.run(tuple(leaves), self._budget)) is not STALE:
-                is_flat = not kwargs and len(args) == len(leaves) and all(map(operator.is_, args, leaves))
-                self._latest = replay.remembered if is_flat else _NOTHING
+                self._latest = replay.repetition if is_flat or (not kwargs and _are_leaves(args, leaves)) else _NOTHING
                 return result
         return self._trace(key, args, kwargs)
 
@@ -92,6 +93,10 @@ class TracedOnce(Jitted):
 class _Methods(dict[TracedOnce, TracedOnce]):
     def __reduce__(self) -> Any:
         return _Methods, ()  # a copy of the instance traces for itself
+
+
+def _are_leaves(args: tuple[Any, ...], leaves: Any) -> bool:
+    return len(args) == len(leaves) and all(map(operator.is_, args, leaves))
 
 
 def _kind(leaf: Any, first: dict[int, int]) -> Any:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from tinygrad_nn.compiler.recording.launch import Launch
 from tinygrad_nn.compiler.recording.record import DISCARDED, NO_HISTORY
 from tinygrad_nn.compiler.recording.runner import Runner
-from tinygrad_nn.compiler.reflexes import forgotten
 from tinygrad_nn.compiler.replaying.wiring import Result
 from tinygrad_nn.engine import Node, Value
 from tinygrad_nn.engine.arrays import own_array
@@ -22,7 +22,6 @@ from tinygrad_nn.transforms.trees import LEAF, unflatten
 if TYPE_CHECKING:
     from tinygrad_nn.compiler.replaying.replay import Replay
 
-Maker = Callable[[list[Array], Sequence[Value], Sequence[Node]], Any]  # from the buffers, the cells and their old nodes
 _new = object.__new__
 
 
@@ -36,8 +35,6 @@ class Outcome:
         self.writes = [(values[slot], cell) for slot, cell in self.wiring.writes if values[slot] not in self.in_place]
         makers = [_maker(replay, runner, result) for result in self.wiring.results]
         self.make = makers[0] if replay.structure is LEAF else partial(_make_all, replay.structure, makers)
-        returns_a_cell = any(result.kind == "cell" for result in self.wiring.results)
-        self.needs_cells = bool(self.writes or self.keeps_graph or returns_a_cell or self.copied)
 
     def write(self, cells: list[Any], results: list[Array]) -> None:
         for position, cell in self.writes:
@@ -48,26 +45,18 @@ class Outcome:
                 node.value = results[position]
 
 
-class Arrangement:
-    """A launch with its outcome, and perhaps a reflex that gathers its buffers again."""
-
-    __slots__ = ("gather", "launch", "outcome")
-
-    def __init__(self, launch: Any, outcome: Any) -> None:
-        self.launch, self.outcome = launch, outcome
-        self.gather: Callable[..., Any] = forgotten
+class Arrangement(NamedTuple):
+    launch: Launch
+    outcome: Outcome
 
     def run(self, buffers: list[Array], arguments: Sequence[Any]) -> Any:
-        outcome = self.outcome
-        if not outcome.needs_cells:
-            self.launch.run(buffers, None)
-            return outcome.make(buffers, (), ())
+        launch, outcome = self
         for position, at in outcome.copied:
             buffers[position] = own_array(arguments[at])
-        cells = outcome.wiring.cells_among(arguments)
+        cells = outcome.wiring.cells_among(arguments) if outcome.writes or outcome.keeps_graph else []
         nodes = [cell._node or cell.node for cell in cells] if outcome.keeps_graph else ()
-        self.launch.run(buffers, outcome.writes and partial(outcome.write, cells))
-        return outcome.make(buffers, cells, nodes)
+        launch.run(buffers, partial(outcome.write, cells) if outcome.writes else None)
+        return outcome.make(buffers, arguments, nodes)
 
 
 def _make_all(structure: Any, makers: list[Any], *sources: Any) -> Any:
@@ -78,21 +67,22 @@ def _make_all(structure: Any, makers: list[Any], *sources: Any) -> Any:
 
 
 def _maker(replay: Replay, runner: Runner, result: Result) -> Any:
-    """A Maker, or the number of an earlier result that is given again."""
+    """`make(buffers, arguments, the cells' old nodes)`, or the number of an earlier result that is given again."""
     kind, source, label = result
     if kind == "again":
         return source
     if kind == "constant":
         return lambda *_: source.copy() if isinstance(source, np.ndarray) else source
     if kind == "cell":
-        return lambda buffers, cells, nodes: cells[source]
+        wiring = replay.wiring
+        return lambda buffers, arguments, *_: wiring.cells_among(arguments)[source]
     position, adjoint = dict(runner.values)[source], dict(runner.adjoints).get(source)
     if kind is not Value:
-        return lambda buffers, cells, nodes: buffers[position].item() if kind is float else buffers[position]
+        return lambda buffers, *_: buffers[position].item() if kind is float else buffers[position]
     requires_grad, redo, arrays = replay.lines[source].requires_grad, replay.graphs.get(source), replay.array_positions
     op, inputs = (DISCARDED, NO_HISTORY) if requires_grad else (None, ())
 
-    def make(buffers: list[Array], cells: Sequence[Value], nodes: Sequence[Node]) -> Value:
+    def make(buffers: list[Array], arguments: Sequence[Any], nodes: Sequence[Node] = ()) -> Value:
         if redo:
             operands = (*nodes, *[Node(buffers[at]) for at, _ in arrays])
             node = Node(buffers[position], True, redo, operands, NO_PARAMS, thread.mode.scope)

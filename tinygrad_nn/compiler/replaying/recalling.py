@@ -1,16 +1,18 @@
-"""The reflex of a replay: `(mode, arguments) -> buffers`, for calls that differ from this one only in their data."""
+"""The reflex of a replay, for calls that differ from this one only in their data."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tinygrad_nn.compiler.reflexes import check_node_like, new_reflex, node_of, note_array, note_node
+from tinygrad_nn.compiler.reflexes import check_node_like, forgotten, new_reflex, node_of, note_array, note_node
 from tinygrad_nn.compiler.replaying.outcome import Arrangement
 from tinygrad_nn.engine import Node, Value
+from tinygrad_nn.engine.arrays import own_array
 from tinygrad_nn.engine.mode import Mode, thread
 from tinygrad_nn.engine.node import Leaf
 
@@ -19,16 +21,26 @@ if TYPE_CHECKING:
     from tinygrad_nn.compiler.replaying.replay import Replay
 
 
-def write_reflex(
+@dataclass(slots=True)
+class Repetition:
+    """A call is `finish(start(mode, arguments), arguments)`, unless `start` gives None."""
+
+    reflex: Any = None
+    start: Callable[..., Any] = forgotten  # gathers the buffers, and does the run too if that is brief
+    finish: Callable[..., Any] = forgotten
+    outcome: Any = None
+
+
+def repetition(
     replay: Replay,
     arrangement: Arrangement,
     arguments: tuple[Any, ...],
     nodes: list[Node],
     buffers: list[Any],
     leaves: list[Leaf],
-) -> tuple[Reflex, Callable[..., Any]] | None:
-    """The reflex and its function. None if a Value that is trained or written to can't be relied on to stay."""
-    reflex = new_reflex(2)
+) -> Repetition | None:
+    """None if a Value that is trained or written to can't be relied on to stay."""
+    reflex, is_brief = new_reflex(2), arrangement.launch.is_brief(buffers)
     reflex.same(reflex.arguments[0].slot(Mode, "recording"), thread.mode.recording)
     places = _check_arguments(reflex, arguments)
     for position, at in replay.array_positions:
@@ -58,7 +70,14 @@ def write_reflex(
     arrangement.launch.add_facts(reflex, buffers, [leaves[number] for number in replay.accumulated])
     gathered = reflex.new_list(buffers)
     replay.parts.add_checks(reflex)
-    return reflex, reflex.finish(gathered)
+    if is_brief and not replay.graphs:
+        for position, at in replay.copied:
+            reflex.store(gathered.item(position), reflex.call(own_array, places[at]))
+        results = arrangement.launch.add_run(reflex, gathered, len(buffers))
+        for position, cell in arrangement.outcome.writes:
+            reflex.store(reflex.place(values[cell]).slot(Value, "_node").slot(Node, "value"), results[position])
+        return Repetition(reflex, reflex.finish(gathered), arrangement.outcome.make, arrangement.outcome)
+    return Repetition(reflex, reflex.finish(gathered), arrangement.run, arrangement.outcome)
 
 
 def _check_arguments(reflex: Reflex, arguments: tuple[Any, ...]) -> list[Place]:

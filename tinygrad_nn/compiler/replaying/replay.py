@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from tinygrad_nn.compiler.alignment import align
 from tinygrad_nn.compiler.holders import unshare
 from tinygrad_nn.compiler.patience import Patience
 from tinygrad_nn.compiler.recording.budget import Budget
@@ -19,7 +20,7 @@ from tinygrad_nn.compiler.recording.runner import runner_for
 from tinygrad_nn.compiler.recording.script import Clear, Line, entries_of, leaves_in_effects, lines_of
 from tinygrad_nn.compiler.replaying.outcome import Arrangement, Outcome
 from tinygrad_nn.compiler.replaying.parts import Parts
-from tinygrad_nn.compiler.replaying.recalling import write_reflex
+from tinygrad_nn.compiler.replaying.recalling import Repetition, repetition
 from tinygrad_nn.compiler.replaying.redo import Redo
 from tinygrad_nn.compiler.replaying.wiring import Wiring
 from tinygrad_nn.engine import Node, Value
@@ -62,22 +63,20 @@ class Replay:
             if self.graphs or type(arguments[at]) is float or not arguments[at].dtype.isnative
         ]
         self.changes: Counter[int] = Counter()  # how often each cell has had another node
-        self.remembered = Arrangement(None, None)
+        self.repetition = Repetition()
         self._outcomes: dict[tuple[bool, ...], Outcome] = {}  # by which leaves have no gradient yet
         self._checked: tuple[list[int], list[Leaf]] = [], []  # the orders of nodes that were found to fit; their leaves
-        self._reflex: Any = None
         self._patience = Patience(1)
 
     def run(self, arguments: tuple[Any, ...], budget: Budget) -> Any:
         """What the function would return, or STALE if the trace no longer holds for the Values that it reads."""
-        arrangement: Any = self.remembered
-        if not (buffers := arrangement.gather(thread.mode, arguments)):
-            buffers = self.template.copy()
-            if (arrangement := self._arrange(arguments, buffers, budget)) is None:
-                return STALE
-        if budget.last_call is not arrangement.outcome.call:
-            budget.settle(arrangement.outcome.call)
-        return arrangement.run(buffers, arguments)
+        quick = self.repetition
+        if buffers := quick.start(thread.mode, arguments):
+            budget.settle(quick.outcome.call)
+            return quick.finish(buffers, arguments)
+        buffers = self.template.copy()
+        arrangement = self._arrange(arguments, buffers, budget)
+        return STALE if arrangement is None else arrangement.run(buffers, arguments)
 
     def _arrange(self, arguments: tuple[Any, ...], buffers: list[Array], budget: Budget) -> Arrangement | None:
         """Fill `buffers`. None if the trace no longer holds."""
@@ -87,22 +86,27 @@ class Replay:
         nodes = [cell._node or cell.node for cell in cells]
         if (leaves := self._check(cells, nodes)) is None:
             return None
+        pattern = tuple([leaves[number].gradient() is None for number in self.accumulated])
+        outcome = self._outcomes.get(pattern) or self._find_outcome(pattern, leaves)
+        runner, earlier, cleared = outcome.runner, self.repetition, {leaves[number] for number in self.cleared}
+        if runner.executable is None:
+            budget.prepare(runner, [])
+        budget.settle(outcome.call)
+        is_due = (
+            runner.executable and all(pattern) and self._patience.is_due(earlier.reflex and earlier.reflex.take_hits())
+        )
+        if is_due:
+            steady = [
+                i for i, (_, cell) in enumerate(self.wiring.cells) if type(cell) is not int and self.changes[i] < 2
+            ]
+            align([nodes[i] for i in {*steady, *self.written}], self.states, cleared)
         for node, position in zip(nodes, self.cell_positions, strict=True):
             buffers[position] = node.value
         for position, at in self.array_positions:
             buffers[position] = arguments[at]
-        pattern = tuple([leaves[number].gradient() is None for number in self.accumulated])
-        outcome = self._outcomes.get(pattern) or self._find_outcome(pattern, leaves)
-        runner = outcome.runner
-        if runner.executable is None:
-            budget.prepare(runner, [])
-            budget.settle(outcome.call)
-        launch = Launch(runner, buffers, self.states, leaves, {leaves[number] for number in self.cleared})
-        arrangement = Arrangement(launch, outcome)
-        is_due = runner.executable and all(pattern) and self._patience.is_due(self._reflex and self._reflex.take_hits())
-        if is_due and (written := write_reflex(self, arrangement, arguments, nodes, buffers.copy(), leaves)):
-            self._reflex, arrangement.gather = written
-            self.remembered = arrangement
+        arrangement = Arrangement(Launch(runner, buffers, self.states, leaves, cleared), outcome)
+        if is_due:
+            self.repetition = repetition(self, arrangement, arguments, nodes, buffers.copy(), leaves) or earlier
         return arrangement
 
     def _check(self, cells: list[Value], nodes: list[Node]) -> list[Leaf] | None:

@@ -131,7 +131,7 @@ class TapeExecutable(NativeExecutable):
         )
         (self._interpreter,) = linker.link([_Interpreter(list(numbers), self._lanes)], processor)
 
-        self._program, self._runtime, self._threads = program, driver.runtime(), 1
+        self._program, self._runtime, self.threads = program, driver.runtime(), 1
         self.native_kernels, self.numpy_steps = 1, 0
         self._arena_bytes = jobs.SCRATCH_BYTES + 8 * (registers + 2 + len(self._dtypes))
         step = jobs.record(self._interpreter.address, 1, [], [self._tape.ctypes.data, 0])

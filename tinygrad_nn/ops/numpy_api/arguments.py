@@ -33,7 +33,7 @@ def real_array(data: Any, copy: bool | None = None) -> Array:
     except ValueError as error:
         raise ValueError(f"The rows of {reprlib.repr(data)} differ in length. Pad them to one shape.") from error
     if array.dtype.kind not in "fiub":
-        for element in array.flat:
+        for element in dict(zip(map(type, array.flat), array.flat, strict=True)).values():  # one of each type
             if np.iscomplexobj(element) or not isinstance(element, numbers.Number | np.bool_):
                 raise TypeError(
                     f"A Value holds real numbers, but it was given {reprlib.repr(element)} "
