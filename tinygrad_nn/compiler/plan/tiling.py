@@ -66,7 +66,7 @@ def _without(dims: Sequence[Dim], at: int) -> tuple[Dim, ...]:
 @lru_cache(maxsize=4096)
 def _best_tile(form: str, rows: int, columns: int, steps: int, registers: int) -> tuple[float, int, int]:
     """(cycles, height, width) of the tile that covers `rows` by `columns` accumulators fastest, over `steps` steps."""
-    ending, load = (1.5, 0.5) if form == "outer" else (2.5, 0.65)
+    ending, load = (1.5, 0.5) if form == "outer" else (2.5, 0.85)
     options = []
     for height in range(1, min(rows, MOST_ROWS) + 1):
         for width in range(1, min(columns, 4 if form == "outer" else 6) + 1):
