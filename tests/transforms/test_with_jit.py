@@ -1,5 +1,8 @@
 """What the `mode` fixture leaves out: jit inside a transform, state that changes between calls, and training."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -66,7 +69,7 @@ def test_training_on_a_second_derivative_is_the_same_under_jit(mode):
 
 
 @pytest.mark.parametrize("transform", [tn.grad, tn.jacobian, tn.hessian, lambda f: tn.vmap(tn.grad(f))])
-def test_a_repeated_call_does_not_run_the_last_derivatives_rules_again(transform, monkeypatch):
+def test_a_repeated_call_does_not_run_the_rules_again(transform, monkeypatch):
     rule, uses = ops.arctan.rule, []
     monkeypatch.setattr(ops.arctan, "rule", lambda *args: uses.append(1) or rule(*args))
     derivative = transform(lambda x: np.sum(np.arctan(x)))
@@ -74,7 +77,7 @@ def test_a_repeated_call_does_not_run_the_last_derivatives_rules_again(transform
     assert_allclose(compiled(X), derivative(X))
     expected, uses[:] = derivative(2 * X), []
     assert_allclose(compiled(2 * X), expected)
-    assert len(uses) == (transform is tn.hessian)  # whose first derivative is part of the function
+    assert not uses
 
 
 def test_a_users_rule_is_run_on_every_call():
@@ -108,3 +111,24 @@ def test_a_result_shares_no_memory_with_anything_else(transform):
         result[...] = 0
     assert_allclose(second, 2 * X)
     assert_allclose(held.data, X)
+
+
+def test_a_value_and_its_gradient_share_their_numpy_steps(capsys):
+    compiled = tn.jit(tn.value_and_grad(lambda a: np.linalg.slogdet(a).logabsdet ** 2))
+    compiled(X[:3])
+    compiled.explain()
+    assert capsys.readouterr().out.count("logabsdet") == 1
+
+
+def test_a_penalty_from_a_jitted_call_can_be_drawn_diagnosed_and_differentiated_later():
+    def gradient(wrap):
+        w = Value(X[0])
+        penalty = wrap(lambda: (tn.vmap(tn.grad(lambda x: np.tanh(x @ w)))(X) ** 2).sum())()
+        assert "digraph" in tn.draw(penalty).source
+        assert not tn.diagnose(penalty)
+        copy.deepcopy(penalty).backward()
+        pickle.loads(pickle.dumps(penalty)).backward()
+        penalty.backward()
+        return w.grad
+
+    assert_allclose(gradient(tn.jit), gradient(lambda function: function))

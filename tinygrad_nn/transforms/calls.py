@@ -56,7 +56,7 @@ class Call:
 
     def derive(self, derivative: Derivative, seeds: Seeds = ()) -> Results:
         """A derivative of the call, which starts from `seeds` if it takes any."""
-        if can_defer(self.tape, seeds):
+        if can_defer(self.tape):
             return self._results(deferred(derivative, self.tape, seeds), seeds)
         return self._results(derivative.compute(self.tape, seeds), seeds)
 

@@ -1,27 +1,30 @@
 """Under `jit`, all the sweeps of a derivative are recorded as one op, as `backward` is.
 
-The op's operands are the nodes of the tape, and its settings say how they are linked. So a call only describes its
-tape. The rules run when the op is compiled, on a copy of the tape that is linked in the same way.
+The op's settings outline the tape, and its operands are whatever the tape reads. So a call only describes its tape.
+The rules run when the op is compiled: it is a composite that runs the outlined ops again, and sweeps what they record.
+The compiler merges those ops with the first ones.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tinygrad_nn.engine import Node, Value
-from tinygrad_nn.engine.mode import recording, thread
+from tinygrad_nn.engine.mode import Setting, recording, thread
+from tinygrad_nn.engine.node import now
 from tinygrad_nn.engine.value import apply
-from tinygrad_nn.ops import Array, Op, Shape, composite
+from tinygrad_nn.engine.writing import watch
+from tinygrad_nn.ops import Array, Shape, composite
 from tinygrad_nn.transforms.batcher import is_recorded
 from tinygrad_nn.transforms.boundary import as_value
 from tinygrad_nn.transforms.tape import Seeds, Tape
 
 Spec = tuple[Shape, np.dtype[Any]]
-Places = tuple[int, ...]
+Step = tuple[Any, tuple[Any, ...], tuple[int, ...]]  # an op, its settings, and the numbers of its inputs
 
 
 class Derivative(NamedTuple):
@@ -32,38 +35,31 @@ class Derivative(NamedTuple):
 
 
 class Outline(NamedTuple):
-    """A tape, with the place of an operand for each node. The first operands are its `nodes`, the last the seeds."""
+    """A tape, with a number for each node: first its inputs, and then the rest in the order in which they are met."""
 
-    nodes: tuple[tuple[Op | None, tuple[Any, ...], Places], ...]  # the op, the settings and the inputs of each
-    inputs: Places
-    outputs: Places
-    first_seed: int
+    inputs: int
+    steps: tuple[Step | None, ...]  # None stands for the next operand
+    outputs: tuple[int, ...]
 
     def __repr__(self) -> str:
-        return f"{len(self.nodes)} nodes"
+        return f"{self.inputs + len(self.steps)} nodes"
 
 
-def can_defer(tape: Tape, seeds: Seeds) -> bool:
-    """Whether `jit` is recording the tape, and the derivative is final. A user's rule may read a variable."""
+def can_defer(tape: Tape) -> bool:
+    """Whether `jit` is recording the tape, and it has no rule of the user's, which may read a variable."""
     return (
         thread.mode.interpreter is not None
         and any(map(is_recorded, tape.nodes[-1:]))
-        and not tape.keeps_graph(seeds)
         and all(node.op is None or node.op.is_built_in for node in tape.nodes)
     )
 
 
 def deferred(derivative: Derivative, tape: Tape, seeds: Seeds) -> list[Array]:
     """What `derivative.compute(tape, seeds)` gives."""
-    places = {node: place for place, node in enumerate(tape.nodes)}
-
-    def places_of(nodes: Any) -> Places:
-        return tuple([places.setdefault(node, len(places)) for node in nodes])
-
-    nodes = tuple([(node.op, (*node.params.items(),), places_of(node.inputs)) for node in tape.nodes])
-    outline = Outline(nodes, places_of(tape.inputs), places_of(tape.outputs), len(places))
-    with recording(False):
-        joined = apply(sweeps, [*map(Value.of, places), *seeds], {"compute": derivative.compute, "outline": outline})
+    outline, operands = _outlined(tape)
+    with recording(tape.keeps_graph(seeds)):
+        settings = {"compute": derivative.compute, "outline": outline}
+        joined = apply(sweeps, [*map(Value.of, operands), *seeds], settings)
         specs, parts, end = derivative.specs(tape), [], 0
         if len(specs) == 1:
             return [joined]
@@ -73,14 +69,42 @@ def deferred(derivative: Derivative, tape: Tape, seeds: Seeds) -> list[Array]:
         return parts
 
 
+def _outlined(tape: Tape) -> tuple[Outline, list[Node]]:
+    """The tape's outline, and its operands: the inputs, and the nodes from outside that it reads."""
+    numbers, operands = {node: i for i, node in enumerate(tape.inputs)}, list(tape.inputs)
+    steps: list[Step | None] = []
+
+    def numbered(nodes: Sequence[Node]) -> tuple[int, ...]:
+        for node in nodes:
+            if node not in numbers:
+                numbers[node] = len(numbers)
+                operands.append(node)
+                steps.append(None)
+        return (*map(numbers.__getitem__, nodes),)
+
+    for node in tape.nodes:
+        if node not in numbers:
+            steps.append((node.op, (*node.params.items(),), numbered(node.inputs)))
+            numbers[node] = len(numbers)
+    outputs = numbered(tape.outputs)
+    return Outline(len(tape.inputs), tuple(steps), outputs), operands
+
+
 @composite
 def sweeps(*operands: Array, compute: Callable[[Tape, Seeds], list[Array]], outline: Outline) -> Array:
-    """A derivative's arrays, which are joined into one if there are several."""
-    copies = [Node(as_value(operand).node.value) for operand in operands[: outline.first_seed]]
-    for copy, (op, params, sources) in zip(copies, outline.nodes, strict=False):
-        copy.op, copy.params, copy.requires_grad = op, dict(params), True
-        copy.inputs = tuple([copies[place] for place in sources])
-    inputs, outputs = ([copies[place] for place in places] for places in (outline.inputs, outline.outputs))
-    with recording(False):
-        parts = compute(Tape(inputs, outputs, copies[: len(outline.nodes)]), operands[outline.first_seed :])
-        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=None)
+    """A derivative's arrays, which are joined into one if there are several. The last operands are the seeds."""
+    remaining, start = map(as_value, operands), now()
+    with Setting("scope", None):  # the user's selections are still explicit ones
+        with recording(True):
+            values = [watch(next(remaining)) for _ in range(outline.inputs)]
+            for step in outline.steps:
+                values.append(next(remaining) if step is None else _redone(step, values))
+        nodes = [value.node for value in values]
+        tape = Tape.between(nodes[: outline.inputs], [nodes[number] for number in outline.outputs], start)
+        parts = compute(tape, list(remaining))
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=None)
+
+
+def _redone(step: Step, values: list[Value]) -> Value:
+    op, settings, sources = step
+    return Value.of(apply(op, [values[number] for number in sources], dict(settings)).node)

@@ -16,19 +16,8 @@ from tinygrad_nn.transforms.boundary import Function, Results, as_value, named_a
 from tinygrad_nn.transforms.calls import ArgNums, Call
 from tinygrad_nn.transforms.deferring import Derivative, Spec
 from tinygrad_nn.transforms.forward import push
-from tinygrad_nn.transforms.tape import derivative_dtype, zeros_like
+from tinygrad_nn.transforms.tape import Seeds, Tape, derivative_dtype, zeros_like
 from tinygrad_nn.transforms.trees import LEAF, Structure, leaves_like, unflatten
-
-
-def _specs(nodes: list[Node]) -> list[Spec]:
-    return [(node.value.shape, derivative_dtype(node)) for node in nodes]
-
-
-PULLED = Derivative(lambda tape, seeds: tape.run(tape.pull, seeds), lambda tape: _specs(tape.inputs))
-PUSHED = Derivative(
-    lambda tape, seeds: tape.run(functools.partial(push, tape), seeds), lambda tape: _specs(tape.outputs)
-)
-GRADIENT = Derivative(lambda tape, _: tape.run(tape.pull, [zeros_like(tape.outputs[0]) + 1]), PULLED.specs)
 
 
 def grad(fun: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Function:
@@ -110,6 +99,23 @@ def hvp(fun: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
     return jvp(grad(fun, 0 if count == 1 else range(count)), primals, tangents)[1]
 
 
+def _pulled(tape: Tape, seeds: Seeds) -> list[Array]:
+    """Without seeds, each is 1."""
+    return tape.run(tape.pull, seeds or [zeros_like(output) + 1 for output in tape.outputs])
+
+
+def _pushed(tape: Tape, seeds: Seeds) -> list[Array]:
+    return tape.run(functools.partial(push, tape), seeds)
+
+
+def _specs(nodes: list[Node]) -> list[Spec]:
+    return [(node.value.shape, derivative_dtype(node)) for node in nodes]
+
+
+PULLED = Derivative(_pulled, lambda tape: _specs(tape.inputs))
+PUSHED = Derivative(_pushed, lambda tape: _specs(tape.outputs))
+
+
 def _gradient(call: Call) -> Results:
     if call.output_structure is not LEAF:
         kind = "None" if call.output_structure is None else f"a {call.output_structure[0].__name__}"
@@ -123,7 +129,7 @@ def _gradient(call: Call) -> Results:
             f"A gradient needs a function that returns a scalar, but this one returned shape {output.value.shape}. "
             "Sum the result, or take tn.jacobian."
         )
-    return call.derive(GRADIENT)
+    return call.derive(PULLED)
 
 
 def _seeds(nodes: list[Node], structure: Structure, tree: Any, name: str, partner: str) -> list[Array]:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -56,6 +57,7 @@ def _translate(
         if _is_op(term, "result"):
             taken[term.args[0]].add(term.params["index"])
     scans: dict[Term, dict[int, Node]] = {}
+    steps: dict[Any, Term] = {}
     for term in terms:
         if term.op is None:
             if term not in nodes:
@@ -72,9 +74,16 @@ def _translate(
                 nodes[term], scans[term] = loop
                 rules.guards += [loop[0]] * any(arg.kind == "guard" for arg in loop[0].args)
             else:
-                nodes[term] = rules.apply(term, args) or graph.node("numpy", term.shape, term.dtype, args, term)
+                nodes[term] = rules.apply(term, args) or _numpy_step(graph, term, args, steps)
     checked = [nodes[term] for term in program.checks if nodes[term].kind == "numpy"]
     return [nodes[term] for term in wanted], list(dict.fromkeys(rules.guards + checked))
+
+
+def _numpy_step(graph: Graph, term: Term, args: Sequence[Node], earlier: dict[Any, Term]) -> Node:
+    """Steps of one built-in op, on the same arguments and with the same settings, are one node."""
+    if is_builtin(term) and not _is_op(term, "scan"):
+        term = earlier.setdefault((term.op, *term.params.items(), *args), term)
+    return graph.node("numpy", term.shape, term.dtype, args, term)
 
 
 def _constant(graph: Graph, array: np.ndarray) -> Node:

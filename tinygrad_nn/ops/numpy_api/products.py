@@ -11,13 +11,16 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from tinygrad_nn.ops import contractions
 from tinygrad_nn.ops.families import composite
 from tinygrad_nn.ops.numpy_api.arguments import as_operand, as_operands
-from tinygrad_nn.ops.op import Array, implements
+from tinygrad_nn.ops.op import Array, Operand, implements
 
 
 @implements(np.matmul, np.linalg.matmul)
 def matmul(x1: Array, x2: Array) -> Array:
-    a, b = as_operand(x1), as_operand(x2)
+    a: Array = x1 if isinstance(x1, Operand) or type(x1) is np.ndarray else as_operand(x1)
+    b: Array = x2 if isinstance(x2, Operand) or type(x2) is np.ndarray else as_operand(x2)
     left, right = a.shape, b.shape
+    if len(left) == len(right) == 2 and left[1] == right[0]:  # by far the commonest case
+        return contractions.matmul(a, b)
     if not left or not right or left[-1] != right[-2 if len(right) > 1 else 0]:
         raise ValueError(
             f"Can't take the matrix product of shapes {left} and {right}: the first needs as many columns as the "

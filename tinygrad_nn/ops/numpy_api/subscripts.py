@@ -148,6 +148,8 @@ def plain_ranges(index: Any, shape: Shape) -> indexing.Ranges | None:
 
 def get_item(x: Array, index: Any) -> Array:
     """`x[index]`. As in NumPy, a single element is a view if the index has a `...`."""
+    if type(index) is np.ndarray and index.dtype.kind in "iu" and x.shape:  # a batch of rows, as on every step
+        return indexing.gather(x, index)
     if (ranges := plain_ranges(index, x.shape)) is not None:
         return indexing.slice(x, ranges=ranges)
     subscript = Subscript(index, x.shape)
