@@ -133,6 +133,10 @@ class Pointer:
         value = value if isinstance(value, Register) else self.address.function.constant(value, self.element)
         self.address.function.line(f"store {value}, {self.address}, align {BITS[self.element] // 8}")
 
+    def opaque(self) -> Pointer:
+        """The same address. LLVM cannot see how it moves with the loops around it, and so spends no time on that."""
+        return Pointer(self.address.function.emit("ptr", 1, f"freeze {self.address}"), self.element)
+
     def follow(self, element: str) -> Pointer:
         """The pointer that is stored here."""
         return Pointer(Pointer(self.address, "ptr").load(), element)

@@ -27,6 +27,9 @@ class Cursor(NamedTuple):
         steps: Any = zip(self, dim.strides, strict=True)
         return Cursor(*(pointer + index * stride if stride else pointer for pointer, stride in steps))
 
+    def opaque(self) -> Cursor:
+        return Cursor(self.a.opaque(), self.b.opaque(), self.c.opaque(), self.bias and self.bias.opaque())
+
 
 Span = tuple[Dim, Operand]  # an axis, and how much of it to cross
 
@@ -74,7 +77,7 @@ class ProductKernel(Kernel):
             cursor = origin.moved(tiling.column, column)
             for dim, index in zip(reversed(tiling.tasks), indices[2:], strict=True):
                 cursor = cursor.moved(dim, index)
-            depth = block
+            cursor, depth = cursor.opaque(), block
             if tiling.shortfall:
                 ((along, length),), is_last = block, self.word(indices[-1]).equals(tiling.tasks[0].size - 1)
                 most = self.select(is_last, self.word(along.size - tiling.shortfall), along.size)
@@ -98,10 +101,10 @@ class ProductKernel(Kernel):
         (start, stop), left = rows, row.size % height
         for cursor in self._walk(origin, [(dim, dim.size) for dim in tiling.rows[:-1]]):
             for index in self.range(start, self.smaller(stop, row.size - left), height):
-                tile(cursor.moved(row, index), depth, height, width)
+                tile(cursor.moved(row, index).opaque(), depth, height, width)
             if left:
                 with self.when((start < row.size) & (stop > row.size)):
-                    tile(cursor.moved(row, row.size - left), depth, left, width)
+                    tile(cursor.moved(row, row.size - left).opaque(), depth, left, width)
 
     def _vectors(self, width: int) -> list[tuple[int, Lanes]]:
         """Where each vector of a row of `width` starts, and how full it is."""
