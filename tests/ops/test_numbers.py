@@ -147,3 +147,18 @@ def test_fourth_derivatives_match_high_precision(f, exact, point):
         f = tn.grad(f)
         with mpmath.workdps(40):
             assert_allclose(f(point), float(mpmath.diff(exact, point, order)), rtol=1e-11)
+
+
+@pytest.mark.parametrize(
+    "function, point",
+    [
+        (np.median, [-np.inf, 1.0]),
+        (np.median, [-np.inf, np.inf]),
+        (np.median, [1.0, np.inf]),
+        (lambda fp: np.interp([0, 0.5, 1, 1.5, 2, 2.5, 3], [0, 1, 2, 3], fp), [-np.inf, 1.0, 2.0, np.inf]),
+        (np.logaddexp.reduce, []),
+    ],
+)
+def test_a_value_beside_an_infinity_is_numpys(function, point, differentiate):
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(differentiate(function, point)[0], function(np.array(point)))

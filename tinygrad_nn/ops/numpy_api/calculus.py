@@ -81,7 +81,9 @@ def interp(x: Array, xp: Array, fp: Array, left: Array, right: Array) -> Array:
         low = np.clip(np.searchsorted(xp, x, "right") - 1, 0, len(xp) - 2)
         start, width, rise = xp[low], np.diff(xp)[low], np.diff(fp)[low]
         offset = np.where((x < xp[0]) | (x > xp[-1]), 0, x - start)  # an infinite x must not meet a slope of 0
-        inside = np.where(width == 0, fp[low + 1], fp[low] + rise * (offset / np.where(width == 0, 1, width)))
+        line = fp[low] + rise * (offset / np.where(width == 0, 1, width))
+        beside_infinity = np.where(offset == 0, fp[low], np.where(x == xp[low + 1], fp[low + 1], fp[low] + fp[low + 1]))
+        inside = np.where(width == 0, fp[low + 1], np.where(np.isfinite(rise), line, beside_infinity))
     return np.where(x < xp[0], left, np.where(x > xp[-1], right, inside))
 
 

@@ -138,7 +138,7 @@ def quantile(a: Any, q: Any, axis: Any = None, *, method: str = "linear", keepdi
     below = np.floor(place).astype(np.intp)
     fraction = (place - below).astype(a.dtype).reshape(q.shape + (1,) * len(rest))
     low, high = np.take(ordered, below, 0), np.take(ordered, np.ceil(place).astype(np.intp), 0)
-    is_infinite = (low == high) & np.isinf(low)  # their difference would be NaN
+    is_infinite = np.isinf(low) & (high != -low)  # the result is then `low`, but the formula would give NaN
     result = low + fraction * (np.where(is_infinite, 0, high) - np.where(is_infinite, 0, low))
     result = np.where(np.isnan(ordered[-1]), ordered[-1], result)
     return result.reshape(q.shape + kept_shape(a.shape, axes)) if keepdims else result

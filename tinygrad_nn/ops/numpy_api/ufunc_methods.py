@@ -15,6 +15,8 @@ from tinygrad_nn.ops.op import Array, Function, Shape, implements, name_of
 
 @composite
 def log_of_summed_exps(x: Array, axis: Shape, keepdims: bool) -> Array:
+    if not x.size:
+        return np.sum(x, axis, keepdims=keepdims) - np.inf
     peak = np.max(x, axis, keepdims=True)
     is_finite = np.isfinite(peak)
     shift = np.where(is_finite, np.rint(peak), 0)  # rounded, as it needs no gradient
