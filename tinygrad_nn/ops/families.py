@@ -31,7 +31,7 @@ class Elementwise(Op):
         return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*[x.shape for x in operands]), sample.dtype
 
     def batch(self, operands: Sequence[Array], params: Params) -> Array:
-        return self(*align_batches(operands), **params)
+        return self(*align_batches(operands) if len(operands) > 1 else operands, **params)
 
 
 class Reduction(Op):
@@ -145,7 +145,7 @@ def kept_shape(shape: Shape, axes: Any) -> Shape:
 
 def align_batches(operands: Sequence[Array]) -> list[Array]:
     """Give batched operands one rank, so that their examples broadcast as they would alone."""
-    rank = max(x.ndim for x in operands)
+    rank = max([x.ndim for x in operands])
     return [x if x.ndim == rank else x.reshape(x.shape[:1] + (1,) * (rank - x.ndim) + x.shape[1:]) for x in operands]
 
 

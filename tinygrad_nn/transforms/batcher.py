@@ -15,10 +15,9 @@ import numpy as np
 from tinygrad_nn.engine import Interpreter, Node, Pending, Value
 from tinygrad_nn.engine.mode import interpreting, thread
 from tinygrad_nn.engine.node import now
-from tinygrad_nn.engine.value import apply, expand
+from tinygrad_nn.engine.value import apply, as_nodes, expand, wrap
 from tinygrad_nn.ops import Array, Op, Params, composite
 from tinygrad_nn.ops.families import where_used
-from tinygrad_nn.ops.numpy_api.arguments import as_operand, holds_operand
 from tinygrad_nn.transforms.boundary import Function, as_value
 
 
@@ -87,42 +86,51 @@ class Batcher(Interpreter):
         return result
 
     def handle(self, op: Op, operands: Sequence[Any], params: Params) -> Value:
-        operands = [as_operand(x) if holds_operand(x) else x for x in operands]
-        nodes = [x.node for x in operands if isinstance(x, Value)]  # reading each shows `trace_once` whose node it is
-        if any(map(self.owns, nodes)):
-            return super().handle(op, operands, params)
-        with interpreting(self.outer):
-            return apply(op, operands, params)
+        may_be_batched = False
+        for operand in operands:  # reading each `node` also shows `trace_once` whose it is
+            may_be_batched |= self.owns(operand.node) if isinstance(operand, Value) else type(operand) in (list, tuple)
+        if may_be_batched:
+            return wrap(self.apply(op, tuple(as_nodes(operands)), params, operands), op, operands, params)
+        return self._outside(apply, op, operands, params)
 
     def apply(self, op: Op, inputs: tuple[Node, ...], params: Params, operands: Sequence[Any]) -> Node:
         if op is where_used and self.owns(inputs[1]) and not self.owns(inputs[0]):
-            with interpreting(self.outer):  # a copy of a shared matrix for each example would cost far too much
-                inputs = inputs[0], self.whole(inputs[1]).any(0).node
-        if not any(map(self.owns, inputs)):
-            with interpreting(self.outer):
-                return apply(op, list(map(Value.of, inputs)), params).node
+            # A copy of a shared matrix for each example would cost far too much.
+            inputs = inputs[0], self._outside(np.any, self.whole(inputs[1]), 0).node
+        are_batches, needs_gradient = [], False
+        for node in inputs:
+            are_batches.append(self.owns(node))
+            needs_gradient |= node.requires_grad
+        if True not in are_batches:
+            return self._outside(apply, op, list(map(Value.of, inputs)), params).node
         if op.family == "composite" and not (op.is_built_in and any(map(is_recorded, inputs))):
             return expand(op, inputs, params)
-        mode = thread.mode
-        mode.interpreter = self.outer
-        try:
-            example = Example(self._batched(op, inputs, params), self)
-        finally:
-            mode.interpreter = self
-        if mode.recording and op.rule and example.dtype.kind == "f" and any(node.requires_grad for node in inputs):
+        example, mode = Example(self._outside(self._batched, op, inputs, are_batches, params), self), thread.mode
+        if needs_gradient and mode.recording and op.rule and example.dtype.kind == "f":
             return Node(example, True, op, inputs, params, mode.scope)
         return Node(example, False, _EXAMPLE)
 
-    def _batched(self, op: Op, inputs: tuple[Node, ...], params: Params) -> Node:
-        nodes = [node.value.batch if self.owns(node) else node for node in inputs]
+    def _outside(self, function: Function, *args: Any) -> Any:
+        """Call `function` under the interpreter that this one replaced."""
+        mode = thread.mode
+        installed, mode.interpreter = mode.interpreter, self.outer
+        try:
+            return function(*args)
+        finally:
+            mode.interpreter = installed
+
+    def _batched(self, op: Op, inputs: tuple[Node, ...], are_batches: list[bool], params: Params) -> Node:
+        nodes, needs_values = [], self.outer is not None
+        for node, is_batch in zip(inputs, are_batches, strict=True):
+            nodes.append(node.value.batch if is_batch else node)
+            needs_values |= nodes[-1].requires_grad and thread.mode.recording
         if op.family == "composite":
-            settings = {"op": op, "settings": (*params.items(),), "are_batches": (*map(self.owns, inputs),)}
+            settings = {"op": op, "settings": (*params.items(),), "are_batches": tuple(are_batches)}
             return apply(mapped, list(map(Value.of, nodes)), settings).node
-        needs_values = self.outer is not None or (thread.mode.recording and any(node.requires_grad for node in nodes))
         operands = list(map(Value.of if needs_values else Node.computed, nodes))
-        operands = [
-            x if self.owns(node) else x.reshape((1, *x.shape)) for node, x in zip(inputs, operands, strict=True)
-        ]
+        for at, is_batch in enumerate(are_batches):
+            if not is_batch:
+                operands[at] = operands[at].reshape((1, *operands[at].shape))
         result = op.batch(operands, params)
         if result is None:
             result = self._looped(op, operands, params)
@@ -138,8 +146,7 @@ class Batcher(Interpreter):
     def perform(self, effect: Callable[..., Any], *args: Any) -> Any:
         if any(isinstance(node, Node) and self.owns(node) for node in args):
             raise RuntimeError("backward() can't run inside tn.vmap. For each example's gradient, use vmap(grad(f)).")
-        with interpreting(self.outer):
-            return effect(*args)
+        return self._outside(effect, *args)
 
     def flush(self, needed: Node | None = None) -> None:
         if needed is not None and self.owns(needed):
@@ -150,8 +157,7 @@ class Batcher(Interpreter):
                 "argument with in_axes=None."
             )
         if self.outer is not None:
-            with interpreting(self.outer):
-                self.outer.flush(needed)
+            self._outside(self.outer.flush, needed)
 
     def release(self, value: Value) -> Any:
         if self.owns(value.node):
@@ -170,8 +176,7 @@ class Batcher(Interpreter):
         if (node := value._peek()).order < self.start:
             self.overwritten.setdefault(id(value), (value, node))
         if self.outer is not None and not self.owns(node):
-            with interpreting(self.outer):
-                self.outer.rebinding(value)
+            self._outside(self.outer.rebinding, value)
 
 
 @composite

@@ -10,7 +10,6 @@ its slope is infinite.
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Iterable
 from typing import Any
 
@@ -50,11 +49,10 @@ class _Sweep:
         for node in nodes:
             moving = {i: self.tangents[source] for i, source in enumerate(node.inputs) if source in self.tangents}
             if moving and (terms := getattr(self, node.op.family, self.general)(node, moving)):
-                tangent = functools.reduce(operator.add, [term for term, _ in terms])
+                tangent, mask = functools.reduce(_sum_of, terms)
                 shape, dtype = node.value.shape, node.value.dtype
                 tangent = tangent if tangent.dtype == dtype else tangent.astype(dtype)
-                tangent = tangent if tangent.shape == shape else np.broadcast_to(tangent, shape)
-                self.tangents[node] = tangent, _union([mask for _, mask in terms])
+                self.tangents[node] = tangent if tangent.shape == shape else np.broadcast_to(tangent, shape), mask
             for source in node.inputs:
                 if last_reader[source] is node:
                     self.tangents.pop(source, None)
@@ -116,14 +114,18 @@ class _Sweep:
             ]
         rule = Tape.between([g], [as_value(gradient).node for gradient in gradients], start)
         (tangent,) = rule.run(rule.pull, [tangent for tangent, _ in moving.values()])
-        return [(tangent, _union([_anywhere(mask) for _, mask in moving.values()]))]
+        return [(tangent, functools.reduce(_either, [_anywhere(mask) for _, mask in moving.values()]))]
 
     def _chain_rule(self, node: Any, tangent: Array, mask: Array | None, slope: Any) -> Tangent:
         return marked_product(tangent, slope, mask, self.has_marks and node.op.selects)
 
 
-def _union(masks: list[Array | None]) -> Array | None:
-    return None if any(mask is None for mask in masks) else functools.reduce(operator.or_, masks)
+def _sum_of(one: Tangent, other: Tangent) -> Tangent:
+    return one[0] + other[0], _either(one[1], other[1])
+
+
+def _either(one: Array | None, other: Array | None) -> Array | None:
+    return None if one is None or other is None else one | other
 
 
 def _is_index(node: Node, operand: Node) -> bool:

@@ -65,12 +65,16 @@ class Tape:
                 seed, mask = seed + totals[output], None if mask is None else mask | masks[output]
             if output.requires_grad:
                 totals[output], masks[output] = seed, mask
+        if kept is None:
+            return self._at_inputs(pull_back(self.nodes, totals, read, None))
         marks = Marks(read, masks)
         marks.explicit.clear()  # a Jacobian's sweeps keep every element between them
-        gradients = pull_back(self.nodes, totals, read, None if kept is None else marks)
-        results = [zeros_like(node) if gradients.get(node) is None else gradients[node] for node in self.inputs]
-        marks.confirm(results)
-        return results
+        gradients = self._at_inputs(pull_back(self.nodes, totals, read, marks))
+        marks.confirm(gradients)
+        return gradients
+
+    def _at_inputs(self, gradients: dict[Node, Any]) -> list[Array]:
+        return [zeros_like(node) if gradients.get(node) is None else gradients[node] for node in self.inputs]
 
     @np.errstate(all="ignore")
     def run(self, sweep: Sweep, seeds: Seeds) -> list[Array]:
