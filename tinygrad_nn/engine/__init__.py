@@ -1,6 +1,6 @@
 """The autograd engine. Read `node`, `value` and `backward` first: the other files are refinements."""
 
-from tinygrad_nn.engine import backward, effects, value, views, writing
+from tinygrad_nn.engine import backward, effects, shortcuts, value, views, writing
 from tinygrad_nn.engine.mode import Interpreter, no_grad
 from tinygrad_nn.engine.node import Node, Pending, history
 from tinygrad_nn.engine.value import Value
@@ -18,3 +18,5 @@ __all__ = [
     "views",
     "writing",
 ]
+
+shortcuts.install()

@@ -1,8 +1,10 @@
-"""What makes a Value behave as an ndarray: its operators, its methods, and NumPy's two dispatch protocols."""
+"""What makes a Value behave as an ndarray: its operators, methods and conversions, and NumPy's dispatch protocols."""
 
 from __future__ import annotations
 
 import math
+import operator
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,7 +13,7 @@ import numpy as np
 from tinygrad_nn import ops
 from tinygrad_nn.engine.node import NO_PARAMS
 from tinygrad_nn.ops import NUMPY_FUNCTIONS, Op, Operand
-from tinygrad_nn.ops.numpy_api import dispatch
+from tinygrad_nn.ops.numpy_api import conversion, dispatch
 
 
 def _method(function: Any) -> Any:
@@ -48,6 +50,9 @@ class ArrayLike(Operand):
     shape: Any
     __getitem__: Any
     _in_place: Any
+    _array: Any
+    dtype: Any
+    item: Any
 
     __add__, __radd__, __iadd__ = _operators(np.add)
     __sub__, __rsub__, __isub__ = _operators(np.subtract)
@@ -74,7 +79,7 @@ class ArrayLike(Operand):
     ravel, squeeze, swapaxes, repeat, take = map(_method, (np.ravel, np.squeeze, np.swapaxes, np.repeat, np.take))
     astype, copy, clip, round, conj = map(_method, (np.astype, np.copy, np.clip, np.round, np.conj))
     dot, trace, diagonal, searchsorted = map(_method, (np.dot, np.trace, np.diagonal, np.searchsorted))
-    sigmoid = _unary(ops.sigmoid)
+    exp, log, sqrt, tanh, relu, sigmoid = map(_unary, (ops.exp, ops.log, ops.sqrt, ops.tanh, ops.relu, ops.sigmoid))
     argpartition, choose, put, conjugate = map(_method, (np.argpartition, np.choose, np.put, np.conjugate))
     T, mT, real, imag = (property(NUMPY_FUNCTIONS[f]) for f in (np.transpose, np.matrix_transpose, np.real, np.imag))
     ndim = property(lambda self: len(self.shape))
@@ -97,6 +102,35 @@ class ArrayLike(Operand):
 
     def sort(self: Any, *args: Any, **kwargs: Any) -> None:
         self[...] = np.sort(self, *args, **kwargs)
+
+    def tolist(self) -> Any:
+        """The elements as nested lists of Python numbers."""
+        return self._array().tolist()
+
+    def _array_outside_graph(self) -> Any:
+        if self._would_lose_gradient():
+            raise conversion.refusal(sys._getframe(2))
+        return self._array()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        if copy is False:
+            raise ValueError("A Value never shares its memory. Allow a copy, or use .data.")
+        return np.array(self._array_outside_graph(), dtype)
+
+    def __float__(self) -> float:
+        return float(self._array_outside_graph().item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __index__(self) -> int:
+        return operator.index(self._array() if self.dtype.kind in "iu" else self.dtype.type())
+
+    def __bool__(self) -> bool:
+        return bool(self._array())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item() if self.size == 1 else self._array(), spec) if spec else str(self)
 
     def __round__(self, digits: int | None = None) -> Any:
         return int(self.round()) if digits is None else self.round(digits)

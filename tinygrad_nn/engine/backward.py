@@ -8,20 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_nn import ops
 from tinygrad_nn.engine.marks import Marks
 from tinygrad_nn.engine.mode import recording
 from tinygrad_nn.engine.node import Node, history, next_order
+from tinygrad_nn.engine.shortcuts import pull_simple
 from tinygrad_nn.engine.value import Value, as_nodes, expand
 from tinygrad_nn.ops import Array
 from tinygrad_nn.ops.reductions import unbroadcast
 
 Gradients = dict[Node, Any]  # None for a node that no gradient has reached
 needs_gradient = attrgetter("requires_grad")
-_SIMPLEST = {ops.add, ops.subtract, ops.multiply}
-_SMOOTH = {ops.tanh, ops.exp, ops.log, ops.sigmoid, ops.sin, ops.cos}
-_READY = (np.float64, np.ndarray)  # the usual types of a node's value that is not Pending
-_ONE = 1  # the slope of a sum, by which nothing needs multiplying
 
 
 def pull_back(nodes: list[Node], seeds: Gradients, read: Callable[[Node], Array], marks: Marks | None) -> Gradients:
@@ -31,38 +27,21 @@ def pull_back(nodes: list[Node], seeds: Gradients, read: Callable[[Node], Array]
     """
     gradients: Gradients = dict.fromkeys(nodes)
     gradients.update(seeds)
-    waiting, is_plain, double = nodes.copy(), marks is None and read is Node.computed, np.float64
+    waiting = nodes.copy()
     while waiting:
+        if marks is None:
+            pull_simple(waiting, gradients, read)  # only for speed
+            if not waiting:
+                break
         node: Any = waiting.pop()
         g, op, inputs = gradients[node], node.op, node.inputs
-        if g is None or not inputs:
-            continue
-        if op in _SIMPLEST and marks is None:  # most nodes: the chain rule, with nothing to broadcast, cast or mark
-            a, b = inputs
-            x, z = a.value, b.value
-            if not (is_plain and type(x) is type(z) and type(x) in _READY):
-                x, z = read(a), read(b)
-            if type(x) is double is type(z) or (x.shape == z.shape and x.dtype is z.dtype):
-                by_a, by_b = op.rule(None, x, z)
-                if a in gradients:
-                    share = g if by_a is _ONE else g * by_a
-                    gradients[a] = share if (so_far := gradients[a]) is None else so_far + share
-                if b in gradients:
-                    share = g if by_b is _ONE else g * by_b
-                    gradients[b] = share if (so_far := gradients[b]) is None else so_far + share
-                continue
-        if op in _SMOOTH and is_plain and (a := inputs[0]) in gradients and type(a.value) is type(node.value) in _READY:
-            slope = op.rule(node.value, a.value)  # likewise for one operand
-            share = g * (slope[0] if type(slope) is tuple else slope)
-            gradients[a] = share if (so_far := gradients[a]) is None else so_far + share
-            continue
-        if node.leaf:
+        if g is None or not inputs or node.leaf:
             continue
         if op.family != "composite" and marks is not None:
             upstream, entries = marks.pull(node, g)
         elif op.family != "composite":
             upstream, entries = op.pull(g, read(node), [*map(read, inputs)], node.params)
-        elif is_plain and hasattr(node.params, "pull"):  # it has saved what it needs
+        elif marks is None and read is Node.computed and hasattr(node.params, "pull"):  # it has saved what it needs
             upstream, entries = None, node.params.pull(g)
         else:
             waiting += _open(node, gradients, marks)
@@ -82,7 +61,7 @@ def pull_back(nodes: list[Node], seeds: Gradients, read: Callable[[Node], Array]
             elif upstream is None:
                 contribution = entry
             else:  # the chain rule
-                contribution = upstream if entry is _ONE else upstream * entry
+                contribution = upstream if type(entry) is int and entry == 1 else upstream * entry
             if contribution.shape != source.value.shape or contribution.dtype is not source.value.dtype:
                 contribution = _fitted(contribution, source, node)
             so_far = gradients[source]

@@ -122,21 +122,6 @@ class Node:
         return f"Node(op={self.op}, shape={self.value.shape}, label={self.label!r})"
 
 
-class Pair(Node):
-    """A node with two inputs that needs a gradient. It holds them without a tuple, and so halves the number of objects
-    that Python's cycle collector keeps walking through in a large graph.
-    """
-
-    __slots__ = ("left", "right")
-    inputs: Any = property(attrgetter("left", "right"))
-
-    def __init__(self, value: Array, op: Op, left: Node, right: Node, scope: Scope) -> None:
-        self.value, self.op, self.scope = value, op, scope
-        self.left, self.right = left, right
-        self.requires_grad, self.params, self.order = True, NO_PARAMS, next_order()
-        self.leaf = self.adjoint = self.name = None
-
-
 def now() -> int:
     """A number above the `order` of every node so far, and below that of every later one."""
     if (interpreter := thread.mode.interpreter) is not None:

@@ -6,8 +6,6 @@ that was recorded earlier stays right.
 
 from __future__ import annotations
 
-import operator
-import sys
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -18,9 +16,8 @@ from tinygrad_nn.engine.array_like import ArrayLike
 from tinygrad_nn.engine.arrays import as_scalar, own_array
 from tinygrad_nn.engine.drafts import Loan, Rows
 from tinygrad_nn.engine.mode import call_in_scope, flush, thread
-from tinygrad_nn.engine.node import NO_PARAMS, Leaf, Node, Pair, for_user, history, run
+from tinygrad_nn.engine.node import NO_PARAMS, Leaf, Node, for_user, history, run
 from tinygrad_nn.ops import Op, Params, Shape
-from tinygrad_nn.ops.numpy_api import conversion
 from tinygrad_nn.ops.numpy_api.arguments import as_operand, holds_operand
 from tinygrad_nn.ops.numpy_api.subscripts import get_item
 
@@ -46,41 +43,6 @@ def apply(op: Op, operands: Sequence[Any], params: Params) -> Value:
     else:  # no history is kept, except that a sigmoid remembers its logits for the losses
         node = Node(result, False, op, tuple(inputs) if op is ops.sigmoid else ())
     return wrap(node, op, operands, params)
-
-
-def _arithmetic(op: Op) -> Any:
-    """The method for one of + - * /. It takes a short cut through `apply` for the commonest case by far."""
-    kernel = op.kernel
-
-    def method(self: Value, other: Any) -> Value:
-        a, mode = self._node, thread.mode
-        if a and a.requires_grad and mode.recording and not mode.interpreter:
-            b = other._node if isinstance(other, Value) else type(other) is float and Node(a.value.dtype.type(other))
-            if b:
-                try:
-                    value = _new(Value)
-                    value._node = Pair(kernel(a.value, b.value), op, a, b, mode.scope)
-                    return value
-                except TypeError:  # an operand is still Pending
-                    pass
-        return apply(op, (self, other), NO_PARAMS)
-
-    return method
-
-
-def _function(op: Op) -> Any:
-    """The method for a function of one operand, with the same kind of short cut."""
-    kernel = op.kernel
-
-    def method(self: Value) -> Value:
-        a, mode = self._node, thread.mode
-        if a and a.requires_grad and mode.recording and not mode.interpreter:
-            value = _new(Value)
-            value._node = Node(kernel(a.computed()), True, op, (a,), NO_PARAMS, mode.scope)
-            return value
-        return apply(op, (self,), NO_PARAMS)
-
-    return method
 
 
 def wrap(node: Node, op: Op, operands: Sequence[Any], params: Params) -> Value:
@@ -132,8 +94,6 @@ class Value(ArrayLike):
     _node: Node | None  # None while there is a draft
     _draft: Loan | Rows | None
     _apply = staticmethod(apply)
-    __add__, __sub__, __mul__, __truediv__ = map(_arithmetic, (ops.add, ops.subtract, ops.multiply, ops.divide))
-    exp, log, sqrt, tanh, relu = map(_function, (ops.exp, ops.log, ops.sqrt, ops.tanh, ops.relu))
     is_parameter = False  # a parameter is only ever written to on purpose, under no_grad
 
     def __init__(self, data: Any, *, label: str | None = None, requires_grad: bool = True, dtype: Any = None) -> None:
@@ -266,10 +226,6 @@ class Value(ArrayLike):
             return float(value)
         return self._array().item(*index)
 
-    def tolist(self) -> Any:
-        """The elements as nested lists of Python numbers."""
-        return self._array().tolist()
-
     def __getitem__(self, index: Any) -> Value:
         if self._node is None and type(self._draft) is Rows and thread.mode.interpreter is None:
             return engine.writing.read_row(self, self._draft, index)
@@ -292,31 +248,6 @@ class Value(ArrayLike):
 
     def _would_lose_gradient(self) -> bool:
         return self.requires_grad and thread.mode.recording
-
-    def _array_outside_graph(self) -> Any:
-        if self._would_lose_gradient():
-            raise conversion.refusal(sys._getframe(2))
-        return self._array()
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
-        if copy is False:
-            raise ValueError("A Value never shares its memory. Allow a copy, or use .data.")
-        return np.array(self._array_outside_graph(), dtype)
-
-    def __float__(self) -> float:
-        return float(self._array_outside_graph().item())
-
-    def __int__(self) -> int:
-        return int(self.item())
-
-    def __index__(self) -> int:
-        return operator.index(self._array() if self.dtype.kind in "iu" else self.dtype.type())
-
-    def __bool__(self) -> bool:
-        return bool(self._array())
-
-    def __format__(self, spec: str) -> str:
-        return format(self.item() if self.size == 1 else self._array(), spec) if spec else str(self)
 
     def __repr__(self) -> str:
         node = self.node
