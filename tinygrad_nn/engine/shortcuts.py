@@ -5,7 +5,9 @@ They give the same nodes and numbers, from the same kernels and rules. A first r
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable
+from gc import is_tracked
 from operator import attrgetter
 from typing import Any
 
@@ -21,13 +23,13 @@ _SIMPLEST = {ops.add, ops.subtract, ops.multiply}
 _SMOOTH = {ops.tanh, ops.exp, ops.log, ops.sigmoid, ops.sin, ops.cos}
 _READY = (np.float64, np.ndarray)  # the usual types of a node's value that is not Pending
 _ONE = 1  # the slope of a sum, by which nothing needs multiplying
-_new = object.__new__
+_PLAIN_FAMILIES = {"elementwise", "reduction", "reshaping", "contraction"}
+_new, _DOUBLE = object.__new__, np.float64
+_untrack = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyObject_GC_UnTrack", ctypes.pythonapi))
 
 
 class Pair(Node):
-    """A node with two inputs that needs a gradient. It holds them without a tuple, and so halves the number of objects
-    that Python's cycle collector keeps walking through in a large graph.
-    """
+    """A node with two inputs that needs a gradient. It holds them without a tuple, which is one object less."""
 
     __slots__ = ("left", "right")
     inputs: Any = property(attrgetter("left", "right"))
@@ -37,6 +39,24 @@ class Pair(Node):
         self.left, self.right = left, right
         self.requires_grad, self.params, self.order = True, NO_PARAMS, next_order()
         self.leaf = self.adjoint = self.name = None
+
+
+def _hides(node: Node, depth: int = 6) -> bool:
+    """Take `node` from the cycle collector if it can be on no cycle, as Python does with a tuple of numbers.
+
+    Walking a large graph of scalars again and again would take as long as building and differentiating it.
+    Only a module or a user's op can lead back to a node.
+    """
+    op = node.op
+    if op is None or not is_tracked(node):
+        return True
+    if type(node) is not Node or node.scope or not (depth and op.is_built_in and op.family in _PLAIN_FAMILIES):
+        return False
+    if not (0 < len(node.inputs) <= 3 and all(_hides(source, depth - 1) for source in node.inputs)):
+        return False
+    _untrack(id(node.inputs))
+    _untrack(id(node))
+    return True
 
 
 def _arithmetic(op: Op) -> Any:
@@ -50,10 +70,17 @@ def _arithmetic(op: Op) -> Any:
             if b:
                 try:
                     value = _new(Value)
-                    value._node = Pair(kernel(a.value, b.value), op, a, b, mode.scope)
-                    return value
+                    node = value._node = Pair(result := kernel(a.value, b.value), op, a, b, mode.scope)
                 except TypeError:  # an operand is still Pending
-                    pass
+                    return apply(op, (self, other), NO_PARAMS)
+                is_number = type(result) is _DOUBLE and mode.scope is None
+                if (
+                    is_number
+                    and (a.op is None or not is_tracked(a) or _hides(a))
+                    and (b.op is None or not is_tracked(b) or _hides(b))
+                ):
+                    _untrack(id(node))
+                return value
         return apply(op, (self, other), NO_PARAMS)
 
     return method
