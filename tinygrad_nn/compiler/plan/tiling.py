@@ -13,7 +13,7 @@ from tinygrad_nn.compiler.plan.steps import Dim, Machine, Tiling, Work
 LEVEL_1_BYTES, LEVEL_2_BYTES = 32 << 10, 256 << 10
 PAGE_BYTES, MAPPED_BYTES = 4 << 10, 256 << 10
 SHORTEST_DEPTH_BLOCK = 128
-FEW_TILES, MANY_TILES = 5, 12  # over which packing a panel never pays, and always does
+FEW_TILES, MANY_TILES = 5, 20  # over which packing a panel never pays, and always does
 LATENCY = 4  # of a multiply-add, of which two start in each cycle
 MOST_ROWS = 8  # each row of a tile takes an address register
 WIDEST_VECTOR = 16
@@ -66,7 +66,7 @@ def _without(dims: Sequence[Dim], at: int) -> tuple[Dim, ...]:
 @lru_cache(maxsize=4096)
 def _best_tile(form: str, rows: int, columns: int, steps: int, registers: int) -> tuple[float, int, int]:
     """(cycles, height, width) of the tile that covers `rows` by `columns` accumulators fastest, over `steps` steps."""
-    ending, load = (1.5, 0.5) if form == "outer" else (2.5, 0.85)
+    ending, load = (1.5, 0.5) if form == "outer" else (2.5, 0.7)
     options = []
     for height in range(1, min(rows, MOST_ROWS) + 1):
         for width in range(1, min(columns, 4 if form == "outer" else 6) + 1):
