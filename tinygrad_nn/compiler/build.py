@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from tinygrad_nn.compiler.interpret import interpret
 from tinygrad_nn.compiler.native import target
-from tinygrad_nn.compiler.native.executable import NativeExecutable, likeness, write_kernel
+from tinygrad_nn.compiler.native.compiled_plan import CompiledPlan, likeness, write_kernel
 from tinygrad_nn.compiler.native.ir import Function
 from tinygrad_nn.compiler.plan import make_plan
 from tinygrad_nn.compiler.plan.steps import Kernel, flatten
@@ -69,4 +69,4 @@ def build(program: Program) -> Executable:
             kernels[id(step)] = written[key]
             if len(texts) > MOST_DISTINCT_KERNELS:
                 return Interpreted(program)
-    return NativeExecutable(program, plan, kernels, processor)
+    return CompiledPlan(program, plan, kernels, processor)

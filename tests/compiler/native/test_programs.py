@@ -11,7 +11,7 @@ import pytest
 from tests.compiler.sketches import RandomSketch, Sketch, whole_numbers
 from tinygrad_nn import ops
 from tinygrad_nn.compiler.native import linker, target
-from tinygrad_nn.compiler.native.executable import NativeExecutable, write_kernel
+from tinygrad_nn.compiler.native.compiled_plan import CompiledPlan, write_kernel
 from tinygrad_nn.compiler.plan import Machine
 from tinygrad_nn.compiler.plan.steps import Kernel, flatten
 
@@ -83,7 +83,7 @@ def check_with_guard_pages(sketch, side):
         if buffer.position is None:
             buffer.value = guarded(np.zeros(buffer.size, buffer.dtype) if buffer.in_arena else buffer.value, side)
             buffer.address = 0
-    executable = NativeExecutable(sketch.program, plan, kernels_of(plan, processor), processor)
+    executable = CompiledPlan(sketch.program, plan, kernels_of(plan, processor), processor)
     sketch.check(executable, sketch.buffers(lambda array: guarded(array, side)))
 
 

@@ -15,7 +15,7 @@ from tests.compiler.sketches import RandomSketch, Sketch, Traced, whole_numbers
 from tinygrad_nn import ops
 from tinygrad_nn.compiler import build as building
 from tinygrad_nn.compiler.build import build
-from tinygrad_nn.compiler.native import chunks, driver, executable, linker, threads
+from tinygrad_nn.compiler.native import chunks, compiled_plan, driver, linker, threads
 
 
 def test_strided_unaligned_and_scalar_inputs():
@@ -100,7 +100,7 @@ def large_sketch(seed=0):
 def workers(monkeypatch):
     """Plans are cut into chunks for three threads however small they are, and at least one worker runs."""
     monkeypatch.setattr(threads, "allowed_threads", lambda: 3)
-    monkeypatch.setattr(executable, "THREADED_PLAN", 0)
+    monkeypatch.setattr(compiled_plan, "THREADED_PLAN", 0)
     monkeypatch.setattr(chunks, "SMALLEST_CHUNK", 10)
     pool = driver.runtime().pool
     pool.started = pool.words[threads.THREADS] > 1

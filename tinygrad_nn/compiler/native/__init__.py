@@ -9,5 +9,6 @@ chunks, jobs, threads, driver the runtime
 objects                       how Python's objects are laid out, and a quick way in from Python
 reflex, reflex_machine        checks and moves on those objects, which spare a repeated call its bookkeeping
 copying                       a batch's copy, on the threads that will read it
-executable, calls             a compiled plan, and its NumPy steps
+compiled_plan, calls          a plan as the driver's tables, and its NumPy steps
+executable                    running those on the caller's buffers
 """

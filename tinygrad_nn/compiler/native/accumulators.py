@@ -43,8 +43,8 @@ class Accumulator:
         return self._fold(self.each_lane())
 
     def _fold(self, total: Register) -> Register:
-        while (half := total.lanes // 2) > 0:
-            total = apply(self.name, [total.shuffle(range(half)), total.shuffle(range(half, 2 * half))], self.kind)
+        while total.lanes > 1:
+            total = apply(self.name, total.halves(), self.kind)
         return total
 
 

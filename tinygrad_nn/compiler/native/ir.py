@@ -100,6 +100,10 @@ class Register:
     def lane(self, at: int) -> Register:
         return self if self.lanes == 1 else self.function.emit(self.element, 1, f"extractelement {self}, i32 {at}")
 
+    def halves(self) -> list[Register]:
+        half = self.lanes // 2
+        return [self.shuffle(range(half)), self.shuffle(range(half, 2 * half))]
+
     def shuffle(self, picks: Sequence[int], other: Register | None = None) -> Register:
         """Lanes picked from this vector and `other`, laid end to end."""
         if self.lanes == 1:

@@ -69,8 +69,9 @@ def sum_each(vectors: list[Register]) -> Register:
         neighbours = zip(vectors[::2], [*vectors[1::2], vectors[-1]], strict=False)
         vectors = [a.shuffle(evens, b) + a.shuffle([pick + 1 for pick in evens], b) for a, b in neighbours]
     (total,) = vectors
-    while (half := total.lanes // 2) >= group:
-        total = total.shuffle(range(half)) + total.shuffle(range(half, 2 * half))
+    while total.lanes > group:
+        low, high = total.halves()
+        total = low + high
     return total
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_nn.compiler.native import arithmetic, driver, jobs, linker, target
+from tinygrad_nn.compiler.native import arithmetic, jobs, linker, target
 from tinygrad_nn.compiler.native.executable import NativeExecutable
 from tinygrad_nn.compiler.native.ir import Function, Pointer, Register
 from tinygrad_nn.compiler.plan.steps import Access, Buffer
@@ -110,11 +110,11 @@ class _Interpreter(Function):
 
 class TapeExecutable(NativeExecutable):
     def __init__(self, program: Program, tape: Tape) -> None:
-        processor = target.current()
+        processor, registers = target.current(), tape.registers + _SPARE
+        super().__init__(program, 8 * registers, threads=1)
         self._lanes = processor.machine.vector_bytes // 8
         fresh = [at for at in range(len(program.outputs)) if at not in program.overwrites]
         buffer_of = program.overwrites | {at: len(program.inputs) + i for i, at in enumerate(fresh)}
-        self._dtypes = [term.dtype for term in program.inputs] + [program.outputs[at].dtype for at in fresh]
         instructions = (
             tape.loads + tape.work + [store._replace(target=buffer_of[store.target]) for store in tape.stores]
         )
@@ -124,20 +124,16 @@ class TapeExecutable(NativeExecutable):
         for case, (_, count, place, operands) in zip(cases, instructions, strict=True):
             words += [numbers[case], count, place, *[word for run in operands for word in run]]
             words += [0, 0] * (3 - len(operands))
-        registers = tape.registers + _SPARE
         parts = [np.array([len(tape.constants), registers, len(cases)], np.int64), np.array(tape.constants, np.float64)]
         self._tape = np.concatenate(
             [part.view(np.int32) for part in parts] + [np.array(words + [0] * _SPARE, np.int32)]
         )
         (self._interpreter,) = linker.link([_Interpreter(list(numbers), self._lanes)], processor)
 
-        self._program, self._runtime, self.threads = program, driver.runtime(), 1
         self.native_kernels, self.numpy_steps = 1, 0
-        self._arena_bytes = jobs.SCRATCH_BYTES + 8 * (registers + 2 + len(self._dtypes))
         step = jobs.record(self._interpreter.address, 1, [], [self._tape.ctypes.data, 0])
         step += jobs.record(0, 1, [Access(Buffer(1, np.dtype(bool), address=8 * (registers - 1)), 0, ())], [0])
-        self._tables = [self._runtime.table(8 * registers, self._dtypes, [(1, step)])]
-        self._stages = [self._tables[0].ctypes.data]
+        self._add_table([(1, step)])
         self._operations = Counter[str]()
         for instruction in tape.work:
             self._operations[instruction.name] += instruction.length
