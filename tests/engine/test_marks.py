@@ -158,3 +158,8 @@ def test_a_compiled_step_takes_care_from_the_first_batch_with_a_hole(trace_once)
         return model.layers[0].weight.data
 
     assert_allclose(weights(lambda step: tn.jit(step, trace_once)), weights(lambda step: step), equal_nan=False)
+
+
+def test_a_dropped_row_may_be_infinite_only_in_the_second_derivative(run):
+    hessian = tn.hessian(lambda x: (np.eye(2) @ (x[:, None] ** 1.5 @ np.ones((1, 2))).T)[:, 1].sum())
+    assert_allclose(run(lambda: hessian(np.array([0.0, 4.0]))), [[0, 0], [0, 0.75]])

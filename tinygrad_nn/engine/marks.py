@@ -52,11 +52,11 @@ class Marks:
         if not source.leaf and any(older in gradients for older in source.inputs):
             kept = self._carried(node, position) if upstream is None else kept
             is_first = gradients[source] is None
-            if not (node in self.explicit or _is_explicit_selection(node)):
+            self._merge(source, kept, contribution.shape, is_first)
+            if self.kept[source] is None or not (node in self.explicit or _is_explicit_selection(node)):
                 self.explicit.discard(source)
             elif is_first:
                 self.explicit.add(source)
-            self._merge(source, kept, contribution.shape, is_first)
         return contribution
 
     def confirm(self, gradients: Iterable[Array]) -> None:
@@ -73,8 +73,8 @@ class Marks:
     def _needs_care(self, product: Node) -> bool:
         if product not in self.explicit:
             return False
-        interpreter = thread.mode.interpreter
-        self._has_presumed = interpreter is not None and interpreter.presumes_finite
+        mode = thread.mode  # a pass that is recorded takes care, as the NaN may show only in its own derivative
+        self._has_presumed = mode.interpreter is not None and mode.interpreter.presumes_finite and not mode.recording
         return not self._has_presumed
 
     def _carried(self, node: Any, position: int) -> Array | None:
