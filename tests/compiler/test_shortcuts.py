@@ -291,6 +291,33 @@ def test_a_schedule_a_last_smaller_batch_and_validation_leave_the_step_quick(mod
     assert_as_eager(scenario, DECORATORS[mode])
 
 
+@pytest.mark.parametrize("mode", DECORATORS)
+def test_gradients_accumulate_quickly(mode):
+    def scenario(decorator):
+        t = Training(decorator, mlp())
+        accumulate = decorator(lambda x, y: nn.mse(t.model(x), y).backward())
+        for _ in range(2 * CALLS_TO_SETTLE):
+            accumulate(*t.batch())
+        batch = t.batch()
+        assert (long_ways(lambda: accumulate(*batch)) == set()) == (decorator is DECORATORS[mode])
+        t.model.layers[0].weight.grad[0] = 0
+        accumulate(*batch)
+        return t.outcome()
+
+    assert_as_eager(scenario, DECORATORS[mode])
+
+
+def test_a_long_eager_loop_steps_quickly_and_leaves_each_graph_its_own_weights():
+    t = Training(lambda step: step, mlp())
+    weight, weights = t.model.layers[-1].weight, []
+    for _ in range(40):
+        weights.append(weight.node.data)
+        t.run(1)
+    assert "_arrange" not in long_ways(lambda: t.run(1))
+    for loss, expected in zip(t.seen[-10:-1], weights[-9:], strict=True):
+        np.testing.assert_array_equal(loss.node.inputs[0].inputs[1].data, expected)
+
+
 def test_results_keep_their_graphs_and_draw_as_eager_ones_do():
     def scenario(decorator):
         model = mlp()

@@ -17,6 +17,7 @@ from tinygrad_nn.compiler.tracing import Tracer, symbol, term_of
 from tinygrad_nn.engine import Node, Value, history
 from tinygrad_nn.engine.backward import needs_gradient, pull_back
 from tinygrad_nn.engine.mode import interpreting, recording, thread
+from tinygrad_nn.engine.node import run
 from tinygrad_nn.engine.value import expand
 from tinygrad_nn.ops import Array, Composite, Params
 
@@ -64,6 +65,8 @@ class _Flat:
         ends = [None if gradients.get(operand) is None else term_of(gradients[operand]) for operand in operands]
         for term in in_order(filter(None, ends)):
             term.args = tuple(_without_detours(term, at) for at in range(len(term.args)))
+            if term.op and not term.shape and all(arg.value is not None for arg in term.args):  # such as 1 / batch
+                term.value, term.op, term.args = run(term.op, [arg.value for arg in term.args], term.params), None, ()
         ends = [end and _untransposed(end) for end in ends]
         first = in_order([*tracer.checks, term_of(result)])
         terms = in_order([*first, *filter(None, ends)])

@@ -20,10 +20,14 @@ def is_writable(array: Array) -> bool:
     return array.flags.carray and (array.flags.owndata or type(array.base) is Room)
 
 
-def unshare(value: Value, nodes: list[Any], at: int) -> None:
-    """See to it that only `value` and `nodes[at]` hold its node, and only that its array. This ends any loan."""
+def unshare(value: Value, nodes: list[Any], at: int) -> bool:
+    """See to it that only `value` and `nodes[at]` hold its node, and only that its array. This ends any loan.
+
+    Says whether somebody else did.
+    """
     value._node, value._draft = nodes[at], None
     is_shared = sys.getrefcount(nodes[at]) > UNSHARED + 1 or sys.getrefcount(nodes[at].value) > UNSHARED
     if is_shared or not is_writable(nodes[at].value):
         old = nodes[at]
         value._node = nodes[at] = Node(old.value.copy(), old.requires_grad, leaf=old.leaf)
+    return is_shared

@@ -137,8 +137,7 @@ class Slots:
         if is_due:
             if not self.is_settled:
                 self._remember_start()
-            if not with_gradient:
-                self._remember_end(launch, buffers.copy())
+            self._remember_end(launch, buffers.copy())
         return launch, buffers
 
     def _new_reflex(self) -> Reflex:
@@ -175,7 +174,7 @@ class Slots:
                     note_array(reflex, self.held[slot], "value")
         for state in self._states:
             reflex.note_contents(state)
-        launch.add_facts(reflex, buffers, self._uncleared)
+        launch.add_checks(reflex, buffers, self._leaves, self._uncleared)
         gathered = reflex.new_list(buffers)
         if is_brief and not self.keeps_graph:
             self._add_commit(reflex, launch.add_run(reflex, gathered, len(buffers)))

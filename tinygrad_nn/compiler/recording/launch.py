@@ -8,7 +8,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Collection, Iterable, Sequence
 from sys import getrefcount
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -72,12 +72,17 @@ class Launch:
             return False
         return is_writable(leaf.adjoint) and (leaf.adjoint.shape, leaf.adjoint.dtype) == (term.shape, term.dtype)
 
-    def add_facts(self, reflex: Reflex, buffers: list[Array], without_gradient: Iterable[Leaf]) -> None:
-        """What must hold for the same outputs to serve on another call. The runner must read no gradient."""
+    def add_checks(self, reflex: Reflex, buffers: list[Any], leaves: Sequence[Leaf], read: Iterable[Leaf]) -> None:
+        """What must hold for the launch to serve again. The script would `read` those leaves' gradients."""
         runner = self.runner
-        for leaf in without_gradient:
-            reflex.note_slot(leaf, "adjoint", None)
+        inputs = {leaves[number]: at for at, number in enumerate(runner.input_leaves, len(runner.input_slots))}
+        for leaf in read:
             reflex.note_slot(leaf, "lent", None)
+            if leaf in inputs:
+                buffers[inputs[leaf]] = reflex.place(leaf).slot(Leaf, "adjoint")
+                reflex.is_like(buffers[inputs[leaf]], leaf.adjoint)
+            else:
+                reflex.note_slot(leaf, "adjoint", None)
         for leaf in self._reused:
             reflex.note_slot(leaf, "lent", None)
             note_array(reflex, leaf, "adjoint")

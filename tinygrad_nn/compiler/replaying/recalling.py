@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from tinygrad_nn.compiler.replaying.outcome import Arrangement
 from tinygrad_nn.engine import Node, Value
 from tinygrad_nn.engine.arrays import own_array
 from tinygrad_nn.engine.mode import Mode, thread
-from tinygrad_nn.engine.node import Leaf
+from tinygrad_nn.engine.node import Leaf, next_order
 
 if TYPE_CHECKING:
     from tinygrad_nn.compiler.native.reflex import Place, Reflex
@@ -46,6 +47,7 @@ def repetition(
     for position, at in replay.array_positions:
         buffers[position] = places[at]
     values, holders = replay.wiring.cells_among(arguments), Counter(slot for slot, _ in replay.wiring.cells)
+    renewed = []
     for i, (slot, cell) in enumerate(replay.wiring.cells):
         line, value, node, position = replay.lines[slot], values[i], nodes[i], replay.cell_positions[i]
         is_written, is_steady = i in replay.written, type(cell) is not int and value._node is node
@@ -55,6 +57,13 @@ def repetition(
             for written in replay.written:
                 reflex.differs(place, values[written])
             check_node_like(reflex, place := node_of(reflex, place, value), node)
+        elif is_steady and is_written and replay.shared[i] > 1 and not replay.graphs:
+            place = node_of(reflex, reflex.place(value), value)
+            check_node_like(reflex, place, node)
+            reflex.same(place.slot(Node, "leaf"), node.leaf)
+            renewed.append((place, position))
+            buffers[position] = None
+            continue
         elif is_steady and not (is_written and replay.graphs):
             note_node(reflex, value, node)
             place = reflex.place(node)
@@ -67,9 +76,11 @@ def repetition(
             note_array(reflex, node, "value")
     for state in replay.states:
         reflex.note_contents(state)
-    arrangement.launch.add_facts(reflex, buffers, [leaves[number] for number in replay.accumulated])
+    arrangement.launch.add_checks(reflex, buffers, leaves, [leaves[number] for number in replay.accumulated])
     gathered = reflex.new_list(buffers)
     replay.parts.add_checks(reflex)
+    for place, position in renewed:
+        _renew(reflex, place, gathered.item(position))
     if is_brief and not replay.graphs:
         for position, at in replay.copied:
             reflex.store(gathered.item(position), reflex.call(own_array, places[at]))
@@ -78,6 +89,17 @@ def repetition(
             reflex.store(reflex.place(values[cell]).slot(Value, "_node").slot(Node, "value"), results[position])
         return Repetition(reflex, reflex.finish(gathered), arrangement.outcome.make, arrangement.outcome)
     return Repetition(reflex, reflex.finish(gathered), arrangement.run, arrangement.outcome)
+
+
+def _renew(reflex: Reflex, node: Place, buffer: Place) -> None:
+    """Give a cell a copy of its node on every call, for when an eager graph always holds the old one."""
+    new = reflex.clone(Node(None))
+    for name in ("requires_grad", "leaf"):
+        reflex.store(new.slot(Node, name), node.slot(Node, name))
+    reflex.store(new.slot(Node, "order"), reflex.call(next_order))
+    reflex.store(buffer, reflex.call(operator.methodcaller("copy"), node.slot(Node, "value")))
+    reflex.store(new.slot(Node, "value"), buffer)
+    reflex.store(node, new)
 
 
 def _check_arguments(reflex: Reflex, arguments: tuple[Any, ...]) -> list[Place]:

@@ -63,6 +63,7 @@ class Replay:
             if self.graphs or type(arguments[at]) is float or not arguments[at].dtype.isnative
         ]
         self.changes: Counter[int] = Counter()  # how often each cell has had another node
+        self.shared = dict.fromkeys(self.written, 0)  # in how many calls in a row something else held the cell's node
         self.repetition = Repetition()
         self._outcomes: dict[tuple[bool, ...], Outcome] = {}  # by which leaves have no gradient yet
         self._checked: tuple[list[int], list[Leaf]] = [], []  # the orders of nodes that were found to fit; their leaves
@@ -92,9 +93,7 @@ class Replay:
         if runner.executable is None:
             budget.prepare(runner, [])
         budget.settle(outcome.call)
-        is_due = (
-            runner.executable and all(pattern) and self._patience.is_due(earlier.reflex and earlier.reflex.take_hits())
-        )
+        is_due = runner.executable and self._patience.is_due(earlier.reflex and earlier.reflex.take_hits())
         if is_due:
             steady = [
                 i for i, (_, cell) in enumerate(self.wiring.cells) if type(cell) is not int and self.changes[i] < 2
@@ -123,7 +122,7 @@ class Replay:
             if any(handles[id(cells[i])] > 1 for i in self.written):
                 return None
         for i in self.written:
-            unshare(cells[i], nodes, i)
+            self.shared[i] = self.shared[i] + 1 if unshare(cells[i], nodes, i) else 0
             orders[i] = nodes[i].order
         self._checked = orders, leaves
         return leaves
