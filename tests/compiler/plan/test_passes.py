@@ -5,7 +5,7 @@ import pytest
 
 from tests.compiler.sketches import AVX2, RandomSketch, Sketch, Traced
 from tinygrad_nn import ops
-from tinygrad_nn.compiler.plan import Machine, indexing, tiling
+from tinygrad_nn.compiler.plan import Machine, indexing, sharing, tiling
 from tinygrad_nn.compiler.plan.fuse import fuse
 from tinygrad_nn.compiler.plan.layout import Layout
 from tinygrad_nn.compiler.plan.steps import Check, Dim, Loop, Product, Tiling, Transpose
@@ -192,7 +192,7 @@ def test_gathered_rows_stay_rows():
 
 def test_half_the_work_of_a_product_ends_within_a_task_if_it_must():
     tiled = Tiling("outer", (), (Dim(40),), Dim(40), (Dim(9),), (4, 16), 40, 0, 9, None, 0)
-    assert [tiling.tile_at(tiled, share) for share in (0, 0.4, 0.6, 0.9, 1)] == [0, 10, 15, 25, 30]
+    assert [sharing.tile_at(tiled, share) for share in (0, 0.4, 0.6, 0.9, 1)] == [0, 10, 15, 25, 30]
 
 
 # Memory

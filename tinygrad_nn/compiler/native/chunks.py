@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 
+from tinygrad_nn.compiler.plan.sharing import tile_at
 from tinygrad_nn.compiler.plan.steps import Kernel, Product
-from tinygrad_nn.compiler.plan.tiling import SMALLEST_CHUNK, ceil_div, tile_at
+from tinygrad_nn.compiler.plan.tiling import SMALLEST_CHUNK, ceil_div
 
 MOST_HALVINGS = 5
 

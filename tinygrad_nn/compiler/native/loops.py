@@ -118,7 +118,7 @@ class LoopKernel(Kernel):
             value = arithmetic.apply(
                 "add", [self.read(pointer, lanes, self._stride(access)), value], access.buffer.dtype.kind
             )
-        if self._stride(access) == 1 and self.loop.vector == len(self.loop.shape) - 1:
+        if self._stride(access) == 1 and self.loop.vector == len(self.loop.shape) - 1 and not store.adds:
             claim_ahead(access.buffer, pointer, lanes.width)
         self.write(pointer, value, lanes, self._stride(access))
 

@@ -11,8 +11,9 @@ from tinygrad_nn.compiler.native.ir import BITS, Operand, Pointer, Variable
 from tinygrad_nn.compiler.plan.steps import Buffer, Tiling
 from tinygrad_nn.compiler.plan.tiling import ceil_div
 
-CACHED_BYTES, UNSHARED_BYTES = 1 << 20, 1 << 14
-FEW_TILES = 40
+CACHED_BYTES = 1 << 20  # a smaller operand is near enough already
+UNSHARED_BYTES = 1 << 14  # a smaller result is one thread's alone
+MOST_TILES = 40  # more than this many make up for waiting on their panel
 STEPS_PER_BURST, LINES_AHEAD = 16, 8
 _READ_SOON, _WRITE = (0, 2, 1), (1, 3, 1)  # whether to write, how near to bring it, and that it is data
 
@@ -36,9 +37,11 @@ class Prefetcher:
     def __init__(self, tiling: Tiling, b: Pointer) -> None:
         self.tiling, self.line, self.function = tiling, 512 // BITS[b.element], b.address.function
         self.bytes = {operand: tiling.elements(operand) * BITS[b.element] // 8 for operand in "abc"}
-        is_plain = tiling.packing != "gather" and len(tiling.rows + tiling.depth) == 2
+        slides = tiling.column.b == tiling.depth[-1].b
+        is_plain = tiling.packing != "gather" and len(tiling.rows + tiling.depth) == 2 and not slides
         self.fetched = None  # pieces of the next panel
-        if is_plain and self.bytes["b"] >= CACHED_BYTES and tiling.tiles_per_task <= FEW_TILES:
+        fewest = 2 if tiling.form == "dot" else 1  # a lone dot tile reads long rows once, which the hardware follows
+        if is_plain and self.bytes["b"] >= CACHED_BYTES and fewest <= tiling.tiles_per_task <= MOST_TILES:
             self.next_panel = b + tiling.tile[1] * tiling.column.b
             self.fetched = self.function.variable(self.function.word(0))
 

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from tinygrad_nn.compiler.plan import tiling
+from tinygrad_nn.compiler.plan import sharing, tiling
 from tinygrad_nn.compiler.plan.graph import Flow, Node
 from tinygrad_nn.compiler.plan.indexing import Index, Shape, dense_strides, following, identity, locate, moves
 from tinygrad_nn.compiler.plan.steps import Dim, Machine, Tiling
@@ -101,7 +101,7 @@ class Layout:
                 b_orders = [as_is[1], _contiguous_along(b, as_is[1], axis)]
                 for result, *orders in dict.fromkeys(itertools.product(results, a_orders, b_orders)):
                     axes = _axes(node, (a, b), orders, result)
-                    parts, axes = (1, axes) if keeps_depth else tiling.in_parts(axes, node.dtype.itemsize)
+                    parts, axes = (1, axes) if keeps_depth else sharing.in_parts(axes, node.dtype.itemsize)
                     if tiled := form(axes, node.dtype.itemsize, self.machine):
                         yield Method(tiled, (a, b), (orders[0], orders[1]), result, parts)
 

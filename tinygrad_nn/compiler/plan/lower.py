@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tinygrad_nn.compiler.plan import tiling
+from tinygrad_nn.compiler.plan import sharing
 from tinygrad_nn.compiler.plan.fuse import Fusion
 from tinygrad_nn.compiler.plan.graph import Flow, Node, Recurrence
 from tinygrad_nn.compiler.plan.indexing import Index, Shape, compose, dense_strides, following, identity, locate
@@ -199,7 +199,7 @@ class _Lowering:
         reads = [_through(self._reordered(x.base, order), x.index, len(x.shape)) for x, order in operands]
         result = Access(Buffer(method.parts * node.size, node.dtype), 0, dense_strides(node.shape, method.result))
         reads, late = (reads, []) if method.parts == 1 else (reads[:2], reads[2:])
-        work = tiling.work(method.tiling, node.dtype.itemsize)
+        work = sharing.work(method.tiling, node.dtype.itemsize)
         self.steps[node.scope].append(Product(method.tiling, reads, [result], work))
         parts = [Access(result.buffer, part * node.size, result.strides) for part in range(method.parts)]
         self._add_up(node.shape, parts + late, self.access(node), node.scope)

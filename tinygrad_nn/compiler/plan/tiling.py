@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 
-from tinygrad_nn.compiler.plan.steps import Dim, Machine, Tiling, Work
+from tinygrad_nn.compiler.plan.steps import Dim, Machine, Tiling
 
 # What any processor of the last ten years can keep close.
 LEVEL_1_BYTES, LEVEL_2_BYTES = 32 << 10, 256 << 10
@@ -16,11 +16,7 @@ SHORTEST_DEPTH_BLOCK = 128
 FEW_TILES, MANY_TILES = 5, 20  # over which packing a panel never pays, and always does
 LATENCY = 4  # of a multiply-add, of which two start in each cycle
 MOST_ROWS = 8  # each row of a tile takes an address register
-WIDEST_VECTOR = 16
-BYTES_PER_CYCLE = 8  # from another core's cache, or the shared one
 SMALLEST_CHUNK = 4_000  # estimated cycles that are worth handing to another thread
-SHORTEST_PART, PART_BYTES = 64, 400_000  # the least depth, and multiplications times the size of an element
-THIN, THIN_BYTES = 8, 100_000  # the depth over the shorter side, and the larger factor's size
 
 
 @dataclass(frozen=True)
@@ -31,7 +27,7 @@ class Axes:
     rows: tuple[Dim, ...]
     columns: tuple[Dim, ...]
     depth: tuple[Dim, ...]
-    shortfall: int = 0
+    shortfall: int = 0  # of the last part of the depth
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -193,45 +189,3 @@ def dot(axes: Axes, itemsize: int, machine: Machine) -> Tiling | None:
     tasks, rows, row_block = _row_blocks(tasks, (*_without(rows, down), rows[down]), height, max(most, height))
     blocking = ((height, width), row_block, depth_axis, depth_block)
     return Tiling("dot", tasks, rows, column, depth, *blocking, None, cycles, axes.shortfall)
-
-
-def in_parts(axes: Axes, itemsize: int) -> tuple[int, Axes]:
-    """Cut a deep, narrow product along its depth, so that each thread reads its own share of the factors.
-
-    Returns the number of parts, whose results lie one after another and have yet to be summed, and given any bias.
-    """
-    outermost, *rest = coalesce(sorted(axes.depth, key=lambda dim: -abs(dim.a)))
-    rows, columns, depth = volume(axes.rows), volume(axes.columns), volume(axes.depth)
-    most = depth // max(rows, columns, SHORTEST_PART)
-    most = min(most, max(2, most // 2), rows * columns * depth * itemsize // PART_BYTES)
-    larger = outermost.a if rows > columns else outermost.b
-    if larger > 1 and depth >= THIN * max(min(rows, columns), 4) and max(rows, columns) * depth * itemsize > THIN_BYTES:
-        most = max(most, 2)  # the loops around it divide that factor by its rows, which are this depth
-    counts = [n for n in (8, 4, 6, 2, 7, 5, 3) if outermost.size % n == 0] if rest else [8, 4, 2]
-    parts = next((n for n in counts if n <= most), 1)
-    if parts == 1 or axes.batch:
-        return 1, axes
-    grain = WIDEST_VECTOR if 1 in (outermost.a, outermost.b) and not rest else 1
-    size = ceil_div(outermost.size, parts * grain) * grain
-    part = Dim(parts, outermost.a * size, outermost.b * size, rows * columns)
-    depths = (Dim(size, outermost.a, outermost.b), *rest)
-    unbiased = (tuple(replace(dim, bias=0) for dim in dims) for dims in (axes.rows, axes.columns))
-    return parts, Axes((part,), next(unbiased), next(unbiased), depths, parts * size - outermost.size)
-
-
-def work(tiling: Tiling, itemsize: int) -> Work:
-    """The tiles of a tiling, task by task. A thin product waits for memory, and not for arithmetic."""
-    tasks = volume(tiling.tasks) * tiling.row_blocks * tiling.panels
-    moving = sum(map(tiling.elements, "abc")) * itemsize / BYTES_PER_CYCLE
-    return Work(tasks * tiling.tiles_per_task, tiling.tiles_per_task, max(tiling.cycles, moving))
-
-
-def tile_at(tiling: Tiling, share: float) -> int:
-    """The position in its `work` at which this share of the arithmetic is done. The last tasks may be small ones."""
-    (height, width), rows = tiling.tile, tiling.rows[-1].size
-    outer, share = divmod(share * volume(tiling.tasks), 1)
-    block, row = divmod(share * rows, tiling.row_block)
-    rows = min(rows - int(block) * tiling.row_block, tiling.row_block)
-    panel, column = divmod(row / rows * tiling.column.size, width)
-    tile = column / min(tiling.column.size - panel * width, width) * ceil_div(rows, height)
-    return round(((outer * tiling.row_blocks + block) * tiling.panels + panel) * tiling.tiles_per_task + tile)
