@@ -115,7 +115,8 @@ def _unrolling(loop: Loop, size: int, lanes: int) -> int:
     if any(value.name in POLYNOMIALS for value in loop.body):
         most = 4 if math.prod(loop.shape) >= 256 * lanes else 2
         return next(n for n in (most, 2, 1) if n == 1 or (size >= n * lanes and weight * n <= 1000))
-    return next(n for n in (4, 2, 1) if n == 1 or (loop.reduced and size >= n * lanes and weight * n <= 32))
+    sums = loop.reduced or any(store.chunk_stride for store in loop.stores)
+    return next(n for n in (4, 2, 1) if n == 1 or (sums and size >= n * lanes and weight * n <= 32))
 
 
 def _grain(loop: Loop, axis: int) -> int:
