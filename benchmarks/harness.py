@@ -128,6 +128,8 @@ class _Contest:
         self.in_turn(self.first_calls)
         if self.workload.tolerance is not None:
             self.in_turn(self.check)
+        if rounds:  # one that does not count, for a side may compile more once calls repeat
+            self.in_turn(lambda name: self.processes[name].ask(worker.one_round, self.workload.round_seconds))
         for _ in range(rounds):
             self.in_turn(self.one_round)
         self.in_turn(self.peak_memory)

@@ -94,6 +94,11 @@ class Recorder(Interpreter):
         if needed is None or (isinstance(needed.value, Pending) and needed in self.record.slots):
             self.run(is_last=False)
 
+    def release(self, value: Value) -> Any:
+        array = value._array()
+        is_output = any(array is spare for runner in self.runners for spare in runner.spares.values())
+        return array if is_output else value.data  # a transform's result is a copy that nothing else will read
+
     def run(self, is_last: bool) -> None:
         record = self.record
         if len(record.steps) > 1:
