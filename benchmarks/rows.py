@@ -159,10 +159,10 @@ def _interface_rows():
     for name in TRANSFORMS:
         for size, n in [("small", 10), ("large", 500)]:
             peers = {peer: Contender(f"with_{peer}.transform", (name, n)) for peer in ["torch", "jax"]}
-            contenders = _ours("transform", ["eager", "trace_once"], name, n) | peers
+            contenders = _ours("transform", ["eager", "jit", "trace_once"], name, n) | peers
             workload = Workload(contenders, round_seconds=0.02, cold_starts=0)
-            yield Row(f"interfaces/{name}/{size}", workload, "eager", ("torch",))
-            yield Row(f"interfaces/{name}/{size}", workload, "trace_once", ("jax",))
+            for mode, peer in [("eager", "torch"), ("jit", "jax"), ("trace_once", "jax")]:
+                yield Row(f"interfaces/{name}/{size}", workload, mode, (peer,))
     for size, n in [("small", 10), ("large", 1000)]:
         yield row(f"gradcheck/{size}", "gradcheck", "torch", n)
     for name in ["draw", "explore"]:
