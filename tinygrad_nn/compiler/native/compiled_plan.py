@@ -31,7 +31,7 @@ from tinygrad_nn.compiler.plan.steps import (
 )
 from tinygrad_nn.compiler.program import Program
 
-THREADED_PLAN = 150_000  # estimated cycles that are worth waking the workers for
+THREADED_PLAN = 100_000  # estimated cycles that are worth waking the workers for
 BRIEF_PLAN = 1_000_000  # and that are over before another Python thread would miss the GIL
 
 

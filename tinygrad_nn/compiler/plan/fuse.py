@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from tinygrad_nn.compiler.plan.graph import Flow, Node
 from tinygrad_nn.compiler.plan.operations import cost
 
-CHEAP_COST, CHEAP_ARRAYS = 16, 2  # up to here, computing a node again beats storing it
+CHEAP_COST, CHEAP_ARRAYS = 8, 2  # up to here, computing a node again beats storing it
 MOST_OPS, MOST_ARRAYS = 64, 12  # bound one expression, and with it the time to compile a loop
 MOST_COST, MANY_ELEMENTS = 70, 100  # past this cost, a processor cannot overlap the turns of a loop
 GIVEN = ("input", "number", "constant")
