@@ -121,8 +121,10 @@ class Loop:
 
     def split(self, joined: Array, operands: Sequence[Any]) -> list[Array]:
         """The inverse of `joined`."""
-        starts = range(self.carries, len(joined), length := self.length(operands))
-        return [joined[i] for i in range(self.carries)] + [joined[start : start + length] for start in starts]
+        whole, *rest = map(range, joined.shape)
+        length = self.length(operands)
+        stacks = [range(start, start + length) for start in whole[self.carries :: length]]
+        return [ops.slice(joined, ranges=(rows, *rest)) for rows in [*range(self.carries), *stacks]]
 
     def results(self, operands: Sequence[Array], indices: Sequence[int]) -> list[Array]:
         return [scan_result(*operands, loop=self, index=index) for index in indices]

@@ -103,7 +103,7 @@ class _Recurrent(Module):
         dtype = self.weight_hh_l0.dtype  # type: ignore[attr-defined]
         x = self._checked(as_input(x))
         is_batch = x.ndim == 3
-        x = x[:, None] if not is_batch else x.swapaxes(0, 1) if self.batch_first else x
+        x = self._swapped(x) if is_batch else x[:, None]
         shape = (self.num_layers * (1 + self.bidirectional), x.shape[1], self.hidden_size)
         first = None if hx is None else self._given_state(hx, shape, is_batch, dtype)
         zeros = [as_value(np.zeros(shape[1:], dtype))] * self._state_count
@@ -116,9 +116,14 @@ class _Recurrent(Module):
                 outputs.append(output)
                 last.append(state)
             x = np.concatenate(outputs, axis=2) if self.bidirectional else outputs[0]
-        state = [np.stack(parts) if is_batch else np.concatenate(parts) for parts in zip(*last, strict=True)]
-        x = x[:, 0] if not is_batch else x.swapaxes(0, 1) if self.batch_first else x
+        state = [ops.concatenate(*parts, axis=0) for parts in zip(*last, strict=True)]
+        state = [ops.reshape(part, shape=shape) for part in state] if is_batch else state
+        x = self._swapped(x) if is_batch else x[:, 0]
         return x, state[0] if self._state_count == 1 else tuple(state)
+
+    def _swapped(self, x: Array) -> Array:
+        """From the user's layout to the scan's, in which time comes first, or back."""
+        return ops.transpose(x, axes=(1, 0, 2)) if self.batch_first else x
 
     def _run(self, x: Value, state: Arrays, suffix: str) -> tuple[Value, Arrays]:
         for_input, for_cell = [getattr(self, f"weight_ih{suffix}")], [getattr(self, f"weight_hh{suffix}").T]
