@@ -179,6 +179,11 @@ def test_a_deep_product_is_cut_into_parts_whatever_its_depth():
     assert parts.size > 1 and parts.size * depth.size - product.tiling.shortfall == 1009
 
 
+def test_parts_are_added_up_before_they_are_transposed():
+    found = steps(lambda x, g: g.T @ x, ones(200, 20), ones(200, 329))
+    assert [type(step) for step in found] == [Product, Loop, Transpose]
+
+
 def test_one_row_times_a_matrix_is_divided_by_the_rows_of_the_matrix():
     assert steps(lambda g, w: g @ w, ones(1, 300), ones(300, 500))[0].tiling.tasks
     assert not steps(lambda x, w: x @ w.T, ones(1, 1500), ones(300, 1500))[0].tiling.tasks

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -201,14 +202,18 @@ class _Lowering:
         reads, late = (reads, []) if method.parts == 1 else (reads[:2], reads[2:])
         work = sharing.work(method.tiling, node.dtype.itemsize)
         self.steps[node.scope].append(Product(method.tiling, reads, [result], work))
-        parts = [Access(result.buffer, part * node.size, result.strides) for part in range(method.parts)]
-        self._add_up(node.shape, parts + late, self.access(node), node.scope)
+        if method.parts > 1:
+            parts = [Access(result.buffer, part * node.size, result.strides) for part in range(method.parts)]
+            result = Access(Buffer(node.size, node.dtype), 0, result.strides)
+            self._add_up(node.shape, parts + late, result, node.scope)
+        self.copy(node.shape, result, self.place(node), node.scope)
 
     def _add_up(self, shape: Shape, terms: Sequence[Access], target: Access, scope: Recurrence | None) -> None:
-        body = [Instruction("load", target.buffer.dtype, (), term) for term in terms]
+        dtype = target.buffer.dtype
+        body = [Instruction("load", dtype, (), term) for term in terms]
         for at in range(1, len(terms)):
-            body.append(Instruction("add", target.buffer.dtype, (len(body) - 1 if at > 1 else 0, at)))
-        self._add_loop(Loop(shape, body, [Store(target, len(body) - 1)]), scope)
+            body.append(Instruction("add", dtype, (len(body) - 1 if at > 1 else 0, at)))
+        self._add_loop(Loop(shape, body, [Store(replace(target), len(body) - 1)]), scope)
 
     def _add_call(self, node: Node) -> None:
         results = self._results.get(node, [node])
