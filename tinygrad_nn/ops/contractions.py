@@ -38,7 +38,7 @@ def matmul(g: Array, y: Array, a: Array, b: Array) -> Any:
 
 
 @lru_cache(maxsize=1024)
-def _as_matmul(a: Shape, b: Shape, labels: Labels) -> tuple[Shape, ...]:
+def _as_matmul(a: Shape, b: Shape, labels: Labels) -> tuple[Any, ...]:
     """How to transpose and reshape each operand into a stack of matrices, and then their product back."""
     in_a, in_b, in_result = labels
     sizes = dict(zip(in_a + in_b, a + b, strict=True))
@@ -46,22 +46,31 @@ def _as_matmul(a: Shape, b: Shape, labels: Labels) -> tuple[Shape, ...]:
     summed = [label for label in in_a if label not in in_result]
     rows, columns = [label for label in in_a if label not in in_b], [label for label in in_b if label not in in_a]
 
-    def as_matrices(own: Shape, *groups: list[int]) -> tuple[Shape, Shape]:
+    def as_matrices(own: Shape, first: list[int], second: list[int]) -> tuple[Shape, Shape, bool]:
+        # Merging the axes of windows copies them, which is quicker if the innermost one is long.
+        are_merged = len(first) > 1 and len(second) > 1 and second[-1] == own[-1]
+        is_swapped = are_merged and sizes[first[-1]] > sizes[second[-1]]
+        groups = [shared, second, first] if is_swapped else [shared, first, second]
         axes = tuple(own.index(label) for group in groups for label in group)
-        return axes, tuple(math.prod([sizes[label] for label in group]) for group in groups)
+        return axes, tuple(math.prod([sizes[label] for label in group]) for group in groups), is_swapped
 
     order = shared + rows + columns
     back = tuple(sizes[label] for label in order), tuple(order.index(label) for label in in_result)
-    return *as_matrices(in_a, shared, rows, summed), *as_matrices(in_b, shared, summed, columns), *back
+    return as_matrices(in_a, rows, summed), as_matrices(in_b, summed, columns), *back
+
+
+def _stack(x: Array, axes: Shape, shape: Shape, is_swapped: bool) -> Array:
+    matrices = x.transpose(axes).reshape(shape)
+    return matrices.mT if is_swapped else matrices
 
 
 def _contract(a: Array, b: Array, labels: Labels) -> Array:
     in_a, in_b, in_result = labels
     if in_result and in_result[-1] not in in_b:  # the result then lies in order: NumPy is slow on mixed layouts
         a, b, labels = b, a, (in_b, in_a, in_result)
-    axes_a, shape_a, axes_b, shape_b, shape, axes = _as_matmul(a.shape, b.shape, labels)
-    a, b = a.transpose(axes_a).reshape(shape_a), b.transpose(axes_b).reshape(shape_b)
-    product = np.einsum("sik,skj->sij", a, b) if shape_a[-1] == 1 else a @ b  # BLAS is slow at summing one term
+    how_a, how_b, shape, axes = _as_matmul(a.shape, b.shape, labels)
+    a, b = _stack(a, *how_a), _stack(b, *how_b)
+    product = np.einsum("sik,skj->sij", a, b) if a.shape[-1] == 1 else a @ b  # BLAS is slow at summing one term
     return product.reshape(shape).transpose(axes)
 
 

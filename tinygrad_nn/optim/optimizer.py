@@ -16,6 +16,7 @@ from tinygrad_nn.engine.mode import flush, recording, thread
 from tinygrad_nn.engine.node import NO_PARAMS
 from tinygrad_nn.nn.arguments import fitting
 from tinygrad_nn.ops import Array
+from tinygrad_nn.ops.memory import keep_freed_memory
 from tinygrad_nn.optim.groups import Group, as_groups, checked
 from tinygrad_nn.optim.rules import ByGroup, Rule
 
@@ -57,6 +58,7 @@ class Optimizer:
     _eager_steps, _native_step = 0, None
 
     def __init__(self, params: Any, defaults: dict[str, Any]) -> None:
+        keep_freed_memory()
         groups = as_groups(params, defaults)
         self.param_groups = [Group(self, group.pop("params"), defaults | group) for group in groups]
         self._overridden = [set(group) for group in groups]

@@ -6,7 +6,6 @@ the node of the whole batch, and every op is done on those, by the batching rule
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,6 +17,7 @@ from tinygrad_nn.engine.node import now
 from tinygrad_nn.engine.value import apply, as_nodes, expand, wrap
 from tinygrad_nn.ops import Array, Op, Params, composite
 from tinygrad_nn.ops.families import where_used
+from tinygrad_nn.ops.memory import keep_freed_memory
 from tinygrad_nn.transforms.boundary import Function, as_value
 
 
@@ -29,14 +29,6 @@ class Example(Pending):
     def __init__(self, batch: Node, batcher: Batcher) -> None:
         self.shape, self.dtype = batch.value.shape[1:], batch.value.dtype
         self.batch, self.batcher = batch, batcher
-
-
-@functools.cache
-def _keep_freed_memory() -> None:
-    """glibc hands freed memory back to the system, and fetching it again page by page takes longer than a batch's
-    arithmetic. It holds on to twice the largest block that it has freed, so free a large one. Its pages are never used.
-    """
-    np.empty(30 << 20, np.uint8)
 
 
 def _escaped() -> None:
@@ -53,7 +45,7 @@ class Batcher(Interpreter):
         self.size, self.outer, self.start = size, thread.mode.interpreter, now()
         self.overwritten: dict[int, tuple[Value, Node]] = {}
         self.presumes_finite = self.outer is not None and self.outer.presumes_finite
-        _keep_freed_memory()
+        keep_freed_memory()
 
     def example(self, batch: Array) -> Value:
         node = as_value(batch).node
