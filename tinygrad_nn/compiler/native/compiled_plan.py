@@ -32,7 +32,7 @@ from tinygrad_nn.compiler.plan.steps import (
 from tinygrad_nn.compiler.program import Program
 
 THREADED_PLAN = 100_000  # estimated cycles that are worth waking the workers for
-BRIEF_PLAN = 1_000_000  # and that are over before another Python thread would miss the GIL
+BRIEF_PLAN = 2_500_000  # and that are over before another Python thread would miss the GIL
 
 
 def write_kernel(step: Kernel, target: Target) -> Function:

@@ -11,7 +11,7 @@ from tinygrad_nn.compiler.native.ir import BITS, Operand, Pointer, Variable
 from tinygrad_nn.compiler.plan.steps import Buffer, Tiling
 from tinygrad_nn.compiler.plan.tiling import ceil_div
 
-CACHED_BYTES = 1 << 20  # a smaller operand is near enough already
+CACHED_BYTES = 1 << 18  # a smaller operand is near enough already
 UNSHARED_BYTES = 1 << 14  # a smaller result is one thread's alone
 MOST_TILES = 40  # more than this many make up for waiting on their panel
 STEPS_PER_BURST, LINES_AHEAD = 16, 8
