@@ -28,10 +28,14 @@ def test_random_programs_equal_numpy(cpu, first_seed, use_cpu):
     assert sum(RandomSketch(seed).sketch().check().native_kernels for seed in range(first_seed, first_seed + 70)) > 200
 
 
-def test_plans_for_wide_vectors_and_masks_equal_numpy(monkeypatch):
-    """LLVM splits the vectors if this machine's are narrower."""
+def use_wide_vectors(monkeypatch):
+    """Plan as for AVX-512. LLVM splits the vectors if this machine's are narrower."""
     wide = dataclasses.replace(target.host(), machine=Machine(64, 30), has_masks=True)
     monkeypatch.setattr(target, "current", lambda: wide)
+
+
+def test_plans_for_wide_vectors_and_masks_equal_numpy(monkeypatch):
+    use_wide_vectors(monkeypatch)
     for seed in range(3000, 3040):
         RandomSketch(seed).sketch().check()
 
@@ -140,7 +144,10 @@ def test_convolution_and_its_gradients(batch, channels, stride):
 @pytest.mark.parametrize(
     ("shape", "axis"), [((1_000_003,), 0), ((3, 100_001), 1), ((100_001, 3), 0), ((900, 40), 0), ((1001, 301), 0)]
 )
-def test_long_sums_are_as_accurate_as_numpys(shape, axis, dtype):
+@pytest.mark.parametrize("is_wide", [False, True])
+def test_long_sums_are_as_accurate_as_numpys(shape, axis, dtype, is_wide, monkeypatch):
+    if is_wide:
+        use_wide_vectors(monkeypatch)
     tenth = dtype(0.1)
     (found,) = Sketch.of(lambda x: x.sum(axis), np.full(shape, tenth)).run()
     np.testing.assert_allclose(found, float(tenth) * shape[axis], rtol=2 * np.finfo(dtype).eps)

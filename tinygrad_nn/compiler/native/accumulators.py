@@ -9,8 +9,7 @@ import numpy as np
 
 from tinygrad_nn.compiler.native.arithmetic import apply
 from tinygrad_nn.compiler.native.ir import Function, Register, element_of
-
-PLAIN_SUM_TERMS = 16  # NumPy adds this many in a row before it goes pairwise
+from tinygrad_nn.compiler.plan.steps import Store
 
 
 def neutral(name: str, dtype: np.dtype[Any]) -> Any:
@@ -51,15 +50,15 @@ class Accumulator:
 class BlockedSum(Accumulator):
     """Adds a few terms plainly, and then moves their sum to a more exact total."""
 
-    def __init__(self, function: Function, name: str, dtype: np.dtype[Any], lanes: int) -> None:
+    def __init__(self, function: Function, name: str, dtype: np.dtype[Any], lanes: int, block: int) -> None:
         super().__init__(function, name, dtype, lanes)
-        self.function, self.terms = function, function.variable(function.word(0))
+        self.function, self.block, self.terms = function, block, function.variable(function.word(0))
         self.exact = function.variable(function.constant(0, "double", lanes))
 
     def include(self, value: Register) -> None:
         super().include(value)
         self.terms.set(self.terms.get() + 1)
-        with self.function.when(self.terms.get().equals(PLAIN_SUM_TERMS)):
+        with self.function.when(self.terms.get().equals(self.block)):
             self._move()
             self.terms.set(0)
             self.total.set(0)
@@ -86,8 +85,8 @@ class WideSum(BlockedSum):
 class CompensatedSum(BlockedSum):
     """Keeps, beside the total of float64 terms, the exact rounding error of each addition to it."""
 
-    def __init__(self, function: Function, name: str, dtype: np.dtype[Any], lanes: int) -> None:
-        super().__init__(function, name, dtype, lanes)
+    def __init__(self, function: Function, name: str, dtype: np.dtype[Any], lanes: int, block: int) -> None:
+        super().__init__(function, name, dtype, lanes, block)
         self.error = function.variable(self.total.initial)
 
     def _move(self) -> None:
@@ -103,8 +102,9 @@ class CompensatedSum(BlockedSum):
         return self.function.select(error.equals(error), total + error, total)  # after infinity, the error is NaN
 
 
-def accumulator(function: Function, name: str, dtype: np.dtype[Any], lanes: int, terms: int) -> Accumulator:
+def accumulator(function: Function, store: Store, lanes: int, terms: int) -> Accumulator:
     """One that is as accurate as NumPy over this many `terms` in each lane."""
-    if name != "add" or dtype.kind != "f" or terms <= PLAIN_SUM_TERMS:
+    name, dtype = str(store.reduction), store.access.buffer.dtype
+    if name != "add" or dtype.kind != "f" or terms <= store.plain_terms:
         return Accumulator(function, name, dtype, lanes)
-    return (WideSum if dtype.itemsize == 4 else CompensatedSum)(function, name, dtype, lanes)
+    return (WideSum if dtype.itemsize == 4 else CompensatedSum)(function, name, dtype, lanes, store.plain_terms)

@@ -48,7 +48,7 @@ def likeness(step: Kernel) -> Hashable:
     if not isinstance(step, Loop):
         return accesses, step.tiling if isinstance(step, Product) else (step.shape, step.split)
     body = tuple((x.name, x.dtype, x.args, x.name == "number" and repr(x.detail)) for x in step.body)
-    stores = tuple((store.value, store.adds, store.reduction, store.chunk_stride) for store in step.stores)
+    stores = tuple((x.value, x.adds, x.reduction, x.chunk_stride, x.plain_terms) for x in step.stores)
     return accesses, body, stores, step.shape, step.reduced, step.vector, step.lanes, step.split
 
 

@@ -131,7 +131,7 @@ class LoopKernel(Kernel):
             terms = terms // size * -(-size // width)
         for at, store in enumerate(loop.stores):
             if store.reduction:
-                self.accumulators[at] = accumulator(self, store.reduction, store.access.buffer.dtype, width, terms)
+                self.accumulators[at] = accumulator(self, store, width, terms)
 
     def _store_all(self, pointers: dict[int, Pointer], lanes: Lanes) -> None:
         for at, store in enumerate(self.loop.stores):

@@ -77,6 +77,7 @@ class Store:
     adds: bool = False
     reduction: str | None = None
     chunk_stride: int = 0  # set when each chunk writes a partial result of its own
+    plain_terms: int = 16  # that a sum may add in a row, as NumPy does before it goes pairwise
 
 
 @dataclass
