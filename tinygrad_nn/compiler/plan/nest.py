@@ -156,8 +156,8 @@ def _split_reduction(loop: Loop, axis: int, cycles: float) -> list[Loop]:
             store.access, store.chunk_stride = Access(partials, 0, strides + (0,) * len(loop.reduced)), results
             load = Instruction("load", partials.dtype, detail=Access(partials, 0, (*strides, results)))
             target = Access(final.buffer, final.offset, (*final.strides[: len(kept)], 0))
-            total = Store(target, 0, reduction=store.reduction, plain_terms=2)  # the partial sums have rounded enough
-            second.append(Loop((*kept_shape, chunks), [load], [total], (len(kept),)))
+            whole = Store(target, 0, reduction=store.reduction, plain_terms=2)  # the partial sums have rounded enough
+            second.append(Loop((*kept_shape, chunks), [load], [whole], (len(kept),)))
     return second
 
 
