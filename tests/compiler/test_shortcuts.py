@@ -239,6 +239,92 @@ def test_an_edit_of_the_model_counts_at_once(name, when):
     assert_as_eager(scenario, tn.jit)
 
 
+@pytest.mark.parametrize("name", ["bias", "rate", "rate as a Value", "function in a tuple"])
+def test_a_part_of_the_model_that_changes_within_itself_counts_at_once(name):
+    def scenario(decorator):
+        model, number = stack(nn.Dropout(0.25)), np.array(0.25)
+        if name == "bias":
+            model[0].bias = number = np.zeros(4)
+        elif name == "rate":
+            model[1].p = number
+        elif name == "rate as a Value":
+            model[1].p = number = Value(number, requires_grad=False)
+        else:
+            model.layers = (*model.layers, lambda x: x * float(number))
+        t = Training(decorator, model)
+        t.run(2 * CALLS_TO_SETTLE)
+        number[...] = 0.5
+        t.run(1)
+        return t.outcome()
+
+    assert_as_eager(scenario, tn.jit)
+
+
+def test_an_edit_of_a_layer_counts_in_a_replay():
+    def scenario(decorator):
+        t = Training(decorator, mlp())
+        t.run()
+        t.model.layers[0].bias = None
+        t.run(1)
+        return t.seen
+
+    assert_as_eager(scenario, DECORATORS["trace_once"])
+
+
+@pytest.mark.parametrize("dtype", [object, ">f8"])
+@pytest.mark.parametrize("mode", DECORATORS)
+def test_a_batch_that_has_to_be_converted_is_converted_on_every_call(mode, dtype):
+    def scenario(decorator):
+        model = nn.Sequential(nn.Flatten(), mlp())
+        t = Training(decorator, model, inputs=lambda random, n: random.normal(size=(n, 3)).astype(dtype))
+        t.run(2 * CALLS_TO_SETTLE)
+        return t.outcome()
+
+    assert_as_eager(scenario, DECORATORS[mode])
+
+
+def test_a_replay_notices_the_shape_of_a_value_that_no_op_reads():
+    w = Value(2.0)
+    scaled = tn.jit(lambda x: w.detach() * len(x), trace_once=True)
+    lengths = [3] * CALLS_TO_SETTLE + [4]
+    assert [scaled(Value(np.ones(n), requires_grad=False)).item() for n in lengths] == [2 * n for n in lengths]
+
+
+def test_an_array_that_a_replay_gave_may_be_reshaped_in_place():
+    double = tn.jit(lambda x: 2 * x, trace_once=True)
+    for _ in range(CALLS_TO_SETTLE):
+        result = double(np.ones((3, 4)))
+        assert result.shape == (3, 4) and result.flags.writeable
+        result.resize(12)
+        result.flags.writeable = False
+        del result
+
+
+@pytest.mark.parametrize("logs_always", [True, False])
+def test_a_graph_outlives_a_step_and_a_forced_run_while_the_call_goes_on(logs_always):
+    def scenario(decorator):
+        model, log = mlp(), []
+        opt = optim.SGD(model.parameters(), 0.1)
+
+        @decorator
+        def step(goes_on, x):
+            opt.zero_grad()
+            loss = (model(x) ** 2).sum()
+            loss.backward()
+            opt.step()
+            if goes_on or logs_always:
+                log.append(loss.item())
+            if goes_on:
+                loss.backward()
+            return loss
+
+        for call in range(2 * CALLS_TO_SETTLE):
+            step(call == 2 * CALLS_TO_SETTLE - 1, np.full((2, 3), call / 10))
+        return log, state_of(model, opt)
+
+    assert_as_eager(scenario, tn.jit)
+
+
 def test_a_patched_class_counts_at_once():
     def scenario(decorator):
         t, forward = Training(decorator, mlp()), nn.Layer.forward
@@ -332,6 +418,13 @@ def test_results_keep_their_graphs_and_draw_as_eager_ones_do():
     predict = tn.jit(lambda x: model(x).sum())
     sources = {tn.draw(predict(np.ones((2, 3)))).source for _ in range(CALLS_TO_SETTLE + 2)}
     assert len(sources) == 1
+
+
+def test_a_graph_names_the_modules_of_its_own_call():
+    predict = tn.jit(lambda model, x: model(x))
+    for _ in range(CALLS_TO_SETTLE):
+        (_, outer), inner = predict(model := mlp(), np.ones((2, 3))).node.scope
+        assert outer is model and inner is model.layers[-1]
 
 
 def test_the_graph_can_be_read_in_the_middle_of_a_call():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Mapping
+from numbers import Number
 from types import FunctionType
 from typing import Any, ClassVar, Self
 
@@ -67,17 +68,17 @@ class Module:
         return call_in_scope(self, self.forward, args, kwargs)
 
     def _containers(self) -> list[Any] | None:
-        """The objects whose contents decide what a call does, or None if any of the code is the user's."""
+        """The objects whose contents decide what a call does, or None if it may depend on anything else."""
         found: list[Any] = []
         for module in self.modules():
             kind, attributes = type(module), vars(module)
             if kind.forward is not kind._own_forward or kind.__call__ is not Module.__call__:
                 return None
             classes = kind.__mro__[: [vars(each).get("forward") for each in kind.__mro__].index(kind.forward) + 1]
-            inner = [held for held in attributes.values() if isinstance(held, list | dict)]
-            for held in gc.get_referents(*inner) + list(attributes.values()):
-                if callable(held) and not (isinstance(held, Module) or held in BY_NAME.values()):
-                    return None
+            inner = [held for held in attributes.values() if type(held) in (list, dict)]
+            others = [held for held in attributes.values() if type(held) not in (list, dict)]
+            if not all(map(_is_known, gc.get_referents(*inner) + others)):
+                return None
             found += [module, attributes, *inner, *gc.get_referents(*map(vars, classes))]
         return found
 
@@ -199,7 +200,15 @@ class Module:
 
 _PLAIN = {int, float, bool, str, type(None), FunctionType}  # most attributes, passed over at once
 _SEQUENCES = (list, tuple)
+_KNOWN = (Module, Value, Number, str, type(None), np.dtype)
 _HOLDERS = (Module, *_SEQUENCES, dict, Mapping)
+
+
+def _is_known(held: Any) -> bool:
+    """Whether a shortcut can tell when it changes: not so for an array, or for a function of the user's."""
+    if type(held) is tuple:
+        return all(map(_is_known, held))
+    return isinstance(held, _KNOWN) or any(held is function for function in BY_NAME.values())
 
 
 def watched(owner: Any, attribute: str) -> Any:

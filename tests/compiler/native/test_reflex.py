@@ -44,6 +44,13 @@ def test_a_slot_that_changes_is_noticed_and_what_it_held_is_freed():
     assert run() is None and array() is None
 
 
+def test_what_is_on_hold_outlives_a_call_that_takes_it_away():
+    box, reflex = boxed(boxed("kept")), Reflex()
+    inner = reflex.hold(reflex.place(box).slot(Box, "second"))
+    reflex.call(setattr, box, "second", None)
+    assert reflex.finish(inner.slot(Box, "second"))() == "kept"
+
+
 def test_another_holder_is_noticed_for_as_long_as_it_holds():
     box, reflex = boxed(np.ones(3)), Reflex()
     reflex.note_slot(box, "second", box.second)

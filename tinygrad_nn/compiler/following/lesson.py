@@ -84,6 +84,7 @@ class Lesson(Recorder):
         self.moves: list[Move] = []
         self.taught: Record = self.record
         self.cleared: set[Leaf] = set()  # before any other effect, so that the script never sees their gradients
+        self.has_run_early = False  # before the function returned
         self._is_regular = True
         self._read: set[int] = set()
         self._frames: dict[int, tuple[Scope, Frame | None]] = {id(self.mode.scope): (self.mode.scope, None)}
@@ -117,6 +118,10 @@ class Lesson(Recorder):
             case _:
                 self._is_regular = False
         return result
+
+    def run(self, is_last: bool) -> None:
+        super().run(is_last)
+        self.has_run_early |= not is_last and bool(self.runners)
 
     def link(self) -> None:
         self._is_regular = False

@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tinygrad_nn import ops
-from tinygrad_nn.compiler.following.lesson import DONE, Lesson, Move
+from tinygrad_nn.compiler.following.lesson import DONE, Frame, Lesson, Move
 from tinygrad_nn.compiler.following.shortcuts import Notes, Shortcut, Unsuitable
 from tinygrad_nn.compiler.following.slots import Slots
 from tinygrad_nn.compiler.following.waiting import link
@@ -86,7 +86,7 @@ class Routine(Interpreter):
             slots.shortcuts[move] = None
             shortcut = Shortcut(slots, move.op, move.op, [])
             return self._learn(shortcut, functools.partial(self._follow, move, operands, params), tuple(operands))
-        if not self._reads(move, operands):
+        if not (self._is_inside(move.frame) and self._reads(move, operands)):
             return None
         if move.is_special and move.op.check:
             move.check(self.held)
@@ -96,6 +96,16 @@ class Routine(Interpreter):
         value = _new(Value)
         value._node = self.held[move.slot]
         return value
+
+    def _is_inside(self, frame: Frame | None) -> bool:
+        """Whether the call is as deep in modules as `frame`, which from now on stands for these ones."""
+        scope = self.mode.scope
+        while frame and scope:
+            scope, owner = scope
+            if frame.owner() is not owner:
+                frame.owner = weakref.ref(owner)
+            frame = frame.outer
+        return frame is None and scope is self.scope
 
     def _reads(self, move: Move, operands: Sequence[Any]) -> bool:
         """Whether these operands will do. Those that are new go into their slots."""
@@ -197,21 +207,25 @@ class Routine(Interpreter):
         self.leave()
 
     def flush(self, needed: Node | None = None) -> None:
-        if self.successor is None and (needed is None or isinstance(needed.value, Pending)):
+        if self.notes:
+            self.notes.has_read_a_number = True
+        if self.successor is None:
+            if needed is not None and not isinstance(needed.value, Pending):
+                return
             with interpreting(None):
-                if self.finish():
+                if self.finish(is_last=False):
                     return
-        elif self.successor is None:
-            return
         self.leave().flush(needed)
 
-    def finish(self) -> bool:
+    def finish(self, is_last: bool = True) -> bool:
         """Run, if the call has done all that was expected and holds no more than was expected."""
         if self.move is not self.end:
             return self.move is DONE and self.successor is None
+        slots = self.slots
+        if slots.discards_graph is (not is_last):
+            return False
         if self.budget.last_call is not self.runners:
             self.budget.settle(self.runners)
-        slots = self.slots
         if buffers := slots.gather_quickly():
             if self.move is DONE:
                 return True
@@ -221,18 +235,19 @@ class Routine(Interpreter):
         else:
             return False
         try:
-            launch.run(buffers, self._commit)
+            launch.run(buffers, functools.partial(self._link, slots.graph()) if slots.keeps_graph else self._commit)
         except FAILURES:
             return False  # nothing has changed, and a Recorder knows how much to do before it raises
         return True
 
     def _commit(self, results: list[Array]) -> None:
         self.move = DONE
-        if self.slots.keeps_graph:
-            link(self.moves, self.held, self.scope)
-            deliver_all(self.runners[0], self.held, False, results)
-        else:
-            self.slots.commit(results)
+        self.slots.commit(results)
+
+    def _link(self, graph: list[Any], results: list[Array]) -> None:
+        self.move = DONE
+        link(self.moves, graph, self.scope)
+        deliver_all(self.runners[0], graph, False, results)
 
     def leave(self) -> Recorder:
         """Hand what has matched so far to a Recorder, and install that."""

@@ -43,6 +43,7 @@ class Notes:
     moves: list[tuple[Move, Sequence[Any]]] = field(default_factory=list)  # each with its operands
     tests: list[tuple[Array, Callable[[Array], bool]]] = field(default_factory=list)
     rebound: list[Value] = field(default_factory=list)
+    has_read_a_number: bool = False
 
 
 class Shortcut:
@@ -55,9 +56,12 @@ class Shortcut:
         for container in containers:
             self.reflex.note_contents(container)
         self.held, self.parts = self.reflex.place(slots.held), gc.get_referents(*containers)
+        self._first_slots: dict[int, int] = {}  # by the id of each Value that is read
 
     def repeat(self, args: tuple[Any, ...], notes: Notes, result: Any) -> Any:
         """Add the steps for a call that was watched. Gives the place of its result."""
+        if notes.has_read_a_number:
+            raise Unsuitable
         self.args, self.places = args, self.reflex.members(self.reflex.arguments[2], len(args))
         explained = self._read_values(notes) | self._read_arrays(notes)
         for at, (arg, place) in enumerate(zip(args, self.places, strict=True)):
@@ -71,7 +75,7 @@ class Shortcut:
                 self.reflex.same(self.reflex.call(_passes_check, alone, self.held), True)
         made = self._make(result)
         for value in dict.fromkeys(notes.rebound):
-            self._write(value)
+            self._write(value, self._first_slots[id(value)])
         del self.slots, self.args  # it outlives the call
         return made
 
@@ -83,7 +87,7 @@ class Shortcut:
             for move, operands in notes.moves
             for at, slot in move.operands.values
         ]
-        explained, read = set(), set()
+        explained = set()
         for value, slot, is_first in [each for each in reads if each[1] not in known]:
             given = [number for number, arg in enumerate(self.args) if arg is value]
             places = [self.places[number] for number in given]
@@ -94,9 +98,9 @@ class Shortcut:
             for number, place in enumerate(places):
                 self._read_value(place, value, slot, is_first and number == 0)
             known.add(slot)
-            read.add(id(value))
+            self._first_slots.setdefault(id(value), slot)
             explained.update(given)
-        if not read.issuperset(map(id, notes.rebound)):
+        if any(id(value) not in self._first_slots for value in notes.rebound):
             raise Unsuitable
         return explained
 
@@ -121,8 +125,10 @@ class Shortcut:
         reflex, explained = self.reflex, set()
         for move, operands in notes.moves:
             for at, slot, *_ in move.operands.fills:
-                constant = self.slots.held[slot]
+                constant: Any = self.slots.held[slot]
                 if (number := self._origin(operands[at])) is not None:
+                    if constant.dtype != self.args[number].dtype:  # it had to be converted
+                        raise Unsuitable
                     reflex.is_like(self.places[number], self.args[number])
                     constant = reflex.call(
                         copier(self.args[number], self.slots.runner.executable.threads), self.places[number]
@@ -142,7 +148,7 @@ class Shortcut:
         found = [
             at for at, arg in enumerate(self.args) if type(arg) is type(operand) is np.ndarray and _is(operand, arg)
         ]
-        if len(found) > 1 or (found and not (operand.ndim and self.args[found[0]].ndim and operand.dtype.isnative)):
+        if len(found) > 1 or (found and not (operand.ndim and self.args[found[0]].ndim)):
             raise Unsuitable
         return found[0] if found else None
 
@@ -159,14 +165,14 @@ class Shortcut:
             self.reflex.store(handle.slot(kind, name), self._make(getattr(thing, name)))
         return handle
 
-    def _write(self, value: Value) -> None:
-        """Point a buffer at its new node, which takes the old one's place as `edited` has it."""
+    def _write(self, value: Value, slot: int) -> None:
+        """Point a buffer at its new node, which takes the place of the one in `slot` as `edited` has it."""
         if type(value) is not Value or any(value is arg for arg in self.args):
             raise Unsuitable
-        old, new = self.reflex.place(value).slot(Value, "_node"), self.held.item(_slot_of(value._node))
+        old, new = self.held.item(slot), self.held.item(_slot_of(value._node))
         for name in ("leaf", "name"):
             self.reflex.store(new.slot(Node, name), old.slot(Node, name))
-        self.reflex.store(old, new)
+        self.reflex.store(self.reflex.place(value).slot(Value, "_node"), new)
 
 
 def _is(array: Array, source: Array) -> bool:

@@ -53,8 +53,11 @@ class Slots:
         adjoints = dict(runner.adjoints)
         self._results = [(slot, at, adjoints.get(slot)) for slot, at in runner.values if slot not in updated]
         self._scalars = [(updated[s], at) for s, at in runner.values if s in updated and not lines[s].spec.shape]
-        self._written = set(updated.values())
-        self.keeps_graph = not self._states and any(lines[slot].requires_grad for slot, _, _ in self._results)
+        self._updated, self._written = updated, set(updated.values())
+        has_graph = any(lines[slot].requires_grad for slot, _, _ in self._results)
+        # A step discards the graph only once the function has returned. None if the moment makes no difference.
+        self.discards_graph = not lesson.has_run_early if has_graph and self._states else None
+        self.keeps_graph = has_graph and not self.discards_graph
         wanted = {slot for slot, _, _ in self._results}
         self._renewed = [awaited for awaited in made if self.keeps_graph or awaited.slot in wanted]
         reused = {each.slot: Waiting(each) for each in made if not (self.keeps_graph or each.slot in wanted)}
@@ -195,6 +198,16 @@ class Slots:
             reflex.store(node.kind, Node)
         reflex.borrow(routine)
         reflex.store(reflex.place(routine).slot(type(routine), "move"), DONE)
+
+    def graph(self) -> list[Any]:
+        """The slots for a graph that is kept. It gets a copy of each parameter that the run will overwrite."""
+        graph = self.held.copy()
+        for slot, origin in self._updated.items():
+            node = graph[slot] = self.held[origin]
+            graph[origin] = Node(node.value, node.requires_grad, leaf=node.leaf)
+        for origin, _ in self.runner.overwritten:
+            graph[origin].value = graph[origin].value.copy()
+        return graph
 
     def commit(self, results: list[Array]) -> None:
         """Give the results their numbers, if none keeps a graph."""

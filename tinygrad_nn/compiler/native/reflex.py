@@ -50,7 +50,8 @@ class Reflex:
     """First come the facts about objects that exist now, in the order given. Then come the steps.
 
     An object that a fact leads to is only borrowed, which leaves its reference count free to tell who else holds it.
-    Steps may use it until the first `call` or `clone`. Every other object that is named is kept alive.
+    Every other object that is named is kept alive. A `call` or a `clone` may let other threads run, so a step after
+    the first must neither use what is borrowed nor follow a slot that they could change, unless it is on `hold`.
     """
 
     def __init__(self, arguments: int = 0) -> None:
@@ -97,12 +98,12 @@ class Reflex:
         for held in referents:
             (self.borrow if type(held) is np.ndarray else self.place)(held)
         traverse = _type_slot(type(container), _TRAVERSE)
-        self._containers[id(container)] = [
-            id(container),
-            traverse,
-            len(referents),
-            *map(id, referents),
-        ]
+        self._containers[id(container)] = [id(container), traverse, len(referents), *map(id, referents)]
+
+    def note_attributes(self, owner: Any) -> None:
+        """Its attributes are the same objects. Some versions of Python keep them in the instance, others in a dict."""
+        self.note_contents(vars(owner))
+        self.note_contents(owner)
 
     def _step(self, code: int, *things: Any, result: int = 0) -> Place:
         self._steps += code, result, len(things)
@@ -143,6 +144,10 @@ class Reflex:
         self.is_a(thing, tuple)
         self.same(thing.word(objects.LENGTH), Place(0, length))
         return [thing.word(objects.TUPLE_ITEMS + at) for at in range(length)]
+
+    def hold(self, thing: Any) -> Place:
+        """What is there now, kept alive until the reflex ends."""
+        return self._step(machine.HOLD, thing, result=self._new_register())
 
     def store(self, place: Place, thing: Any) -> None:
         """Assign to a slot, or to an item of a list."""

@@ -21,7 +21,7 @@ from tinygrad_nn.compiler.native.ir import Function, Operand, Pointer, Register
 from tinygrad_nn.compiler.native.threads import address_of
 
 HITS, _ARGUMENTS, _REGISTERS, _LIST_LENGTH, _FACTS = range(5)
-SAME, DIFFERS, SAME_LOW_HALF, STORE, CALL, CLONE, FILL, RETURN = range(8)
+SAME, DIFFERS, SAME_LOW_HALF, HOLD, STORE, CALL, CLONE, FILL, RETURN = range(9)
 MOST_OPERANDS = 4  # of any step but FILL
 
 
@@ -128,6 +128,8 @@ class _Machine(Function):
         a, b, c = ((self.operands + at).load() for at in range(3))
         self.give_up_if(code.equals(SAME) & a.differs(b) | code.equals(DIFFERS) & a.equals(b))
         self.give_up_if(code.equals(SAME_LOW_HALF) & ((a ^ b) << 32).differs(0))
+        with self.when(code.equals(HOLD)):
+            self.set_register(register, self.hold(a))
         with self.when(code.equals(STORE)):
             old = (_at(a) + b).load()
             (_at(a) + b).store(self.hold(c))

@@ -13,6 +13,7 @@ from tinygrad_nn.compiler.jitted import Function, Jitted
 from tinygrad_nn.compiler.recording.runner import collector_paused
 from tinygrad_nn.compiler.replaying.recalling import Repetition
 from tinygrad_nn.compiler.replaying.replay import STALE, Replay
+from tinygrad_nn.compiler.replaying.stand_ins import is_traced_array
 from tinygrad_nn.compiler.replaying.trace import Trace
 from tinygrad_nn.compiler.replaying.wiring import CHANGES_A_SETTING, KEEPS_A_VALUE
 from tinygrad_nn.engine import Value
@@ -104,11 +105,11 @@ def _kind(leaf: Any, first: dict[int, int]) -> Any:
     if type(leaf) is float:
         return float
     if type(leaf) is Value or (type(leaf) is View and not leaf.base.is_parameter):
-        return type(leaf), first.setdefault(id(leaf), len(first))
+        return type(leaf), leaf.shape, leaf.dtype, first.setdefault(id(leaf), len(first))
     if isinstance(leaf, Value) and leaf.is_parameter:
         return id(leaf)  # the function may also reach it by other ways, as through its optimizer
-    if type(leaf) is np.ndarray or isinstance(leaf, np.floating):
+    if is_traced_array(leaf):
         return type(leaf), leaf.shape, leaf.dtype
     if hasattr(leaf, "__array__") and not isinstance(leaf, numbers.Number | np.generic):
-        return []  # a DataFrame, say: unhashable, so the function runs on every call
+        return []  # a DataFrame or an array of objects: unhashable, so the function runs on every call
     return type(leaf), leaf

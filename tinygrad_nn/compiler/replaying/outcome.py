@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
+from operator import methodcaller
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -77,8 +78,9 @@ def _maker(replay: Replay, runner: Runner, result: Result) -> Any:
         wiring = replay.wiring
         return lambda buffers, arguments, *_: wiring.cells_among(arguments)[source]
     position, adjoint = dict(runner.values)[source], dict(runner.adjoints).get(source)
-    if kind is not Value:
-        return lambda buffers, *_: buffers[position].item() if kind is float else buffers[position]
+    if kind is not Value:  # the array may serve again, so it must not keep a shape or flags that the caller sets
+        finish = methodcaller("item" if kind is float else "view")
+        return lambda buffers, *_: finish(buffers[position])
     requires_grad, redo, arrays = replay.lines[source].requires_grad, replay.graphs.get(source), replay.array_positions
     op, inputs = (DISCARDED, NO_HISTORY) if requires_grad else (None, ())
 

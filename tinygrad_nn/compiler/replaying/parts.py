@@ -16,9 +16,9 @@ Places = list[tuple[Any, Any, Any]]  # (a dict or a list, a key, what was there)
 class Parts:
     def __init__(self, modules: Iterable[Any], observed: Iterable[tuple[Any, str, Any]]) -> None:
         """`observed` has (owner, attribute, what it must still be) for each that the library asked to be watched."""
-        self._observed = list(observed)
+        self._modules, self._observed = list(modules), list(observed)
         self._places: Places = []
-        for members in map(vars, modules):
+        for members in map(vars, self._modules):
             for name, held in members.items():
                 inner = _parts_within(held) if name != "_traced_methods" else []
                 is_setting = isinstance(held, float | int | str | tuple | None) and name != "_training"
@@ -27,6 +27,8 @@ class Parts:
 
     def add_checks(self, reflex: Reflex) -> None:
         """Let a reflex go on only if they are unchanged."""
+        for module in self._modules:
+            reflex.note_attributes(module)
         for container in {id(container): container for container, _, _ in self._places}.values():
             reflex.note_contents(container)
         for owner, attribute, _ in self._observed:

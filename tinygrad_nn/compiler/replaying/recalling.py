@@ -47,7 +47,7 @@ def repetition(
     for position, at in replay.array_positions:
         buffers[position] = places[at]
     values, holders = replay.wiring.cells_among(arguments), Counter(slot for slot, _ in replay.wiring.cells)
-    renewed = []
+    renewed, targets = [], {}
     for i, (slot, cell) in enumerate(replay.wiring.cells):
         line, value, node, position = replay.lines[slot], values[i], nodes[i], replay.cell_positions[i]
         is_written, is_steady = i in replay.written, type(cell) is not int and value._node is node
@@ -58,10 +58,10 @@ def repetition(
                 reflex.differs(place, values[written])
             check_node_like(reflex, place := node_of(reflex, place, value), node)
         elif is_steady and is_written and replay.shared[i] > 1 and not replay.graphs:
-            place = node_of(reflex, reflex.place(value), value)
+            place = targets[i] = reflex.hold(node_of(reflex, reflex.place(value), value))
             check_node_like(reflex, place, node)
             reflex.same(place.slot(Node, "leaf"), node.leaf)
-            renewed.append((place, position))
+            renewed.append(i)
             buffers[position] = None
             continue
         elif is_steady and not (is_written and replay.graphs):
@@ -72,6 +72,7 @@ def repetition(
         buffers[position] = place.slot(Node, "value")
         if is_written:
             reflex.note_references(node, 1)
+            targets[i] = place if position in arrangement.outcome.in_place else reflex.hold(place)
         if position in arrangement.outcome.in_place:
             note_array(reflex, node, "value")
     for state in replay.states:
@@ -79,19 +80,19 @@ def repetition(
     arrangement.launch.add_checks(reflex, buffers, leaves, [leaves[number] for number in replay.accumulated])
     gathered = reflex.new_list(buffers)
     replay.parts.add_checks(reflex)
-    for place, position in renewed:
-        _renew(reflex, place, gathered.item(position))
+    for i in renewed:
+        targets[i] = _renewed(reflex, values[i], targets[i], gathered.item(replay.cell_positions[i]))
     if is_brief and not replay.graphs:
         for position, at in replay.copied:
             reflex.store(gathered.item(position), reflex.call(own_array, places[at]))
         results = arrangement.launch.add_run(reflex, gathered, len(buffers))
         for position, cell in arrangement.outcome.writes:
-            reflex.store(reflex.place(values[cell]).slot(Value, "_node").slot(Node, "value"), results[position])
+            reflex.store(targets[cell].slot(Node, "value"), results[position])
         return Repetition(reflex, reflex.finish(gathered), arrangement.outcome.make, arrangement.outcome)
     return Repetition(reflex, reflex.finish(gathered), arrangement.run, arrangement.outcome)
 
 
-def _renew(reflex: Reflex, node: Place, buffer: Place) -> None:
+def _renewed(reflex: Reflex, cell: Value, node: Place, buffer: Place) -> Place:
     """Give a cell a copy of its node on every call, for when an eager graph always holds the old one."""
     new = reflex.clone(Node(None))
     for name in ("requires_grad", "leaf"):
@@ -99,7 +100,8 @@ def _renew(reflex: Reflex, node: Place, buffer: Place) -> None:
     reflex.store(new.slot(Node, "order"), reflex.call(next_order))
     reflex.store(buffer, reflex.call(operator.methodcaller("copy"), node.slot(Node, "value")))
     reflex.store(new.slot(Node, "value"), buffer)
-    reflex.store(node, new)
+    reflex.store(reflex.place(cell).slot(Value, "_node"), new)
+    return new
 
 
 def _check_arguments(reflex: Reflex, arguments: tuple[Any, ...]) -> list[Place]:
@@ -109,7 +111,8 @@ def _check_arguments(reflex: Reflex, arguments: tuple[Any, ...]) -> list[Place]:
         if type(argument) in (np.ndarray, float) or isinstance(argument, np.floating):
             reflex.is_like(place, argument)
         elif isinstance(argument, Value) and not argument.is_parameter:
-            reflex.is_a(place, type(argument))
+            reflex.differs(node := node_of(reflex, place, argument), None)
+            reflex.is_like(node.slot(Node, "value"), argument.node.computed())
             reflex.same(place, places[first.setdefault(id(argument), at)])
         else:
             reflex.same(place, argument)

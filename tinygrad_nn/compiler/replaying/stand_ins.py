@@ -21,6 +21,10 @@ _PYTHON_ARITHMETIC = {ops.add, ops.subtract, ops.multiply, ops.divide, ops.negat
 _PYTHON_ARITHMETIC |= {ops.absolute, ops.remainder, ops.floor_divide}
 
 
+def is_traced_array(argument: Any) -> bool:
+    return (type(argument) is np.ndarray and argument.dtype.kind in "fiub") or isinstance(argument, np.floating)
+
+
 class StandIns:
     def __init__(self) -> None:
         self._types: dict[int, type] = {}  # by the node's order, since holding a node would make it look wanted
@@ -29,8 +33,7 @@ class StandIns:
         """What the function gets. A Value gets a handle of its own, to tell it from the same Value captured."""
         if type(argument) in (Value, View):
             return Value.of(argument.node)
-        is_array = type(argument) is np.ndarray and argument.dtype.kind in "fiub"
-        if not (is_array or type(argument) is float or isinstance(argument, np.floating)):
+        if not (type(argument) is float or is_traced_array(argument)):
             return argument
         return self.declare(Value.of(Node(own_array(argument))), float if type(argument) is float else np.ndarray)
 
