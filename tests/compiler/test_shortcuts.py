@@ -9,6 +9,7 @@ import pytest
 import tinygrad_nn as tn
 from tests.compiler.twins import CALLS_TO_SETTLE, DECORATORS, assert_as_eager, state_of
 from tinygrad_nn import Value, nn, optim
+from tinygrad_nn.compiler.recording.launch import Launch
 
 F8 = {"dtype": np.float64}
 LONG_WAY = {"forward", "arrange", "_arrange", "handle", "evaluate", "_update", "_clear", "_walk"}
@@ -288,6 +289,14 @@ def test_a_replay_notices_the_shape_of_a_value_that_no_op_reads():
     scaled = tn.jit(lambda x: w.detach() * len(x), trace_once=True)
     lengths = [3] * CALLS_TO_SETTLE + [4]
     assert [scaled(Value(np.ones(n), requires_grad=False)).item() for n in lengths] == [2 * n for n in lengths]
+
+
+def test_a_replay_writes_to_a_value_whose_data_is_read_during_the_run():
+    total, run = Value(np.zeros(3), requires_grad=False), Launch.run
+    add = tn.jit(lambda x: setattr(total, "data", total + x), trace_once=True)
+    with mock.patch.object(Launch, "run", lambda *args: (total.data, run(*args))):  # as another thread may
+        add(np.ones(3))
+    assert total.tolist() == [1, 1, 1]
 
 
 def test_an_array_that_a_replay_gave_may_be_reshaped_in_place():

@@ -39,11 +39,12 @@ class Outcome:
 
     def write(self, cells: list[Any], results: list[Array]) -> None:
         for position, cell in self.writes:
-            node = cells[cell]._node
+            node = cells[cell]._peek()  # another thread may have asked for its data during the run
             if self.keeps_graph:  # a result's graph goes on reading the old node
                 cells[cell]._rebind(Node(results[position], node.requires_grad, leaf=node.leaf))
             else:
                 node.value = results[position]
+                cells[cell]._rebind(node)
 
 
 class Arrangement(NamedTuple):
