@@ -177,6 +177,40 @@ def test_another_thread_runs_eagerly_while_one_records():
     assert seen == [(2 * i + 2, 2) for i in range(6)]
 
 
+@pytest.mark.parametrize("is_joined", [False, True])
+def test_another_thread_can_read_what_a_settled_call_has_yet_to_compute(is_joined):
+    def scenario(decorator):
+        norm, seen, readers = nn.BatchNorm(2, dtype=np.float64), [], []
+
+        @decorator
+        def step(x):
+            total = norm(x).sum().detach()
+            for reader in readers:
+                reader.start()
+                reader.join(None if is_joined else 0.01)
+            return total + 1
+
+        for i in range(CALLS_TO_SETTLE + 1):
+            if i == CALLS_TO_SETTLE:
+                readers.append(threading.Thread(target=lambda: seen.append(norm.running_mean.tolist())))
+            result = step(np.arange(6.0).reshape(3, 2) * i)
+        readers.pop().join()
+        return result, seen, norm.state_dict()
+
+    assert_as_eager(scenario, tn.jit)
+
+
+@pytest.mark.parametrize("mode", DECORATORS)
+def test_a_copy_of_the_weights_that_another_thread_takes_during_a_run_does_not_undo_the_step(mode, monkeypatch):
+    monkeypatch.setattr(Launch, "is_brief", lambda *args: False)
+    descent, reference, run = Descent(DECORATORS[mode]), Descent(eager), Launch.run
+    for _ in range(CALLS_TO_SETTLE):
+        descent.step(), reference.step()
+    monkeypatch.setattr(Launch, "run", lambda *args: (descent.w.data, run(*args)))
+    descent.step(), reference.step()
+    assert_same(descent.state(), reference.state())
+
+
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="this system has no fork")
 @pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.parametrize("mode", DECORATORS)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 from tinygrad_nn.compiler.alignment import Room
 from tinygrad_nn.engine import Node, Value
+from tinygrad_nn.engine.drafts import Loan
 from tinygrad_nn.ops import Array
 
 # What `getrefcount(items[i])` and `getrefcount(owner.attribute)` give for an object that is held only there.
@@ -31,3 +33,10 @@ def unshare(value: Value, nodes: list[Any], at: int) -> bool:
         old = nodes[at]
         value._node = nodes[at] = Node(old.value.copy(), old.requires_grad, leaf=old.leaf)
     return is_shared
+
+
+def end_loans(values: Iterable[Value]) -> None:
+    """After a run wrote to these. A copy that another thread took meanwhile would pass for an edit, and undo it."""
+    for value in values:
+        if type(loan := value._node or value._draft) is Loan:
+            value._node, value._draft = loan.node, None

@@ -110,7 +110,9 @@ class Node:
             flush(self)
             with interpreting(None), np.errstate(all="ignore"):
                 for node in history([self], lambda node: isinstance(node.value, Pending)):
-                    node.value = run(node.op, [source.value for source in node.inputs], node.params)
+                    op, arrays = node.op, [source.value for source in node.inputs]
+                    if isinstance(node.value, Pending):  # the thread that recorded it may have caught up meanwhile
+                        node.value = run(op, arrays, node.params)
         return self.value
 
     def __reduce__(self) -> tuple[Any, ...]:

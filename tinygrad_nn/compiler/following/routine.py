@@ -22,6 +22,7 @@ from tinygrad_nn.compiler.following.lesson import DONE, Frame, Lesson, Move
 from tinygrad_nn.compiler.following.shortcuts import Notes, Shortcut, Unsuitable
 from tinygrad_nn.compiler.following.slots import Slots
 from tinygrad_nn.compiler.following.waiting import link
+from tinygrad_nn.compiler.holders import end_loans
 from tinygrad_nn.compiler.patience import Patience
 from tinygrad_nn.compiler.recording.record import FAILURES, deliver_all
 from tinygrad_nn.compiler.recording.recorder import Recorder, is_plain_data
@@ -238,6 +239,8 @@ class Routine(Interpreter):
             launch.run(buffers, functools.partial(self._link, slots.graph()) if slots.keeps_graph else self._commit)
         except FAILURES:
             return False  # nothing has changed, and a Recorder knows how much to do before it raises
+        for step in self.steps:
+            end_loans(step.parameters)
         return True
 
     def _commit(self, results: list[Array]) -> None:
@@ -257,7 +260,7 @@ class Routine(Interpreter):
             self.slots.unsettle()
             effects.all_or_nothing(link, matched, self.held, self.scope)
             recorder = Recorder(self.budget)
-            self.successor, self.move = recorder, DONE
+            self.successor, self.move, recorder.mode = recorder, DONE, self.mode  # another thread may be asking
             if self.mode.interpreter is self:
                 self.mode.interpreter = recorder
             with interpreting(recorder):

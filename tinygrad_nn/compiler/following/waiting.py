@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 import weakref
 from collections.abc import Iterable
 from typing import Any
@@ -9,9 +10,11 @@ from typing import Any
 from tinygrad_nn.compiler.following.lesson import Frame, Move
 from tinygrad_nn.compiler.recording.script import Line
 from tinygrad_nn.engine import Node, Pending
-from tinygrad_nn.engine.mode import Scope
+from tinygrad_nn.engine.mode import Scope, thread
 from tinygrad_nn.engine.node import next_order
 from tinygrad_nn.ops import Op
+
+PAUSE, MOST_PAUSES = 0.001, 200
 
 
 class Awaited(Pending):
@@ -24,9 +27,23 @@ class Awaited(Pending):
         self.line, self.slot, self.routine = line, slot, routine
 
 
+def _await(node: Node) -> None:
+    """Have it linked. Another thread waits for the call to get that far, unless the call seems to be waiting for it."""
+    routine = getattr(node.value, "routine", lambda: None)()
+    if routine and routine.mode is thread.mode:
+        return routine.link()
+    seen, pauses = None, 0
+    while routine and (type(node) is Waiting or not hasattr(node, "inputs") or not hasattr(node, "order")):
+        time.sleep(PAUSE)
+        is_stuck = routine.mode.interpreter is routine and seen == (seen := (routine.calls, routine.move))
+        if (pauses := pauses + 1 if is_stuck else 0) > MOST_PAUSES:
+            routine.link()
+    return None
+
+
 def _once_linked(name: str) -> Any:
-    def read(node: Waiting) -> Any:
-        node.value.routine().link()
+    def read(node: Node) -> Any:
+        _await(node)
         return getattr(node, name)
 
     return property(read)

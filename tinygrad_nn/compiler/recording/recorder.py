@@ -97,7 +97,7 @@ class Recorder(Interpreter):
     def release(self, value: Value) -> Any:
         array = value._array()
         is_output = any(array is spare for runner in self.runners for spare in runner.spares.values())
-        return array if is_output else value.data  # a transform's result is a copy that nothing else will read
+        return array.view() if is_output else value.data  # a transform's result is a copy that nothing else will read
 
     def run(self, is_last: bool) -> None:
         record = self.record

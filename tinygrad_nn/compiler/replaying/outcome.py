@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from tinygrad_nn.compiler.holders import end_loans
 from tinygrad_nn.compiler.recording.launch import Launch
 from tinygrad_nn.compiler.recording.record import DISCARDED, NO_HISTORY
 from tinygrad_nn.compiler.recording.runner import Runner
@@ -44,7 +45,6 @@ class Outcome:
                 cells[cell]._rebind(Node(results[position], node.requires_grad, leaf=node.leaf))
             else:
                 node.value = results[position]
-                cells[cell]._rebind(node)
 
 
 class Arrangement(NamedTuple):
@@ -55,9 +55,10 @@ class Arrangement(NamedTuple):
         launch, outcome = self
         for position, at in outcome.copied:
             buffers[position] = own_array(arguments[at])
-        cells = outcome.wiring.cells_among(arguments) if outcome.writes or outcome.keeps_graph else []
+        cells = outcome.wiring.cells_among(arguments) if outcome.wiring.writes or outcome.keeps_graph else []
         nodes = [cell._node or cell.node for cell in cells] if outcome.keeps_graph else ()
         launch.run(buffers, partial(outcome.write, cells) if outcome.writes else None)
+        end_loans([cells[cell] for _, cell in outcome.wiring.writes])
         return outcome.make(buffers, arguments, nodes)
 
 
