@@ -1,14 +1,13 @@
 """Composites that an eager loop calls over and over, such as a layer or a loss, as one node each.
 
-The composite and its backward pass are traced once for each set of shapes, into a flat list of NumPy calls. They are
-the calls that the engine would make op by op, so the numbers are the same, without a node and a handle for each.
+The composite and its backward pass are traced once for each set of shapes, into two functions of NumPy calls. They
+are the calls that the engine would make op by op, so the numbers are the same, without a node and a handle for each.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import partial
-from operator import attrgetter, itemgetter, methodcaller
+from collections.abc import Callable, Iterable, Sequence
+from operator import attrgetter
 from typing import Any
 
 from tinygrad_nn import ops
@@ -23,7 +22,6 @@ from tinygrad_nn.ops import Array, Composite, Params
 
 CALLS_OP_BY_OP = 20
 MOST_KINDS = 256  # of shapes and settings, for one composite
-Call = tuple[Callable[..., Array], Callable[[list[Array]], Any]]  # a kernel, and how to pick its operands
 _kind_of = attrgetter("value.shape", "value.dtype", "requires_grad")
 
 
@@ -41,16 +39,15 @@ class FlatComposite(Composite):
                 self._kinds.clear()
             self._kinds[key] = flat + 1 if flat < CALLS_OP_BY_OP else _Flat(self, inputs, params)
             return None
-        arrays = list(map(Node.computed, inputs))
-        result = _extended(arrays, flat.constants, flat.forward)[flat.result]
+        result, pull = flat.forward(*[node.computed() for node in inputs])
         result = result if result.ndim else result[()]
         if not flat.requires_grad:
             return Node(result, False, self)
-        return Node(result, True, self, tuple(inputs), _Saved(params, flat, arrays), mode.scope)
+        return Node(result, True, self, tuple(inputs), _Saved(params, pull), mode.scope)
 
 
 class _Flat:
-    """The arrays of a call are its operands, `constants`, the results of `forward`, a gradient, those of `backward`."""
+    """`forward(*operands)` gives the result, and the function from its gradient to those of the operands."""
 
     def __init__(self, op: Composite, inputs: Sequence[Node], params: Params) -> None:
         operands = [symbol(node.value.shape, node.value.dtype).node for node in inputs]
@@ -69,15 +66,38 @@ class _Flat:
                 term.value, term.op, term.args = run(term.op, [arg.value for arg in term.args], term.params), None, ()
         ends = [end and _untransposed(end) for end in ends]
         first = in_order([*tracer.checks, term_of(result)])
-        terms = in_order([*first, *filter(None, ends)])
-        constants = [term for term in terms if term.value is not None]
-        forward, backward = ([term for term in part if term.op] for part in (first, terms[len(first) :]))
-        order = [*map(term_of, operands), *constants, *forward, term_of(seed), *backward]
-        places = {term: place for place, term in enumerate(order)}
-        self.constants = [term.value for term in constants]
-        self.forward, self.backward = _calls(forward, places), _calls(backward, places)
-        self.result, self.requires_grad = places[term_of(result)], result.requires_grad
-        self.gradients = [None if end is None else places[end] for end in ends]
+        later = in_order([*first, *filter(None, ends)])[len(first) :]
+        code = _Code()
+        lines = [f"def forward({code.names(map(term_of, operands))}):", *code.lines(first, "    ")]
+        lines += [f"    def pull({code.name(term_of(seed))}):", *code.lines(later, "        ")]
+        lines += [f"        return ({code.names(ends)})", f"    return {code.name(term_of(result))}, pull"]
+        exec(compile("\n".join(lines), __file__ + f" ({op.name})", "exec"), code.known)
+        self.forward, self.requires_grad = code.known["forward"], result.requires_grad
+
+
+class _Code:
+    """Python source, in which kernels, settings and constants are the global names of `known`."""
+
+    def __init__(self) -> None:
+        self.known: dict[str, Any] = {}
+
+    def name(self, thing: Any) -> str:
+        if not isinstance(thing, Term) or thing.value is not None:
+            self.known[f"known{id(thing)}"] = thing.value if isinstance(thing, Term) else thing
+            return f"known{id(thing)}"
+        return f"array{id(thing)}"
+
+    def names(self, things: Iterable[Any]) -> str:
+        return "".join(f"{self.name(thing)}, " for thing in things)
+
+    def lines(self, terms: Sequence[Any], indent: str) -> list[str]:
+        return [f"{indent}{self.name(term)} = {self._call(term)}" for term in terms if term.op]
+
+    def _call(self, term: Any) -> str:
+        if term.op in (ops.transpose, ops.reshape):
+            return f"{self.name(term.args[0])}.{term.op.name}({self.names(term.params.values())})"
+        settings = ", ".join(f"{name}={self.name(setting)}" for name, setting in term.params.items())
+        return f"{self.name(term.op.kernel)}({self.names(term.args)}{settings})"
 
 
 def _untransposed(term: Term) -> Term:
@@ -96,34 +116,14 @@ def _without_detours(term: Any, at: int) -> Term:
     return _untransposed(arg)
 
 
-def _calls(terms: Sequence[Any], places: dict[Term, int]) -> list[Call]:
-    def call(term: Any) -> Call:
-        first, *rest = [places[arg] for arg in term.args]
-        kernel = partial(term.op.kernel, **term.params) if term.params else term.op.kernel
-        if term.op in (ops.transpose, ops.reshape):
-            kernel = methodcaller(term.op.name, *term.params.values())
-        return kernel, itemgetter(first, *rest) if rest else itemgetter(slice(first, first + 1))
-
-    return list(map(call, terms))
-
-
-def _extended(arrays: list[Array], more: list[Array], calls: list[Call]) -> list[Array]:
-    arrays += more
-    for kernel, operands_among in calls:
-        arrays.append(kernel(*operands_among(arrays)))
-    return arrays
-
-
 class _Saved(dict[str, Any]):
-    """A node's settings, with what its forward pass computed."""
+    """A node's settings, with the function that holds what its forward pass computed."""
 
-    def __init__(self, params: Params, flat: _Flat, arrays: list[Array]) -> None:
+    __slots__ = ("pull",)
+
+    def __init__(self, params: Params, pull: Callable[[Array], tuple[Array | None, ...]]) -> None:
         self.update(params)
-        self.flat, self.arrays = flat, arrays
-
-    def pull(self, g: Array) -> tuple[Array | None, ...]:
-        arrays = _extended(self.arrays.copy(), [g], self.flat.backward)
-        return tuple([None if place is None else arrays[place] for place in self.flat.gradients])
+        self.pull = pull
 
     def __reduce__(self) -> Any:
         return dict, (dict(self),)

@@ -112,7 +112,7 @@ def value_gradients(nodes: list[Node], seeds: Gradients, kept: Gradients | None 
 def has_nan(gradient: Array | None) -> bool:
     if gradient is None:
         return False
-    total = np.vdot(flat := gradient.ravel("K"), flat) if gradient.ndim else gradient
+    total = (flat := gradient.ravel("K")).dot(flat) if gradient.ndim else gradient
     return bool(total != total)
 
 
