@@ -37,15 +37,13 @@ def pull_back(nodes: list[Node], seeds: Gradients, read: Callable[[Node], Array]
         g, op, inputs = gradients[node], node.op, node.inputs
         if g is None or not inputs or node.leaf:
             continue
-        if op.family != "composite" and marks is not None:
-            upstream, entries = marks.pull(node, g)
-        elif op.family != "composite":
-            upstream, entries = op.pull(g, read(node), [*map(read, inputs)], node.params)
-        elif marks is None and read is Node.computed and hasattr(node.params, "pull"):  # it has saved what it needs
-            upstream, entries = None, node.params.pull(g)
-        else:
+        if op.family == "composite":
             waiting += _open(node, gradients, marks)
             continue
+        if marks is None:
+            upstream, entries = op.pull(g, read(node), [*map(read, inputs)], node.params)
+        else:
+            upstream, entries = marks.pull(node, g)
         if type(entries) is not tuple:
             entries = (entries,)
         if len(entries) != len(inputs):

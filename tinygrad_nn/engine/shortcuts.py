@@ -136,5 +136,10 @@ def pull_simple(waiting: list[Any], gradients: dict[Node, Any], read: Callable[[
                 share = g * (slope[0] if type(slope) is tuple else slope)
                 gradients[a] = share if (so_far := gradients[a]) is None else so_far + share
                 continue
+        elif is_plain and op.family == "composite" and hasattr(node.params, "pull"):  # it has saved what it needs
+            for source, share in zip(node.inputs, node.params.pull(g), strict=True):
+                if share is not None and source in gradients:
+                    gradients[source] = share if (so_far := gradients[source]) is None else so_far + share
+            continue
         waiting.append(node)
         return
