@@ -10,7 +10,8 @@ scan, flat             two uses of programs outside `jit`: recurrent layers, and
 
 from tinygrad_nn.compiler.jitted import jit
 from tinygrad_nn.compiler.moved import put_up_signposts
+from tinygrad_nn.compiler.regions import passes, pure
 
-__all__ = ["jit"]
+__all__ = ["jit", "passes", "pure"]
 
 put_up_signposts()

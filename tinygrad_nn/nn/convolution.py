@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn import ops
+from tinygrad_nn.compiler import pure
 from tinygrad_nn.engine import Value
 from tinygrad_nn.engine.value import apply
 from tinygrad_nn.nn import init
@@ -127,6 +128,7 @@ class Conv2d(Module):
             return tuple(((n - 1) // 2, n // 2) for n in self._reach)
         raise ValueError(f"padding is a number of pixels, 'valid', or with stride 1 'same', but it is {padding!r}.")
 
+    @pure
     def forward(self, x: Any) -> Value:
         x = as_input(x)
         shape = x.shape
@@ -154,6 +156,7 @@ class _Pool2d(Module):
             raise ValueError(f"padding={padding} must be at most half of kernel_size={kernel_size}.")
         self._margins = tuple((n, n) for n in self.padding)
 
+    @pure
     def forward(self, x: Any) -> Value:
         x = as_floats(x)
         shape = x.shape

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn import ops
+from tinygrad_nn.compiler import pure
 from tinygrad_nn.compiler.flat import FlatComposite
 from tinygrad_nn.engine import Value
 from tinygrad_nn.engine.value import apply
@@ -71,6 +72,7 @@ class _Dense(Module):
         # An activation may be a module with parameters of its own, which belong under its public name.
         return vars(self) | {"_activation": None, "_afterwards": None, "_params": None, "activation": self._activation}
 
+    @pure
     def forward(self, x: Any) -> Value:
         if type(x) is Value:
             shape = (x._node or x._peek()).value.shape
@@ -159,6 +161,7 @@ class MLP(Module):
         activations = [activation] * (len(widths) - 2) + [output]
         self.layers = [Layer(widths[i], widths[i + 1], f, bias=bias, dtype=dtype) for i, f in enumerate(activations)]
 
+    @pure
     def forward(self, x: Any) -> Value:
         for layer in self.layers:
             x = layer.__call__(x)  # quicker than layer(x), which leaves the interpreter and comes back

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn import ops
+from tinygrad_nn.compiler import pure
 from tinygrad_nn.engine import Value
 from tinygrad_nn.nn.arguments import as_floats, within
 from tinygrad_nn.nn.module import Module, watched
@@ -29,6 +30,7 @@ class Dropout(Module):
     def __init__(self, p: float = 0.5) -> None:
         self.p = within("Dropout's p", p, 0, 1)
 
+    @pure
     def forward(self, x: Any) -> Value:
         x = as_floats(x)
         if not self.training or (p := within("Dropout's p", watched(self, "p"), 0, 1)) == 0:

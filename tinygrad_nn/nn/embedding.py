@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn import ops
+from tinygrad_nn.compiler import pure
 from tinygrad_nn.engine import Value
 from tinygrad_nn.nn import init
 from tinygrad_nn.nn.arguments import as_input, count
@@ -45,6 +46,7 @@ class Embedding(Module):
             rows[self.padding_idx] = 0
         self.weight = Parameter(rows, dtype=init.float_dtype(dtype))
 
+    @pure
     def forward(self, indices: Any) -> Value:
         indices = as_input(indices)
         if indices.dtype.kind not in "iu":

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from tinygrad_nn.compiler.following.routine import repeatable
+from tinygrad_nn.compiler import pure
 from tinygrad_nn.engine import Value
 from tinygrad_nn.engine.value import apply
 from tinygrad_nn.nn import targets
@@ -39,7 +39,7 @@ def evaluate(
     return apply(loss, (prediction, target, *weights), {**params, **settings} if settings else params)
 
 
-@repeatable
+@pure
 def mse(prediction: Any, target: Any, reduction: str = "mean", *, sample_weight: Any = None) -> Value:
     """The mean squared error.
 
@@ -50,7 +50,7 @@ def mse(prediction: Any, target: Any, reduction: str = "mean", *, sample_weight:
     return evaluate(formulas.mse, prediction, target, prediction.shape, reduction, sample_weight)
 
 
-@repeatable
+@pure
 def rmse(prediction: Any, target: Any, reduction: str = "mean", *, sample_weight: Any = None) -> Value:
     """The square root of `mse`, taken after the reduction.
 
@@ -60,7 +60,7 @@ def rmse(prediction: Any, target: Any, reduction: str = "mean", *, sample_weight
     return formulas.root(mse(*targets.paired("rmse", prediction, target), reduction, sample_weight=sample_weight))
 
 
-@repeatable
+@pure
 def mae(prediction: Any, target: Any, reduction: str = "mean", *, sample_weight: Any = None) -> Value:
     """The mean absolute error.
 
@@ -71,7 +71,7 @@ def mae(prediction: Any, target: Any, reduction: str = "mean", *, sample_weight:
     return evaluate(formulas.mae, prediction, target, prediction.shape, reduction, sample_weight)
 
 
-@repeatable
+@pure
 def msle(prediction: Any, target: Any, reduction: str = "mean", *, sample_weight: Any = None) -> Value:
     """The mean squared difference of log(1 + y).
 
@@ -84,7 +84,7 @@ def msle(prediction: Any, target: Any, reduction: str = "mean", *, sample_weight
     return evaluate(formulas.msle, prediction, target, prediction.shape, reduction, sample_weight)
 
 
-@repeatable
+@pure
 def rmsle(prediction: Any, target: Any, reduction: str = "mean", *, sample_weight: Any = None) -> Value:
     """The square root of `msle`, taken after the reduction.
 
@@ -94,7 +94,7 @@ def rmsle(prediction: Any, target: Any, reduction: str = "mean", *, sample_weigh
     return formulas.root(msle(*targets.paired("rmsle", prediction, target), reduction, sample_weight=sample_weight))
 
 
-@repeatable
+@pure
 def mspe(prediction: Any, target: Any, reduction: str = "mean", *, sample_weight: Any = None) -> Value:
     """The mean squared relative error, ((prediction - target) / target) ** 2, as a fraction and not in percent.
 
@@ -107,7 +107,7 @@ def mspe(prediction: Any, target: Any, reduction: str = "mean", *, sample_weight
     return evaluate(formulas.mspe, prediction, target, prediction.shape, reduction, sample_weight)
 
 
-@repeatable
+@pure
 def huber(
     prediction: Any, target: Any, reduction: str = "mean", delta: float = 1.0, *, sample_weight: Any = None
 ) -> Value:
@@ -121,7 +121,7 @@ def huber(
     return evaluate(formulas.huber, prediction, target, prediction.shape, reduction, sample_weight, delta=delta)
 
 
-@repeatable
+@pure
 def hinge(prediction: Any, target: Any, reduction: str = "mean", *, sample_weight: Any = None) -> Value:
     """max(0, 1 - target * prediction), the loss of a support vector machine. A target of 0 counts as -1.
 
@@ -133,7 +133,7 @@ def hinge(prediction: Any, target: Any, reduction: str = "mean", *, sample_weigh
     return evaluate(formulas.hinge, prediction, target, prediction.shape, reduction, sample_weight)
 
 
-@repeatable
+@pure
 def cross_entropy(
     prediction: Any, target: Any, reduction: str = "mean", *, sample_weight: Any = None, label_smoothing: float = 0.0
 ) -> Value:
@@ -154,7 +154,7 @@ def cross_entropy(
     return evaluate(formulas.cross_entropy, logits, target, shape[:-1], reduction, sample_weight, **settings)
 
 
-@repeatable
+@pure
 def categorical_cross_entropy(
     prediction: Any, target: Any, reduction: str = "mean", *, sample_weight: Any = None
 ) -> Value:
@@ -174,7 +174,7 @@ def categorical_cross_entropy(
     return evaluate(formulas.categorical_cross_entropy, p, target, p.shape[:-1], reduction, sample_weight)
 
 
-@repeatable
+@pure
 def binary_cross_entropy(prediction: Any, target: Any, reduction: str = "mean", *, sample_weight: Any = None) -> Value:
     """-log of the probability given to the right answer, where `prediction` is the probability of a 1.
 
@@ -190,7 +190,7 @@ def binary_cross_entropy(prediction: Any, target: Any, reduction: str = "mean", 
     return evaluate(formulas.binary_cross_entropy, p, target, p.shape, reduction, sample_weight)
 
 
-@repeatable
+@pure
 def binary_cross_entropy_with_logits(
     prediction: Any, target: Any, reduction: str = "mean", *, sample_weight: Any = None
 ) -> Value:

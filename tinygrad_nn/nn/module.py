@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Mapping
-from numbers import Number
 from types import FunctionType
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
-from tinygrad_nn.compiler.following.routine import Routine
 from tinygrad_nn.engine import Value, effects
 from tinygrad_nn.engine.mode import call_in_scope, thread
-from tinygrad_nn.nn.activations import BY_NAME
 from tinygrad_nn.nn.arguments import fitting
 from tinygrad_nn.nn.summary import summary
 
@@ -48,39 +44,13 @@ class Module:
     """
 
     _training = True
-    _own_forward: ClassVar[Any] = None  # a class's `forward`, if both are the library's
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """What calling the module computes."""
         raise NotImplementedError(f"{type(self).__name__} has no forward method. Define forward(self, x).")
 
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        cls._own_forward = cls.forward if cls.__module__.startswith("tinygrad_nn.nn.") else None
-
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        mode = thread.mode
-        if type(mode.interpreter) is Routine and type(self)._own_forward:
-            return mode.interpreter.call(Module._call, self, args, kwargs)
         return call_in_scope(self, self.forward, args, kwargs)
-
-    def _call(self, *args: Any, **kwargs: Any) -> Any:
-        return call_in_scope(self, self.forward, args, kwargs)
-
-    def _containers(self) -> list[Any] | None:
-        """The objects whose contents decide what a call does, or None if it may depend on anything else."""
-        found: list[Any] = []
-        for module in self.modules():
-            kind, attributes = type(module), vars(module)
-            if kind.forward is not kind._own_forward or kind.__call__ is not Module.__call__:
-                return None
-            classes = kind.__mro__[: [vars(each).get("forward") for each in kind.__mro__].index(kind.forward) + 1]
-            inner = [held for held in attributes.values() if type(held) in (list, dict)]
-            others = [held for held in attributes.values() if type(held) not in (list, dict)]
-            if not all(map(_is_known, gc.get_referents(*inner) + others)):
-                return None
-            found += [module, attributes, *inner, *gc.get_referents(*map(vars, classes))]
-        return found
 
     @property
     def training(self) -> bool:
@@ -200,15 +170,7 @@ class Module:
 
 _PLAIN = {int, float, bool, str, type(None), FunctionType}  # most attributes, passed over at once
 _SEQUENCES = (list, tuple)
-_KNOWN = (Module, Value, Number, str, type(None), np.dtype)
 _HOLDERS = (Module, *_SEQUENCES, dict, Mapping)
-
-
-def _is_known(held: Any) -> bool:
-    """Whether a shortcut can tell when it changes: not so for an array, or for a function of the user's."""
-    if type(held) is tuple:
-        return all(map(_is_known, held))
-    return isinstance(held, _KNOWN) or any(held is function for function in BY_NAME.values())
 
 
 def watched(owner: Any, attribute: str) -> Any:

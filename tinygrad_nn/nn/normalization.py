@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn import ops
+from tinygrad_nn.compiler import pure
 from tinygrad_nn.engine import Value, no_grad
 from tinygrad_nn.engine.value import apply
 from tinygrad_nn.nn import init
@@ -58,6 +59,7 @@ class LayerNorm(Module):
         self.weight = Parameter(np.ones(shape, self.dtype)) if elementwise_affine else None
         self.bias = init.biases(shape, dtype) if elementwise_affine and bias else None
 
+    @pure
     def forward(self, x: Any) -> Value:
         x = as_input(x)
         first = x.ndim - len(self.normalized_shape)
@@ -142,6 +144,7 @@ class BatchNorm(Module):
             self.running_var = Value(np.ones(num_features, self.dtype), requires_grad=False)
             self.num_batches_tracked = Value(np.int64(0), requires_grad=False)
 
+    @pure
     def forward(self, x: Any) -> Value:
         x = as_value(x)
         if x.shape[1:2] != (self.num_features,):

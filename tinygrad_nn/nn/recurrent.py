@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn import ops
+from tinygrad_nn.compiler import pure
 from tinygrad_nn.compiler.scan import Body, scan
 from tinygrad_nn.engine import Value
 from tinygrad_nn.nn import init
@@ -98,6 +99,7 @@ class _Recurrent(Module):
         """The bias that goes with the input, for all steps at once, and any that the cell must add itself."""
         return bias_ih + bias_hh, []
 
+    @pure
     def forward(self, x: Any, hx: Any = None) -> tuple[Value, Any]:
         """The output at every step, and the last state. `hx` is the first state: zeros, unless it is given."""
         dtype = self.weight_hh_l0.dtype  # type: ignore[attr-defined]

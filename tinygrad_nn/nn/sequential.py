@@ -9,6 +9,7 @@ from typing import Any, Self
 from numpy.lib.array_utils import normalize_axis_index
 
 from tinygrad_nn import ops
+from tinygrad_nn.compiler import pure
 from tinygrad_nn.engine import Value
 from tinygrad_nn.nn.activations import activation_function, activation_name
 from tinygrad_nn.nn.arguments import as_value
@@ -38,6 +39,7 @@ class Sequential(Module):
         self.layers.append(activation_function(layer))
         return self
 
+    @pure
     def forward(self, x: Any) -> Any:
         for layer in self.layers:
             x = layer.__call__(x)  # quicker than layer(x), which leaves the interpreter and comes back
@@ -70,6 +72,7 @@ class Flatten(Module):
     def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
         self.start_dim, self.end_dim = start_dim, end_dim
 
+    @pure
     def forward(self, x: Any) -> Value:
         x = as_value(x)
         shape = x.shape

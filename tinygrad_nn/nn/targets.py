@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn import ops
-from tinygrad_nn.compiler.following.routine import passes
+from tinygrad_nn.compiler import passes
 from tinygrad_nn.engine import Value
 from tinygrad_nn.nn.arguments import as_floats, as_input
 from tinygrad_nn.ops import Array, Shape

@@ -9,7 +9,7 @@ from functools import reduce
 
 import numpy as np
 
-from tinygrad_nn.compiler.following.routine import repeatable
+from tinygrad_nn.compiler import pure
 from tinygrad_nn.engine import Value, effects
 from tinygrad_nn.nn.arguments import within
 from tinygrad_nn.ops import Array
@@ -46,7 +46,7 @@ def clip_grad_norm(parameters: Value | Iterable[Value], max_norm: float | Value,
     return _clip(max_norm, norm_type, *given)
 
 
-@repeatable
+@pure
 def _clip(max_norm: float | Value, norm_type: float, *parameters: Value) -> Value:
     limit = max_norm if isinstance(max_norm, Value) else np.float64(within("max_norm", max_norm))
     clip = _ClipNorm(within("norm_type", float(norm_type), lowest=1))

@@ -10,10 +10,8 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn.compiler import jit
-from tinygrad_nn.compiler.following.routine import Routine
 from tinygrad_nn.engine import Value, effects
 from tinygrad_nn.engine.mode import flush, recording, thread
-from tinygrad_nn.engine.node import NO_PARAMS
 from tinygrad_nn.nn.arguments import fitting
 from tinygrad_nn.ops import Array
 from tinygrad_nn.ops.memory import keep_freed_memory
@@ -71,19 +69,12 @@ class Optimizer:
 
     def zero_grad(self) -> None:
         """Clear the gradients, so that a parameter that the next pass does not reach is not stepped."""
-        if type(routine := thread.mode.interpreter) is Routine:
-            return routine.call(Optimizer._clear, self, (), NO_PARAMS)
-        return self._clear()
-
-    def _clear(self) -> None:
         effects.clear_gradients(self.parameters)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update every parameter that has a gradient. A `closure` is called first, and its loss returned."""
         loss = None if closure is None else recording(True)(closure)()
-        if type(interpreter := thread.mode.interpreter) is Routine:
-            interpreter.call(Optimizer._update, self, (), NO_PARAMS)
-        elif interpreter is not None:
+        if (interpreter := thread.mode.interpreter) is not None:
             interpreter.observe(self, "_rule")
             self._update()
         elif self._native_step is not None:
@@ -98,10 +89,6 @@ class Optimizer:
 
     def _update(self) -> None:
         effects.step(self._rule, self.parameters, self._state, self._settings)
-
-    def _containers(self) -> list[Any]:
-        """The objects whose contents decide what `_clear` and `_update` do."""
-        return [self, vars(self), self.parameters, self._settings]
 
     def _check(self, settings: Mapping[str, Any]) -> None:
         """Refuse settings that don't go together."""
