@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from tinygrad_nn import ops
-from tinygrad_nn.compiler.build import build
+from tinygrad_nn.compiler.build import build_loops as build
+from tinygrad_nn.compiler.ir.program import Program, Term
 from tinygrad_nn.compiler.plan import Machine, make_plan
-from tinygrad_nn.compiler.program import Program, Term
 
 AVX2 = Machine(32, 16)
 

@@ -2,27 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
+from tinygrad_nn.compiler.native.alignment import LINE, aligned_empty
 from tinygrad_nn.engine import Node
 from tinygrad_nn.engine.node import Leaf
-from tinygrad_nn.ops import Array, Shape
+from tinygrad_nn.ops import Array
 
-LINE = 64
 MOST_BYTES_TO_MOVE = 32 << 20
-
-
-class Room(np.ndarray[Any, Any]):
-    """The memory of one aligned array. Since it is of another type, views hold that array, as they would an owner."""
-
-
-def aligned_empty(shape: Shape, dtype: np.dtype[Any]) -> Array:
-    room = Room(math.prod(shape) * dtype.itemsize + LINE, np.uint8)
-    return np.ndarray(shape, dtype, room, -room.ctypes.data % LINE)
 
 
 def aligned(array: Array) -> Array:

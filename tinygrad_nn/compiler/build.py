@@ -5,14 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from typing import Any, Protocol
 
-from tinygrad_nn.compiler.interpret import interpret
+from tinygrad_nn.compiler.ir.evaluate import interpret
+from tinygrad_nn.compiler.ir.program import Program, in_order
 from tinygrad_nn.compiler.native import target
 from tinygrad_nn.compiler.native.compiled_plan import CompiledPlan, likeness, write_kernel
 from tinygrad_nn.compiler.native.ir import Function
 from tinygrad_nn.compiler.plan import make_plan
 from tinygrad_nn.compiler.plan.steps import Kernel, flatten
-from tinygrad_nn.compiler.program import Program, in_order
+from tinygrad_nn.compiler.tape.machine import TapeExecutable
+from tinygrad_nn.compiler.tape.runs import write_tape
+from tinygrad_nn.compiler.tape.scalars import Scalars, Unsuitable
 
+FEWEST_SCALAR_OPS = 200
+MOST_TERMS_TO_PLAN = 20_000
 MOST_DISTINCT_KERNELS = 1000  # several seconds of compiling
 
 
@@ -55,7 +60,18 @@ class Interpreted:
 
 
 def build(program: Program) -> Executable:
-    """Compile a program."""
+    """A tape if the program is mostly scalars, and otherwise planned loops."""
+    terms = in_order([*program.checks, *program.outputs])
+    if sum([term.op is not None and not term.shape for term in terms]) >= FEWEST_SCALAR_OPS:
+        try:
+            return TapeExecutable(program, write_tape(Scalars(program, terms)))
+        except Unsuitable:
+            pass
+    return build_loops(program) if len(terms) <= MOST_TERMS_TO_PLAN else Interpreted(program)
+
+
+def build_loops(program: Program) -> Executable:
+    """Plan a program, and compile the plan."""
     processor = target.current()
     plan = make_plan(program, processor.machine)
     kernels: dict[int, Function] = {}

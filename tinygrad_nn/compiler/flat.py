@@ -11,8 +11,8 @@ from operator import attrgetter
 from typing import Any
 
 from tinygrad_nn import ops
-from tinygrad_nn.compiler.program import Term, in_order
-from tinygrad_nn.compiler.tracing import Tracer, symbol, term_of
+from tinygrad_nn.compiler.ir.program import Term, in_order
+from tinygrad_nn.compiler.ir.tracing import Tracer, symbol, term_of
 from tinygrad_nn.engine import Node, Value, history
 from tinygrad_nn.engine.backward import needs_gradient, pull_back
 from tinygrad_nn.engine.mode import interpreting, recording, thread

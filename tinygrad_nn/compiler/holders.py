@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from tinygrad_nn.compiler.alignment import Room
+from tinygrad_nn.compiler.native.alignment import Room
 from tinygrad_nn.engine import Node, Value
 from tinygrad_nn.engine.drafts import Loan
 from tinygrad_nn.ops import Array

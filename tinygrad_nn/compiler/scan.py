@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn import ops
-from tinygrad_nn.compiler.program import Program, Term, in_order
-from tinygrad_nn.compiler.tracing import Symbol, Tracer, symbol, term_of
+from tinygrad_nn.compiler.ir.program import Program, Term, in_order
+from tinygrad_nn.compiler.ir.tracing import Symbol, Tracer, symbol, term_of
 from tinygrad_nn.engine import Node, Pending, Value, history
 from tinygrad_nn.engine.backward import needs_gradient, value_gradients
 from tinygrad_nn.engine.mode import interpreting, recording, thread

@@ -8,7 +8,7 @@ import pytest
 
 from tests.compiler.sketches import Sketch, Traced
 from tinygrad_nn import ops
-from tinygrad_nn.compiler.build import build
+from tinygrad_nn.compiler.build import build_loops as build
 from tinygrad_nn.compiler.plan.operations import COMPARISONS, KINDS, ONE_AT_A_TIME, POLYNOMIALS
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

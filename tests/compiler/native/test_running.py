@@ -14,7 +14,7 @@ import pytest
 from tests.compiler.sketches import RandomSketch, Sketch, Traced, whole_numbers
 from tinygrad_nn import ops
 from tinygrad_nn.compiler import build as building
-from tinygrad_nn.compiler.build import build
+from tinygrad_nn.compiler.build import build_loops as build
 from tinygrad_nn.compiler.native import chunks, compiled_plan, driver, linker, threads
 
 

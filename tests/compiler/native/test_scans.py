@@ -5,9 +5,9 @@ import pytest
 
 from tests.compiler.sketches import RandomSketch, Sketch, Traced, whole_numbers
 from tinygrad_nn import ops
-from tinygrad_nn.compiler.build import build
+from tinygrad_nn.compiler.build import build_loops as build
+from tinygrad_nn.compiler.ir.program import Program
 from tinygrad_nn.compiler.plan import splitting
-from tinygrad_nn.compiler.program import Program
 from tinygrad_nn.compiler.scan import RESULT, SCAN
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

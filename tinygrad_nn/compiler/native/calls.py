@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_nn.compiler.interpret import run_kernel
+from tinygrad_nn.compiler.ir.evaluate import run_kernel
 from tinygrad_nn.compiler.plan.rules import is_builtin
 from tinygrad_nn.compiler.plan.steps import Call
 

@@ -7,6 +7,7 @@ from collections.abc import Hashable
 
 import numpy as np
 
+from tinygrad_nn.compiler.ir.program import Program
 from tinygrad_nn.compiler.native import driver, linker, threads
 from tinygrad_nn.compiler.native.calls import NumpyStep
 from tinygrad_nn.compiler.native.chunks import divide
@@ -29,7 +30,6 @@ from tinygrad_nn.compiler.plan.steps import (
     Step,
     flatten,
 )
-from tinygrad_nn.compiler.program import Program
 
 THREADED_PLAN = 100_000  # estimated cycles that are worth waking the workers for
 BRIEF_PLAN = 2_500_000  # and that are over before another Python thread would miss the GIL

@@ -8,9 +8,9 @@ from sys import getrefcount
 
 import numpy as np
 
-from tinygrad_nn.compiler.alignment import LINE, aligned_empty
 from tinygrad_nn.compiler.holders import UNSHARED
 from tinygrad_nn.compiler.native import driver, linker
+from tinygrad_nn.compiler.native.alignment import LINE, aligned_empty
 from tinygrad_nn.compiler.native.ir import Function, Pointer
 from tinygrad_nn.compiler.native.jobs import record
 from tinygrad_nn.compiler.native.target import host

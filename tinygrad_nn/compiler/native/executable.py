@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_nn.compiler.alignment import aligned_empty
-from tinygrad_nn.compiler.interpret import interpret
+from tinygrad_nn.compiler.ir.evaluate import interpret
+from tinygrad_nn.compiler.ir.program import Program
 from tinygrad_nn.compiler.native import driver, objects
+from tinygrad_nn.compiler.native.alignment import aligned_empty
 from tinygrad_nn.compiler.native.calls import NumpyStep
 from tinygrad_nn.compiler.native.jobs import SCRATCH_BYTES
-from tinygrad_nn.compiler.program import Program
 
 LARGEST_IDLE_ARENA = 1 << 29
 

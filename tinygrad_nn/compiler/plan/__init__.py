@@ -10,6 +10,7 @@ memory      copies are dropped, and buffers share one arena
 
 from __future__ import annotations
 
+from tinygrad_nn.compiler.ir.program import Program
 from tinygrad_nn.compiler.plan.biases import absorb_biases
 from tinygrad_nn.compiler.plan.fuse import fuse
 from tinygrad_nn.compiler.plan.layout import Layout
@@ -17,7 +18,6 @@ from tinygrad_nn.compiler.plan.lower import lower
 from tinygrad_nn.compiler.plan.memory import allocate, drop_copies
 from tinygrad_nn.compiler.plan.steps import Machine, Plan
 from tinygrad_nn.compiler.plan.translate import translate
-from tinygrad_nn.compiler.program import Program
 
 __all__ = ["Machine", "Plan", "make_plan"]
 

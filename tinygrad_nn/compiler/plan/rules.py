@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn import ops
+from tinygrad_nn.compiler.ir.program import Term
 from tinygrad_nn.compiler.plan import placing
 from tinygrad_nn.compiler.plan.graph import Graph, Node
 from tinygrad_nn.compiler.plan.indexing import following, windowed
 from tinygrad_nn.compiler.plan.operations import DTYPES, KINDS
-from tinygrad_nn.compiler.program import Term
 
 REDUCTIONS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum", "any": "maximum", "all": "minimum"}
 LOGIC = {

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_nn.compiler.ir.program import Term
 from tinygrad_nn.compiler.plan.indexing import Shape
-from tinygrad_nn.compiler.program import Term
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_nn.compiler.ir.program import Program, Term, in_order
 from tinygrad_nn.compiler.plan.graph import Flow, Graph, Node, Recurrence, Scan
 from tinygrad_nn.compiler.plan.operations import DTYPES
 from tinygrad_nn.compiler.plan.rules import Rules, is_builtin
 from tinygrad_nn.compiler.plan.splitting import split_batch
-from tinygrad_nn.compiler.program import Program, Term, in_order
 
 
 def translate(program: Program) -> Flow:

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn import ops
-from tinygrad_nn.compiler.program import Term
+from tinygrad_nn.compiler.ir.program import Term
+from tinygrad_nn.compiler.ir.tracing import Symbol, Tracer, symbol, term_of
 from tinygrad_nn.compiler.recording.script import MEASURED, UPDATED, Backward, Clear, Edit, Entry, Line, Update
-from tinygrad_nn.compiler.tracing import Symbol, Tracer, symbol, term_of
 from tinygrad_nn.engine import Node, Value, history
 from tinygrad_nn.engine.backward import needs_gradient, pull_back, seed_array
 from tinygrad_nn.engine.effects import edit_leaves, updated

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn import ops
+from tinygrad_nn.compiler.ir.tracing import infer, requires_grad
 from tinygrad_nn.compiler.recording.budget import Budget
 from tinygrad_nn.compiler.recording.record import Record
 from tinygrad_nn.compiler.recording.runner import Runner
 from tinygrad_nn.compiler.recording.script import MEASURED, UPDATED, Backward, Clear, Edit, Line, Update
-from tinygrad_nn.compiler.tracing import infer, requires_grad
 from tinygrad_nn.engine import Interpreter, Node, Pending, Value, effects, history
 from tinygrad_nn.engine.backward import needs_gradient
 from tinygrad_nn.engine.mode import interpreting, thread

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_nn.compiler.interpret import interpret
-from tinygrad_nn.compiler.program import Program, Term
+from tinygrad_nn.compiler.ir.evaluate import interpret
+from tinygrad_nn.compiler.ir.program import Program, Term
+from tinygrad_nn.compiler.ir.tracing import term_of
 from tinygrad_nn.compiler.recording.expansion import Expansion
 from tinygrad_nn.compiler.recording.script import UPDATED, Backward, Entry, Line, Step, entries_of
-from tinygrad_nn.compiler.tracing import term_of
 from tinygrad_nn.engine.node import Pending
 from tinygrad_nn.ops import Array
 from tinygrad_nn.ops.checking import MarksNeeded, refuse_nan
@@ -122,10 +122,10 @@ class Runner:
         return len(self.program.inputs) + len(self.results) - 1
 
     def compile(self) -> None:
-        from tinygrad_nn.compiler.tape import build_any
+        from tinygrad_nn.compiler.build import build
 
         with collector_paused():
-            self.executable = build_any(self.program)
+            self.executable = build(self.program)
         if not any(check.op is refuse_nan for check in self.program.checks):
             self.execute = self.executable.run  # type: ignore[method-assign]
         _compiled[self.key] = self

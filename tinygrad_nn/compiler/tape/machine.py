@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_nn.compiler.ir.program import Program
 from tinygrad_nn.compiler.native import arithmetic, jobs, linker, target
 from tinygrad_nn.compiler.native.executable import NativeExecutable
 from tinygrad_nn.compiler.native.ir import Function, Pointer, Register
 from tinygrad_nn.compiler.plan.steps import Access, Buffer
-from tinygrad_nn.compiler.program import Program
 from tinygrad_nn.compiler.tape.runs import Instruction, Tape
 
 _WORDS = 9  # of an instruction: its case, count and target, then a start and a stride for each of three operands

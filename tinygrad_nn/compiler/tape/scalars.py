@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn import ops
+from tinygrad_nn.compiler.ir.program import Program, Term
 from tinygrad_nn.compiler.plan.operations import KINDS
-from tinygrad_nn.compiler.program import Program, Term
 
 ZERO = 0  # the position of the constant 0, which is also what `embed` pads with
 ELEMENTS_PER_TERM = 4  # a program with more is one of arrays, and better off as loops

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn import ops
-from tinygrad_nn.compiler.program import Term
+from tinygrad_nn.compiler.ir.program import Term
 from tinygrad_nn.engine import Interpreter, Node, Pending, Value
 from tinygrad_nn.engine.mode import interpreting, thread
 from tinygrad_nn.engine.node import run

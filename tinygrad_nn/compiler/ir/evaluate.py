@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_nn.compiler.program import Program, Term, in_order
+from tinygrad_nn.compiler.ir.program import Program, Term, in_order
 
 
 def run_kernel(term: Term, operands: Sequence[Any], shapes: dict[Any, tuple[int, ...]]) -> list[Any]:

@@ -1,0 +1,1 @@
+"""The one program format (`program`), the tracer that writes it (`tracing`), and its evaluator (`evaluate`)."""
