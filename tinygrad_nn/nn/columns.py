@@ -1,0 +1,56 @@
+"""Matching the columns of a table by name to those that a model was fitted on."""
+
+from __future__ import annotations
+
+from typing import Any
+
+Names = tuple[str, ...]
+Columns = tuple[tuple[int | str | None, Names], ...]  # by the input's position or keyword; None is the target
+
+
+def column_names(table: Any) -> Names:
+    """The names of a DataFrame's columns, as text. Other data has none."""
+    return tuple(map(str, getattr(table, "columns", ())))
+
+
+def in_order(names: Names, table: Any) -> Any:
+    """`table` with its columns in the order of `names`. It may be one row of a DataFrame. Other data passes through."""
+    is_row = hasattr(table, "iloc") and table.ndim == 1
+    if not names or not (is_row or hasattr(table, "columns")):
+        return table
+    labels = list(table.index if is_row else table.columns)
+    given = tuple(map(str, labels))
+    if given == names:
+        return table
+    if sorted(given) == sorted(set(names)) and len(given) == len(names):
+        by_name = dict(zip(given, labels, strict=True))
+        return table[[by_name[name] for name in names]]
+    if is_row or _are_positions(given) or _are_positions(names):
+        return table
+    different = sorted(set(names) ^ set(given))
+    fault = f"The columns {different} are in only one of" if different else "A column's name is repeated in"
+    raise ValueError(
+        f"{fault} this table and the one that the model is fitted on. Give it the same columns, or pass "
+        "table.to_numpy() to match them by position."
+    )
+
+
+def _are_positions(names: Names) -> bool:
+    """Whether they are only the numbers that pandas gives to columns that have no names."""
+    return names == tuple(map(str, range(len(names))))
+
+
+def arguments_in_order(
+    columns: Columns, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """A call's arguments, with the columns of each table in the order that `fit` saw."""
+    known = dict(columns)
+
+    def ordered(key: int | str, data: Any) -> Any:
+        if type(data) is dict:
+            return {name: ordered(name, part) for name, part in data.items()}
+        if type(data) is tuple:
+            return tuple(ordered(i, part) for i, part in enumerate(data))
+        return in_order(known.get(key, ()), data)
+
+    return ordered(0, args), ordered(0, kwargs)
