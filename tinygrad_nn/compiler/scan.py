@@ -93,6 +93,7 @@ class _LoopOp(Op):
 
 
 SCAN = _LoopOp("scan", _run)  # in a program: the whole loop, and the terms that pick its results
+SCAN.has_several = True  # type: ignore[attr-defined]
 RESULT = _LoopOp("result", lambda results, index: results[index])
 
 

@@ -6,6 +6,7 @@ import os
 import platform
 import subprocess
 import sys
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -15,7 +16,7 @@ from tests.compiler.sketches import RandomSketch, Sketch, Traced, whole_numbers
 from tinygrad_nn import ops
 from tinygrad_nn.compiler import build as building
 from tinygrad_nn.compiler.build import build_loops as build
-from tinygrad_nn.compiler.native import chunks, compiled_plan, driver, linker, threads
+from tinygrad_nn.compiler.native import arenas, chunks, compiled_plan, driver, linker, processors, threads
 
 
 def test_strided_unaligned_and_scalar_inputs():
@@ -99,7 +100,7 @@ def large_sketch(seed=0):
 @pytest.fixture
 def workers(monkeypatch):
     """Plans are cut into chunks for three threads however small they are, and at least one worker runs."""
-    monkeypatch.setattr(threads, "allowed_threads", lambda: 3)
+    monkeypatch.setattr(processors, "allowed_threads", lambda: 3)
     monkeypatch.setattr(compiled_plan, "THREADED_PLAN", 0)
     monkeypatch.setattr(chunks, "SMALLEST_CHUNK", 10)
     pool = driver.runtime().pool
@@ -153,17 +154,18 @@ def test_a_forked_child_runs_and_compiles(workers):
 
 def test_the_thread_count_follows_omp_num_threads_and_affinity(monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {0, 2, 5}, raising=False)
+    monkeypatch.setattr(processors, "cpu_quota", lambda: 64)
     for setting, count in [("", 3), ("1", 1), ("2,1", 2), ("16", 3), ("0", 3), ("many", 3)]:
         monkeypatch.setenv("OMP_NUM_THREADS", setting)
-        assert threads.allowed_threads() == count
+        assert processors.allowed_threads() == count
 
 
 def test_idle_workers_sleep_and_the_interpreter_exits_cleanly(pytestconfig):
     script = """if True:
         import time, numpy as np
         from tests.compiler.sketches import Sketch
-        from tinygrad_nn.compiler.native import driver, threads
-        threads.allowed_threads = lambda: 2
+        from tinygrad_nn.compiler.native import driver, processors, threads
+        processors.allowed_threads = lambda: 2
         sketch = Sketch.of(lambda x: x * x, np.ones(1_000_000))
         compiled, seat = sketch.check(), threads.SEATS + threads.LINE
         while not driver.runtime().pool.words[seat + threads.ASLEEP]:
@@ -188,3 +190,86 @@ def test_a_program_of_too_many_different_loops_runs_in_numpy(monkeypatch):
     monkeypatch.setattr(building, "MOST_DISTINCT_KERNELS", 3)
     compiled = Sketch.of(lambda x: [x[:n] * n for n in range(2, 8)], np.arange(9.0)).check()
     assert compiled.native_kernels == 0 and "different kernels" in compiled.describe()
+
+
+@pytest.mark.parametrize(
+    ("files", "quota"),
+    [
+        ({}, np.inf),
+        ({"groups": "0::/", "cpu.max": "max 100000"}, np.inf),
+        ({"groups": "0::/", "cpu.max": "250000 100000"}, 2.5),
+        ({"groups": "0::/a/b", "a/cpu.max": "200000 100000", "a/b/cpu.max": "800000 100000"}, 2),
+        ({"groups": "3:cpuset:/\n2:cpu:/a", "cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"}, 0.5),
+        ({"groups": "2:cpu:/", "cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, np.inf),
+    ],
+)
+def test_the_cpu_quota_is_the_tightest_of_the_control_groups(tmp_path, files, quota):
+    for name, text in files.items():
+        path = tmp_path / ("proc/self/cgroup" if name == "groups" else f"sys/fs/cgroup/{name}")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text + "\n")
+    assert processors.cpu_quota(tmp_path) == quota
+
+
+@pytest.mark.parametrize(("quota", "count"), [(0.5, 1), (2.5, 2), (100, 8)])
+def test_the_thread_count_stays_within_the_quota(monkeypatch, quota, count):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(8)), raising=False)
+    monkeypatch.setattr(processors, "cpu_quota", lambda: quota)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    assert processors.allowed_threads() == count
+
+
+def test_buffers_of_the_wrong_size_are_refused():
+    compiled = build(Sketch.of(lambda x: x + 1, np.ones(9)).program)
+    for buffers in ([np.ones(9), np.empty(8)], [np.ones(9)]):
+        with pytest.raises(ValueError, match="takes buffers of the shapes"):
+            compiled.run(buffers)
+
+
+def test_a_dropped_executable_frees_its_working_memory():
+    sketch = Sketch.of(lambda x: ops.cumsum(x * 2, axis=0).sum(), np.ones(2_000_000))
+    compiled, buffers = build(sketch.program), sketch.buffers()
+    arenas.free_idle_arenas()
+    tracemalloc.start()
+    compiled.run(buffers)
+    held = tracemalloc.get_traced_memory()[0]
+    del compiled
+    left = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert held > 16e6 and left < 1e6
+
+
+def test_a_profile_times_every_step_says_why_one_is_in_numpy_and_changes_nothing():
+    halves = lambda x: ops.astype(x, dtype=np.dtype(np.float16))
+    run = lambda w, x: (w + ops.cumsum(ops.tanh(x), axis=0), halves(x))
+    sketch = Sketch.of(run, np.ones(99), np.ones(99), overwrites={0: 0})
+    rows = build(sketch.program).profile(buffers := sketch.buffers()).splitlines()
+    for step in ("tanh", "numpy cumsum: it has no native kernel", "numpy astype: native code has no float16", "in all"):
+        assert float(next(row for row in rows if step in row).split()[0]) >= 0
+    assert (buffers[0] == 1).all()
+
+
+PR_SET_MDWE = 65
+OBSTACLES = {
+    "llvmlite can't be loaded": "sys.modules['llvmlite'] = None",
+    "refuses this process executable memory": f"ctypes.CDLL(None).prctl({PR_SET_MDWE}, 1, 0, 0, 0) and sys.exit(77)",
+}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="prctl is Linux's")
+@pytest.mark.parametrize("reason", OBSTACLES)
+def test_without_native_code_programs_run_in_numpy_and_say_so_once(pytestconfig, reason):
+    script = f"""if True:
+        import ctypes, sys, numpy as np
+        {OBSTACLES[reason]}
+        from tests.compiler.sketches import Sketch
+        from tinygrad_nn.compiler.build import build
+        for size in (5, 7):
+            sketch = Sketch.of(lambda x: x * x, np.arange(size))
+            print(sketch.check(build(sketch.program)).describe())
+    """
+    command = [sys.executable, "-W", "always", "-c", script]
+    done = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True, timeout=60)
+    if done.returncode == 77:
+        pytest.skip("this kernel can't refuse executable memory")
+    assert (done.returncode, done.stdout.count(reason), done.stderr.count(reason)) == (0, 2, 1), done.stderr

@@ -16,7 +16,10 @@ from tinygrad_nn.ops import Op
 
 @dataclass(eq=False, slots=True)
 class Term:
-    """One array of a program: an op's result, a constant (`value` is set), or an input (neither is)."""
+    """One array of a program: an op's result, a constant (`value` is set), or an input (neither is).
+
+    An op with several results is one term of no particular shape, and each result is a term that picks from it.
+    """
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
@@ -24,6 +27,15 @@ class Term:
     args: tuple[Term, ...] = ()
     params: dict[str, Any] = field(default_factory=dict)
     value: Any = None
+
+    @property
+    def has_several(self) -> bool:
+        return getattr(self.op, "has_several", False)
+
+    @property
+    def is_result(self) -> bool:
+        """Whether it is the result number `params["index"]` of its argument."""
+        return len(self.args) == 1 and self.args[0].has_several
 
 
 @dataclass(eq=False)
@@ -38,6 +50,21 @@ class Program:
     outputs: list[Term]
     overwrites: dict[int, int] = field(default_factory=dict)
     checks: list[Term] = field(default_factory=list)
+    evaluators: dict[bool, Any] = field(default_factory=dict, init=False, repr=False)  # see `evaluate`
+
+    @property
+    def buffers(self) -> list[Term]:
+        """What a run is given arrays for: the inputs, then each output that overwrites none."""
+        return self.inputs + [term for at, term in enumerate(self.outputs) if at not in self.overwrites]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # With every term stored after its arguments, a deep program is pickled without recursion.
+        terms = in_order([*self.checks, *self.outputs])
+        return _restore, (terms, self.inputs, self.outputs, self.overwrites, self.checks)
+
+
+def _restore(terms: list[Term], *fields: Any) -> Program:
+    return Program(*fields)
 
 
 def in_order(roots: Iterable[Term]) -> list[Term]:

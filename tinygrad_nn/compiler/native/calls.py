@@ -2,38 +2,54 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from tinygrad_nn.compiler.ir.evaluate import run_kernel
+from tinygrad_nn.compiler.ir.evaluate import evaluator
+from tinygrad_nn.compiler.ir.program import Program, Term
+from tinygrad_nn.compiler.native.jobs import SCRATCH_BYTES
 from tinygrad_nn.compiler.plan.rules import is_builtin
-from tinygrad_nn.compiler.plan.steps import Call
+from tinygrad_nn.compiler.plan.steps import Access, Call
+
+Build = Callable[[Program], Any]
 
 
 class NumpyStep:
     """A Call, with all that can be worked out beforehand."""
 
     def __init__(self, step: Call) -> None:
-        self.term, self.arity = step.term, len(step.reads)
+        views = list(map(_View, step.reads + step.writes, step.shapes))
+        self.sources, self.targets = views[: len(step.reads)], views[len(step.reads) :]
         self.is_trusted = step.term is None or is_builtin(step.term)
-        picks: list[Any] = [*(step.picks or ())] or [None]
-        self.shapes = dict(zip(picks, step.shapes[self.arity :], strict=True))
-        self.views = []
-        for access, shape in zip(step.reads + step.writes, step.shapes, strict=True):
-            buffer, itemsize = access.buffer, access.buffer.dtype.itemsize
-            start = buffer.address + access.offset * itemsize if all(shape) else 0
-            strides = tuple(stride * itemsize for stride in access.strides)
-            self.views.append((buffer.position, buffer.value, shape, buffer.dtype, start, strides))
+        self.function = evaluator(_alone(step.term, step.results)) if step.term else lambda operand: (operand,)
 
+    @np.errstate(all="ignore")
     def run(self, buffers: list[Any], arena: np.ndarray) -> None:
-        arrays = []
-        for position, value, shape, dtype, start, strides in self.views:
-            memory = np.asarray(buffers[position]) if position is not None else arena if value is None else value
-            arrays.append(np.ndarray(shape, dtype, memory, start, strides))
-        operands, targets = arrays[: self.arity], arrays[self.arity :]
+        operands = [source.array(buffers, arena)[()] for source in self.sources]
         if not self.is_trusted:  # a user's kernel might keep its operands, or write to them
             operands = [operand.copy() for operand in operands]
-        results = operands if self.term is None else run_kernel(self.term, operands, self.shapes)
-        for target, result in zip(targets, results, strict=True):
-            target[...] = result
+        for target, result in zip(self.targets, self.function(*operands), strict=True):
+            target.array(buffers, arena)[...] = result
+
+
+class _View:
+    def __init__(self, access: Access, shape: tuple[int, ...]) -> None:
+        self.buffer = buffer = access.buffer
+        start = buffer.address + SCRATCH_BYTES * buffer.in_arena + access.offset * buffer.dtype.itemsize
+        self.shape, self.start = shape, start if all(shape) else 0
+        self.strides = tuple(stride * buffer.dtype.itemsize for stride in access.strides)
+
+    def array(self, buffers: list[Any], arena: np.ndarray) -> np.ndarray:
+        position, value = self.buffer.position, self.buffer.value
+        memory = np.asarray(buffers[position]) if position is not None else arena if value is None else value
+        return np.ndarray(self.shape, self.buffer.dtype, memory, self.start, self.strides)
+
+
+def _alone(term: Term, results: list[Term]) -> Program:
+    """The program of this one op."""
+    inputs = [Term(arg.shape, arg.dtype) for arg in term.args]
+    term = replace(term, args=tuple(inputs))
+    return Program(inputs, [replace(result, args=(term,)) for result in results] or [term], checks=[term])

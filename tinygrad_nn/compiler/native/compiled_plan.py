@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
 from tinygrad_nn.compiler.ir.program import Program
-from tinygrad_nn.compiler.native import driver, linker, threads
+from tinygrad_nn.compiler.native import driver, linker, processors
 from tinygrad_nn.compiler.native.calls import NumpyStep
 from tinygrad_nn.compiler.native.chunks import divide
-from tinygrad_nn.compiler.native.executable import NativeExecutable
+from tinygrad_nn.compiler.native.executable import NativeExecutable, Stage
 from tinygrad_nn.compiler.native.ir import Function
-from tinygrad_nn.compiler.native.jobs import record
+from tinygrad_nn.compiler.native.jobs import Block, record
 from tinygrad_nn.compiler.native.loops import LoopKernel
 from tinygrad_nn.compiler.native.products import ProductKernel
 from tinygrad_nn.compiler.native.target import Target, host
@@ -33,6 +33,22 @@ from tinygrad_nn.compiler.plan.steps import (
 
 THREADED_PLAN = 100_000  # estimated cycles that are worth waking the workers for
 BRIEF_PLAN = 2_500_000  # and that are over before another Python thread would miss the GIL
+
+
+def write_kernels(plan: Plan, target: Target, most: int) -> dict[int, Function] | None:
+    """The IR of each step, by the step's id; or None if more than `most` of them differ."""
+    kernels: dict[int, Function] = {}
+    alike: dict[Hashable, Function] = {}
+    by_text: dict[str, Function] = {}
+    for step in flatten(plan.steps):
+        if isinstance(step, Kernel):
+            if (key := likeness(step)) not in alike:
+                kernel = write_kernel(step, target)
+                alike[key] = by_text.setdefault(kernel.text(""), kernel)
+            kernels[id(step)] = alike[key]
+            if len(by_text) > most:
+                return None
+    return kernels
 
 
 def write_kernel(step: Kernel, target: Target) -> Function:
@@ -64,24 +80,29 @@ class CompiledPlan(NativeExecutable):
     def __init__(self, program: Program, plan: Plan, kernels: dict[int, Function], target: Target) -> None:
         """`kernels` are those of the plan's steps, by the step's id."""
         cycles = sum(map(_cycles, plan.steps))
-        super().__init__(program, plan.arena_bytes, threads.allowed_threads() if cycles >= THREADED_PLAN else 1)
+        super().__init__(program, plan.arena_bytes, processors.allowed_threads() if cycles >= THREADED_PLAN else 1)
         self._plan = plan
         self._code = dict(zip(kernels, linker.link(list(kernels.values()), target), strict=True))
-        self._part_blocks: list[np.ndarray] = []
+        self._needs += [plan, self._code]
         self.native_kernels = len(kernels)
-        self.numpy_steps = sum(isinstance(step, Call) for step in flatten(plan.steps))
-        if not plan.steps or isinstance(plan.steps[0], Call):
-            self._add_table([])  # the driver vets the buffers before any step sees them
+        self.numpy_steps = sum(isinstance(step, Call) for step in plan.steps)
+        blocks: list[Block] = []
         for in_numpy, stretch in itertools.groupby(plan.steps, lambda step: isinstance(step, Call)):
             if in_numpy:
                 self._stages += [NumpyStep(step) for step in stretch if isinstance(step, Call)]
             else:
-                self._add_table(list(map(self._block, stretch)))
+                self._stages.append(self._table(blocks := list(map(self._block, stretch))))
         if cycles < BRIEF_PLAN and not self.numpy_steps:
-            self._allow_brief_runs()
+            self._allow_brief_runs(blocks)
 
-    def _block(self, step: Step) -> tuple[int, list[int]]:
-        """How many turns, and the words of each."""
+    def _single_steps(self) -> list[tuple[str, Sequence[Stage]]]:
+        calls = (stage for stage in self._stages if isinstance(stage, NumpyStep))
+        return [
+            (str(step), [next(calls) if isinstance(step, Call) else self._table([self._block(step)])])
+            for step in self._plan.steps
+        ]
+
+    def _block(self, step: Step) -> Block:
         if not isinstance(step, Repeat):
             return 1, self._words([step], self.threads)
         if step.parts == 1:
@@ -104,7 +125,7 @@ class CompiledPlan(NativeExecutable):
         buffers = [Buffer(0, np.dtype(np.int64), address=self._plan.arena_bytes)]  # the bases follow the plan's buffers
         for part in range(step.parts):
             words = self._words(step.steps, 1, part)
-            self._part_blocks.append(block := np.array([step.length, len(words), *words], np.int64))
+            self._needs.append(block := np.array([step.length, len(words), *words], np.int64))
             buffers.append(Buffer(block.size, block.dtype, value=block))
         accesses = [Access(buffer, 0, ()) for buffer in buffers]
         return record(self._code[id(step)].address, min(self.threads, step.parts), accesses, range(step.parts + 1))

@@ -31,13 +31,13 @@ def _kernel() -> linker.Code:
     return linker.link([function], host())[0]
 
 
-def _threaded_copy(sample: Array, threads: int) -> Callable[[list[Array]], bool]:
+def _threaded_copy(sample: Array, threads: int) -> Callable[[list[Array]], bool] | None:
     """`copy([source, target])`, which gives False and does nothing if the source is not contiguous."""
     size, chunks, runtime = sample.nbytes, threads * CHUNKS_PER_THREAD, driver.runtime()
     bounds = [at * size // chunks // LINE * LINE for at in range(chunks)] + [size]
     accesses = [Access(Buffer(size, np.dtype(np.uint8), position), 0, ()) for position in range(2)]
     step = record(_kernel().address, threads, accesses, bounds)
-    return runtime.brief_runner(runtime.table(0, [sample.dtype] * 2, [(1, step)]))
+    return runtime.brief_runner(runtime.table(0, [sample] * 2, [(1, step)]))
 
 
 def copier(sample: Array, threads: int) -> Callable[[Array], Array]:

@@ -1,31 +1,22 @@
-"""Native code that is ready to run on the caller's buffers, and the memory that it borrows for a run."""
+"""Native code that is ready to run on the caller's buffers."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tinygrad_nn.compiler.ir.evaluate import interpret
+from tinygrad_nn.compiler.ir.profiling import report, scratch_copies
 from tinygrad_nn.compiler.ir.program import Program
-from tinygrad_nn.compiler.native import driver, objects
-from tinygrad_nn.compiler.native.alignment import aligned_empty
+from tinygrad_nn.compiler.native import arenas, driver
 from tinygrad_nn.compiler.native.calls import NumpyStep
-from tinygrad_nn.compiler.native.jobs import SCRATCH_BYTES
+from tinygrad_nn.compiler.native.jobs import SCRATCH_BYTES, Block
 
-LARGEST_IDLE_ARENA = 1 << 29
-
-
-class Arena:
-    """Memory for one run. Arenas belong to no plan: a run borrows one, and replaces it if it is too small."""
-
-    def __init__(self, size: int) -> None:
-        memory = aligned_empty((size,), np.dtype(np.uint8))
-        self.address, self.size, self.data = memory.ctypes.data, size, memory[SCRATCH_BYTES:]
-
-
-_idle_arenas: list[Arena] = []
+Stage = driver.Table | NumpyStep
 
 
 class NativeExecutable:
@@ -35,56 +26,75 @@ class NativeExecutable:
 
     def __init__(self, program: Program, data_bytes: int, threads: int) -> None:
         self._program, self._data_bytes, self.threads, self._runtime = program, data_bytes, threads, driver.runtime()
-        fresh = [term for at, term in enumerate(program.outputs) if at not in program.overwrites]
-        self._dtypes = [term.dtype for term in program.inputs + fresh]
-        self._arena_bytes = SCRATCH_BYTES + data_bytes + 8 * (2 + len(self._dtypes))
-        self._tables: list[np.ndarray] = []
-        self._stages: list[int | NumpyStep] = []
+        self._buffers = program.buffers
+        self._arena_bytes = SCRATCH_BYTES + data_bytes + 8 * (2 + len(self._buffers))
+        self._binding = self._runtime.table(data_bytes, self._buffers, [])
+        self._stages: list[Stage] = []
+        self._needs: list[Any] = []  # the code and the constants that the tables point to
+        if self._arena_bytes > driver.BRIEF_ARENA_BYTES:
+            weakref.finalize(self, arenas.free_idle_arenas)
 
-    def _add_table(self, blocks: list[tuple[int, list[int]]]) -> None:
-        self._tables.append(self._runtime.table(self._data_bytes, self._dtypes, blocks))
-        self._stages.append(self._tables[-1].ctypes.data)
+    def _table(self, blocks: Sequence[Block]) -> driver.Table:
+        return self._runtime.table(self._data_bytes, [], blocks)
 
-    def _allow_brief_runs(self) -> None:
-        """For one table that takes little time."""
-        if self._arena_bytes <= driver.BRIEF_ARENA_BYTES and objects.has_gil():
-            self.run_briefly = self._runtime.brief_runner(self._tables[0])
+    def _allow_brief_runs(self, blocks: Sequence[Block]) -> None:
+        """For `blocks` that are the whole program, and take little time."""
+        if self._arena_bytes <= driver.BRIEF_ARENA_BYTES:
+            table = self._runtime.table(self._data_bytes, self._buffers, blocks, self._needs)
+            self.run_briefly = self._runtime.brief_runner(table)
             if self.threads > 1:
                 self._runtime.start_workers()
 
     def run(self, buffers: list[Any]) -> None:
         """Fill the outputs: `buffers` holds the inputs, then one array for each output that overwrites no input."""
-        if not (self.run_briefly and self.run_briefly(buffers)):
-            self._run_stages(buffers)
-
-    def _run_stages(self, buffers: list[Any]) -> None:
-        runtime = self._runtime
-        if len(buffers) != len(self._dtypes):
-            raise ValueError(f"This program takes {len(self._dtypes)} buffers, not {len(buffers)}.")
-        if self.threads > 1 and not runtime.pool.started:
-            runtime.start_workers()
-        try:
-            arena = _idle_arenas.pop()
-        except IndexError:
-            arena = Arena(self._arena_bytes)
-        if arena.size < self._arena_bytes:
-            arena = Arena(self._arena_bytes)
-        status = driver.DONE
-        for stage in self._stages:
-            if not isinstance(stage, int):
-                stage.run(buffers, arena.data)
-            elif status := runtime.run(buffers, stage, arena.address):
-                break
-        if arena.size <= LARGEST_IDLE_ARENA:
-            _idle_arenas.append(arena)
-        if status == driver.NOT_CONTIGUOUS:
+        if self.run_briefly and self.run_briefly(buffers):
+            return
+        arena = self._borrow_arena()
+        is_bound = self._runtime.bind(buffers, self._binding, arena.address)
+        has_failed = is_bound and self._run_stages(self._stages, buffers, arena)
+        arenas.give_back(arena)
+        if not is_bound:
             self._run_on_copies(buffers)
-        elif status == driver.CHECK_FAILED:
+        elif has_failed:
             interpret(self._program, buffers)  # meets the same index, and raises NumPy's own error
 
+    def _borrow_arena(self) -> arenas.Arena:
+        if self.threads > 1 and not self._runtime.pool.started:
+            self._runtime.start_workers()
+        return arenas.borrow(self._arena_bytes)
+
+    def _run_stages(self, stages: Iterable[Stage], buffers: list[Any], arena: arenas.Arena) -> bool:
+        """Whether a check stopped them."""
+        for stage in stages:
+            if isinstance(stage, NumpyStep):
+                stage.run(buffers, arena.memory)
+            elif self._runtime.run(stage, arena.address):
+                return True
+        return False
+
     def _run_on_copies(self, buffers: list[Any]) -> None:
-        copies = [np.require(x, dtype, ["C", "A", "E"]) for x, dtype in zip(buffers, self._dtypes, strict=True)]
+        """For buffers that are strided or unaligned, or are not NumPy's."""
+        shapes, wanted = list(map(np.shape, buffers)), [term.shape for term in self._buffers]
+        if shapes != wanted:
+            raise ValueError(f"This program takes buffers of the shapes {wanted}, not {shapes}.")
+        copies = [np.require(x, term.dtype, ["C", "A", "E"]) for x, term in zip(buffers, self._buffers, strict=True)]
+        copies = [x if x.size else np.empty_like(x) for x in copies]  # NumPy calls any empty array aligned
         self.run(copies)
         for at in [*self._program.overwrites.values(), *range(len(self._program.inputs), len(buffers))]:
             if copies[at] is not buffers[at]:
                 buffers[at][...] = copies[at]
+
+    def _single_steps(self) -> list[tuple[str, Sequence[Stage]]]:
+        """What `profile` times apart, and the name of each."""
+        return [(self.describe(), self._stages)]
+
+    def describe(self) -> str:
+        raise NotImplementedError
+
+    def profile(self, buffers: list[Any]) -> str:
+        """The time that each step takes on copies of `buffers`, which stay as they are."""
+        copies, arena = scratch_copies(self._program, buffers), self._borrow_arena()
+        self.run(scratch_copies(self._program, buffers))  # raises if a check fails, for no step may run after that
+        self._runtime.bind(copies, self._binding, arena.address)
+        steps = [(name, partial(self._run_stages, stages, copies, arena)) for name, stages in self._single_steps()]
+        return report(steps, self._program, copies, idle=partial(self._run_stages, [self._binding], copies, arena))

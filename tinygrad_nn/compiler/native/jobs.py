@@ -13,6 +13,8 @@ from collections.abc import Sequence
 from tinygrad_nn.compiler.native.ir import Operand, Pointer, Register
 from tinygrad_nn.compiler.plan.steps import Access
 
+Block = tuple[int, list[int]]  # how many turns, and the records of the steps of each
+
 LENGTH, KERNEL, THREADS, CHUNKS, ARITY, ARGUMENTS = range(6)
 
 # Each thread's scratch memory holds a packed panel of a product, and then the arguments of the kernel.

@@ -14,27 +14,18 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_nn.compiler.native import jobs
+from tinygrad_nn.compiler.native import jobs, processors
 from tinygrad_nn.compiler.native.ir import Function, Operand, Pointer, Register
 from tinygrad_nn.compiler.native.target import Target
 
-MOST_THREADS = 64
 SPINS, SPINS_PER_YIELD = 8192, 256
 
 # The pool is an array of words: a line of its own, then one for each thread, called its seat. All that passes between
 # two threads for a job lies in one cache line, for each transfer of a line takes as long as a thousand multiplications.
 LINE = SEATS = 16
 BUSY, THREADS = range(2)
-RUN, UNFINISHED, STEP, BASES, TURN, DEALT, CALLER, ASLEEP, LOCK, SCRATCH, NUMBER = range(
-    11
-)  # RUN is next + (end << 32)
-
-
-def allowed_threads() -> int:
-    """The processors that this process may use, or OMP_NUM_THREADS if that is fewer."""
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    asked = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
-    return min(count, int(asked) if asked.isdecimal() and int(asked) else count, MOST_THREADS)
+# RUN holds the seat's next chunk + (its end << 32).
+RUN, UNFINISHED, STEP, BASES, TURN, DEALT, CALLER, ASLEEP, LOCK, SCRATCH, NUMBER = range(11)
 
 
 def python_api(name: str, result: Any, *arguments: Any) -> Any:
@@ -69,7 +60,7 @@ class Pool:
     """The memory that the threads share. It has no workers until `start`, nor in the child after a fork."""
 
     def __init__(self) -> None:
-        size = SEATS + LINE * MOST_THREADS
+        size = SEATS + LINE * processors.MOST_THREADS
         self.address = never_freed(8 * size)
         self.words = np.ctypeslib.as_array((ctypes.c_int64 * size).from_address(self.address))
         self.started = False
@@ -81,7 +72,7 @@ class Pool:
 
     def start(self, worker: int) -> None:
         """Start a thread, at the address `worker`, for each processor but the caller's."""
-        self.started, count = True, allowed_threads()
+        self.started, count = True, processors.allowed_threads()
         for number in range(1, count):
             seat, lock = SEATS + LINE * number, _new_lock()
             _acquire(lock, 1)

@@ -40,7 +40,7 @@ class Node:
     contract                  args: two factors of one shape, whose product is summed over the axes past the node's;
                               and perhaps a bias to add, in the node's shape
     assemble                  detail: Writes, applied in order; args: what they read
-    numpy, result             detail: the Term to run, and which of its results to take
+    numpy, result             detail: the Term to run, or the Term that picks one of its results
     guard                     args: a boolean that is true when the program must fail
     carry, item               args: the first value of a scan's carry; the sequence that the item is a slice of
     scan                      detail: a Scan; args: what it reads

@@ -217,7 +217,7 @@ class _Lowering:
 
     def _add_call(self, node: Node) -> None:
         results = self._results.get(node, [node])
-        picks = [result.detail for result in results] if node in self._results else None
+        picks = [result.detail for result in results] if node in self._results else []
         reads, writes = ([self.access(x) for x in nodes] for nodes in (node.args, results))
         term = None if node.detail == "copy" else node.detail
         self.steps[None].append(Call(term, reads, writes, [x.shape for x in (*node.args, *results)], picks))

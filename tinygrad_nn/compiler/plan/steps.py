@@ -11,6 +11,7 @@ import numpy as np
 
 from tinygrad_nn.compiler.ir.program import Term
 from tinygrad_nn.compiler.plan.indexing import Shape
+from tinygrad_nn.compiler.plan.operations import DTYPES
 
 
 @dataclass(frozen=True)
@@ -224,16 +225,19 @@ class Check:
 
 @dataclass
 class Call:
-    """Run a term's NumPy kernel, or a plain copy if there is no term. `picks` selects among several results."""
+    """Run a term's NumPy kernel, or a plain copy if there is no term. If it has several, it writes those `results`."""
 
     term: Term | None
     reads: list[Access]
     writes: list[Access]
     shapes: list[Shape]  # of the reads, then of the writes
-    picks: list[int] | None = None
+    results: list[Term] = field(default_factory=list)
 
     def __str__(self) -> str:
-        return f"numpy {self.term.op.name if self.term and self.term.op else 'copy'}"
+        op = self.term and self.term.op
+        foreign = [access.buffer.dtype for access in self.reads + self.writes if access.buffer.dtype not in DTYPES]
+        reason = f"native code has no {foreign[0]}" if foreign else "it has no native kernel for these operands"
+        return f"numpy {op.name if op else 'copy'}: {reason if not op or op.is_built_in else 'its kernel is yours'}"
 
 
 @dataclass

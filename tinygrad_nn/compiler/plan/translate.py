@@ -54,20 +54,22 @@ def _translate(
     terms = in_order([*program.checks, *wanted])
     taken: dict[Term, set[int]] = defaultdict(set)
     for term in terms:
-        if _is_op(term, "result"):
+        if term.is_result:
             taken[term.args[0]].add(term.params["index"])
     scans: dict[Term, dict[int, Node]] = {}
     steps: dict[Any, Term] = {}
+    picks: dict[tuple[Node, int], Term] = {}
     for term in terms:
         if term.op is None:
             if term not in nodes:
                 nodes[term] = _constant(graph, np.array(term.value, term.dtype).reshape(term.shape))
-        elif _is_op(term, "result"):
+        elif term.is_result:
             source, index = term.args[0], term.params["index"]
             if source in scans:
                 nodes[term] = scans[source][index]
             else:
-                nodes[term] = graph.node("result", term.shape, term.dtype, [nodes[source]], index)
+                pick = picks.setdefault((nodes[source], index), term)
+                nodes[term] = graph.node("result", term.shape, term.dtype, [nodes[source]], pick)
         else:
             args = [nodes[arg] for arg in term.args]
             if _is_op(term, "scan") and (loop := _scan(graph, args, taken[term], **term.params)):

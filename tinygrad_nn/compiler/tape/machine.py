@@ -133,7 +133,7 @@ class TapeExecutable(NativeExecutable):
         self.native_kernels, self.numpy_steps = 1, 0
         step = jobs.record(self._interpreter.address, 1, [], [self._tape.ctypes.data, 0])
         step += jobs.record(0, 1, [Access(Buffer(1, np.dtype(bool), address=8 * (registers - 1)), 0, ())], [0])
-        self._add_table([(1, step)])
+        self._stages.append(self._table([(1, step)]))
         self._operations = Counter[str]()
         for instruction in tape.work:
             self._operations[instruction.name] += instruction.length
@@ -142,7 +142,7 @@ class TapeExecutable(NativeExecutable):
     def _case(self, instruction: Instruction) -> Case:
         name, count, place, operands = instruction
         if name in ("load", "store"):
-            return name, self._dtypes[place].name
+            return name, self._buffers[place].dtype.name
         if name == "total":
             return name, self._lanes if operands[0][1] == 1 else 1
         is_vector = count >= self._lanes and all(stride in (0, 1) for _, stride in operands)
