@@ -39,7 +39,7 @@ from tinygrad_nn.nn.losses import (
 )
 from tinygrad_nn.nn.metrics import accuracy, r2
 from tinygrad_nn.nn.module import Bias, Module, Parameter
-from tinygrad_nn.nn.normalization import BatchNorm, LayerNorm
+from tinygrad_nn.nn.normalization import BatchNorm, GroupNorm, LayerNorm, RMSNorm
 from tinygrad_nn.nn.random import seed
 from tinygrad_nn.nn.recurrent import GRU, LSTM, RNN
 from tinygrad_nn.nn.sequential import Flatten, Sequential
@@ -53,6 +53,7 @@ __all__ = [
     "Embedding",
     "Flatten",
     "GRU",
+    "GroupNorm",
     "LSTM",
     "Layer",
     "LayerNorm",
@@ -61,6 +62,7 @@ __all__ = [
     "Module",
     "Neuron",
     "Parameter",
+    "RMSNorm",
     "RNN",
     "Sequential",
     "accuracy",

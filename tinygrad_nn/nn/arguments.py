@@ -51,7 +51,8 @@ def cast(x: Array, dtype: Any) -> Array:
 
 def fitting(name: str, saved: Any, target: Array) -> Array:
     """A copy of the `saved` numbers that can take the place of `target`."""
-    array = own_array(saved.data if isinstance(saved, Value) else np.asarray(saved))  # the only copy, if the dtype fits
+    array = np.asarray(saved.data if isinstance(saved, Value) else saved)
+    array = array.astype(np.float32) if array.dtype.name == "bfloat16" else own_array(array)
     if array.shape != target.shape:
         raise ValueError(
             f"The saved {name!r} has shape {array.shape}, but here it has shape {target.shape}. "

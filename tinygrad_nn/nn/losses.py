@@ -15,7 +15,7 @@ from tinygrad_nn.engine.value import apply
 from tinygrad_nn.nn import targets
 from tinygrad_nn.nn.arguments import as_floats, within
 from tinygrad_nn.nn.formulas import losses as formulas
-from tinygrad_nn.nn.module import Bias, Module
+from tinygrad_nn.nn.module import Bias, Module, unwrapped
 from tinygrad_nn.nn.probabilities import sigmoid_logits, softmax_logits
 from tinygrad_nn.ops import Array, Op, Params, Shape
 
@@ -225,17 +225,18 @@ def l2_penalty(model: Module | Iterable[Value], strength: Any = 1.0) -> Value:
     return formulas.l2_penalty(*penalized(model)) * strength
 
 
-def penalized(model: Module | Iterable[Value]) -> list[Value]:
+def penalized(model: Any) -> list[Value]:
     """The weights that `l2_penalty` counts. A loop can pick them once, and pass them in the model's place."""
-    if isinstance(model, Module):
-        model = [parameter for path, parameter in model.named_parameters() if not _names_a_bias(path)]
+    if isinstance(module := unwrapped(model), Module):
+        model = [parameter for path, parameter in module.named_parameters() if not _is_bias(path, parameter.shape)]
     weights = [p for p in dict.fromkeys([model] if isinstance(model, Value) else model) if not isinstance(p, Bias)]
     if not weights:
         raise ValueError("l2_penalty found no weights. Pass a model that has some, or a list of its parameters.")
     return weights
 
 
-def _names_a_bias(path: str) -> bool:
-    """Such as `bias`, `out_bias`, `biases.0`, `b` and `b1`."""
+def _is_bias(path: str, shape: Shape) -> bool:
+    """A number, row or column with a name such as `bias`, `out_bias`, `biases.0`, `b` or `b1`. A matrix is none."""
     name = path.rstrip("0123456789._").rpartition(".")[2].lower()
-    return "bias" in name or name == "b"
+    is_named_so = name == "b" or ("bias" in name and "unbias" not in name and "weight" not in name)
+    return is_named_so and sum(n > 1 for n in shape) <= 1

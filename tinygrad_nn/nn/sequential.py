@@ -13,7 +13,7 @@ from tinygrad_nn.compiler import pure
 from tinygrad_nn.engine import Value
 from tinygrad_nn.nn.activations import activation_function, activation_name
 from tinygrad_nn.nn.arguments import as_value
-from tinygrad_nn.nn.module import Module
+from tinygrad_nn.nn.module import Module, unwrapped
 
 
 class Sequential(Module):
@@ -58,7 +58,7 @@ class Sequential(Module):
         return len(self.layers)
 
     def extra_repr(self) -> str:
-        functions = [(i, layer) for i, layer in enumerate(self.layers) if not isinstance(layer, Module)]
+        functions = [(i, layer) for i, layer in enumerate(self.layers) if not isinstance(unwrapped(layer), Module)]
         return ", ".join(f"{i}: {activation_name(function)}" for i, function in functions)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NoReturn
+from typing import Any, NoReturn
 
 _ACTIVATIONS = {
     **{name: name.lower() for name in ("ReLU", "Tanh", "Sigmoid", "ELU", "GELU", "SiLU", "Softplus", "Softmax")},
@@ -27,6 +27,21 @@ _ADVICE = {
     "functional": "The functions are in nn itself, as in nn.relu and nn.cross_entropy.",
     "utils": "To clip gradients, use optim.clip_grad_norm.",
 }
+
+
+class Absent:
+    """A method of PyTorch's modules that ours do without. Asking for it says why."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, module: Any, owner: type) -> Any:
+        if module is None:
+            return self
+        raise AttributeError(
+            f"{owner.__name__} has no {self.name!r}. Everything runs on the CPU, and a layer takes dtype= when it is "
+            "built. To run a trained model elsewhere, use tn.export."
+        )
 
 
 def refuse(name: str) -> NoReturn:

@@ -9,11 +9,12 @@ import numpy as np
 
 from tinygrad_nn import ops
 from tinygrad_nn.ops import Array, Op, Shape, composite
+from tinygrad_nn.ops.op import Function
 
 
 @composite
 def leaky_relu(x: Array, negative_slope: float = 0.01) -> Array:
-    return ops.where(x > 0, x, x * negative_slope)
+    return ops.where(x > 0, x, x * negative_slope) if negative_slope else ops.relu(x)
 
 
 @composite
@@ -22,20 +23,26 @@ def elu(x: Array, alpha: float = 1.0) -> Array:
     return ops.where(is_positive, x, alpha * ops.expm1(ops.where(is_positive, 0, x)))
 
 
+def _gated(x: Array, gate: Function, limit: int) -> Array:
+    """x * gate(x), for a gate that is 0 below -limit and 1 above limit. Infinity must meet neither 0 nor its slope."""
+    x = ops.where(x < -limit, 0, x)
+    return x * gate(ops.where(x > limit, limit, x))
+
+
 @composite
 def gelu(x: Array) -> Array:
-    return 0.5 * x * (1 + ops.erf(x * math.sqrt(0.5)))
+    return _gated(x, lambda x: 0.5 + 0.5 * ops.erf(x * math.sqrt(0.5)), 40)
 
 
 @composite
 def tanh_gelu(x: Array) -> Array:
-    bounded = ops.maximum(ops.minimum(x, 100), -100)  # the curve is flat long before here, and the cube stays finite
-    return x * ops.sigmoid(math.sqrt(8 / math.pi) * (bounded + 0.044715 * bounded**3))
+    slope = math.sqrt(8 / math.pi)
+    return _gated(x, lambda x: ops.sigmoid(x * (slope + slope * 0.044715 * x**2)), 30)
 
 
 @composite
 def silu(x: Array) -> Array:
-    return x * ops.sigmoid(x)
+    return _gated(x, ops.sigmoid, 800)
 
 
 def softplus_tail(x: Array) -> Array:
