@@ -87,7 +87,7 @@ def build_loops(program: Program) -> Executable:
     plan = make_plan(program, processor.machine)
     if (kernels := compiled_plan.write_kernels(plan, processor, MOST_DISTINCT_KERNELS)) is None:
         return Interpreted(program, f"they would need more than {MOST_DISTINCT_KERNELS} different kernels")
-    return compiled_plan.CompiledPlan(program, plan, kernels, processor)
+    return compiled_plan.CompiledPlan(program, plan, kernels, processor, build)
 
 
 @cache

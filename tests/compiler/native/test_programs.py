@@ -87,7 +87,7 @@ def check_with_guard_pages(sketch, side):
         if buffer.position is None:
             buffer.value = guarded(np.zeros(buffer.size, buffer.dtype) if buffer.in_arena else buffer.value, side)
             buffer.address = 0
-    executable = CompiledPlan(sketch.program, plan, kernels_of(plan, processor), processor)
+    executable = CompiledPlan(sketch.program, plan, kernels_of(plan, processor), processor, build=None)
     sketch.check(executable, sketch.buffers(lambda array: guarded(array, side)))
 
 

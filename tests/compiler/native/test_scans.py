@@ -68,9 +68,26 @@ def test_carries_can_be_swapped_replaced_and_written_over_their_inputs():
     Sketch.of(run, arrays[0], arrays[1], arrays, overwrites={0: 0, 1: 1, 4: 2}).check()
 
 
-def test_a_body_with_no_lowering_runs_in_numpy():
-    body = lambda a, x: (ops.cumsum(a + x, axis=0),)
-    assert Sketch.of(lambda a, x: scan(body, [a], [x]), np.ones(3), np.ones((4, 3))).check().numpy_steps == 1
+def test_a_body_with_a_numpy_step_is_compiled_and_called_on_each_turn():
+    body = lambda a, unused, x: (ops.cumsum(a + x, axis=0), unused + x, a.sum(), x * x)
+    sketch = Sketch.of(lambda a, x: scan(body, [a, a], [x.T], reverse=True)[::2], np.ones(3), np.ones((3, 4)))
+    assert "calls its compiled body" in sketch.check().describe()
+
+
+def test_a_small_body_is_one_kernel():
+    body = lambda y, x, a: (ops.sign(ops.concatenate((a @ y)[1:], y[:1], axis=0) + x), y.sum())
+    arrays = [whole_numbers(np.random.default_rng(0), shape) for shape in [(4, 1), (50, 4, 1), (4, 4)]]
+    plan = Sketch.of(lambda y, x, a: scan(body, [y], [x], [a]), *arrays).check().describe()
+    assert "repeat 50 times, as one loop" in plan
+
+
+def test_a_bad_index_in_a_small_body_raises_before_anything_is_overwritten():
+    run = lambda y, at: scan(lambda y, at: (ops.put(y, ops.gather(y, at) + y.sum(), at),), [y], [at])
+    sketch = Sketch.of(run, np.ones(3), np.array([0, 2, -1, 1]), overwrites={0: 0})
+    assert "as one loop" in (compiled := sketch.check()).describe()
+    with pytest.raises(IndexError, match="index 3 is out of bounds"):
+        compiled.run([y := np.ones(3), np.array([0, 3, 1, 1])])
+    assert (y == 1).all()
 
 
 @pytest.mark.parametrize(("batch", "width", "parts"), [(8, 3, 2), (34, 21, 2), (64, 5, 4), (128, 32, 8)])
@@ -89,8 +106,8 @@ def test_a_scan_whose_rows_meet_or_differ_runs_whole(mix, always_split):
     assert "parts" not in Sketch.of(run, x[0], x, x[1]).check().describe()
 
 
-def random_scan(seed):
-    draw = RandomSketch(seed, largest=600, constants=1)
+def random_scan(seed, largest=600):
+    draw = RandomSketch(seed, largest=largest, constants=1)
     shape, dtype = tuple(size or 1 for size in draw.shape(2)), np.dtype(draw.dtype)
 
     def body(*inputs):
@@ -106,3 +123,7 @@ def random_scan(seed):
 
 def test_random_bodies(always_split):
     assert sum("repeat" in random_scan(seed).check().describe() for seed in range(40)) > 20
+
+
+def test_random_small_bodies():
+    assert sum("as one loop" in random_scan(seed, largest=12).check().describe() for seed in range(100, 160)) > 30

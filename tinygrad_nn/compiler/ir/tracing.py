@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from operator import attrgetter
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -85,13 +85,17 @@ class Tracer(Interpreter):
         return Node(Symbol(term), requires_grad(op, inputs, spec), op, inputs, params, thread.mode.scope)
 
     def flush(self, needed: Node | None = None) -> None:
+        if needed is not None and type(needed.value) is Symbol:
+            self.refuse()
+
+    def refuse(self) -> NoReturn:
         raise TypeError(
             "A rule or a composite op asked for the numbers of a Value, but it is being compiled and has only shapes. "
             "Write it with NumPy functions that have derivatives, and np.where in the place of `if`."
         )
 
     def perform(self, effect: Callable[..., Any], *args: Any) -> None:
-        self.flush()
+        self.refuse()
 
 
 def requires_grad(op: Op, inputs: Sequence[Node], spec: Pending) -> bool:
@@ -99,7 +103,7 @@ def requires_grad(op: Op, inputs: Sequence[Node], spec: Pending) -> bool:
         return True
     for node in inputs:
         if node.requires_grad:
-            return thread.mode.recording and op.rule is not None and spec.dtype.kind == "f"
+            return thread.mode.recording and op.rule is not None and spec.dtype.kind in "fcV"
     return False
 
 

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tinygrad_nn.compiler.ir.evaluate import evaluator
+from tinygrad_nn.compiler.ir.looping import live_results, run_scan
 from tinygrad_nn.compiler.ir.program import Program, Term
 from tinygrad_nn.compiler.native.jobs import SCRATCH_BYTES
+from tinygrad_nn.compiler.plan.operations import PARTS
 from tinygrad_nn.compiler.plan.rules import is_builtin
 from tinygrad_nn.compiler.plan.steps import Access, Call
 
@@ -20,11 +22,18 @@ Build = Callable[[Program], Any]
 class NumpyStep:
     """A Call, with all that can be worked out beforehand."""
 
-    def __init__(self, step: Call) -> None:
-        views = list(map(_View, step.reads + step.writes, step.shapes))
+    def __init__(self, step: Call, build: Build) -> None:
+        term = step.term
+        terms: list[Any] = [*term.args, *(step.results if term.has_several else [term])] if term else [None, None]
+        views = list(map(_View, step.reads + step.writes, step.shapes, terms))
         self.sources, self.targets = views[: len(step.reads)], views[len(step.reads) :]
-        self.is_trusted = step.term is None or is_builtin(step.term)
-        self.function = evaluator(_alone(step.term, step.results)) if step.term else lambda operand: (operand,)
+        self.is_trusted = term is None or is_builtin(term)
+        self.function: Callable[..., Sequence[Any]] = lambda operand: (operand,)
+        if term and term.op:
+            is_scan = term.op.family == "loop"
+            self.function = (
+                _compiled_scan(term, step.results, build) if is_scan else evaluator(_alone(term, step.results))
+            )
 
     @np.errstate(all="ignore")
     def run(self, buffers: list[Any], arena: np.ndarray) -> None:
@@ -36,20 +45,49 @@ class NumpyStep:
 
 
 class _View:
-    def __init__(self, access: Access, shape: tuple[int, ...]) -> None:
+    """Where an operand or a result lies. To the plan, a complex one is a real array with a last axis of length 2."""
+
+    def __init__(self, access: Access, shape: tuple[int, ...], term: Term | None) -> None:
         self.buffer = buffer = access.buffer
         start = buffer.address + SCRATCH_BYTES * buffer.in_arena + access.offset * buffer.dtype.itemsize
         self.shape, self.start = shape, start if all(shape) else 0
         self.strides = tuple(stride * buffer.dtype.itemsize for stride in access.strides)
+        self.complex_dtype = term.dtype if term and term.dtype in PARTS else None
 
     def array(self, buffers: list[Any], arena: np.ndarray) -> np.ndarray:
         position, value = self.buffer.position, self.buffer.value
         memory = np.asarray(buffers[position]) if position is not None else arena if value is None else value
-        return np.ndarray(self.shape, self.buffer.dtype, memory, self.start, self.strides)
+        array = np.ndarray(self.shape, self.buffer.dtype, memory, self.start, self.strides)
+        if self.complex_dtype is None:
+            return array
+        is_paired = self.strides[-1] == array.itemsize  # as every result is
+        return (array if is_paired else array.copy()).view(self.complex_dtype)[..., 0]
+
+
+def _compiled_scan(term: Term, results: list[Term], build: Build) -> Callable[..., Sequence[Any]]:
+    """A scan whose loop is in Python, and whose body is compiled, without the results that nothing reads."""
+    body, carries = term.params["body"], term.params["carries"]
+    live = live_results(body, carries, [result.params["index"] for result in results])
+    operands = [at for at in range(len(body.inputs)) if at >= carries or at in live]
+    body = Program([body.inputs[at] for at in operands], [body.outputs[at] for at in live], checks=body.checks)
+    executable, picks = build(body), [live.index(result.params["index"]) for result in results]
+    settings = {**term.params, "body": body, "carries": sum(at < carries for at in live)}
+
+    def turn(*inputs: Any) -> list[np.ndarray]:
+        outputs = [np.empty(output.shape, output.dtype) for output in body.outputs]
+        executable.run([*inputs, *outputs])
+        return outputs
+
+    def run(*given: Any) -> list[Any]:
+        found = run_scan(*[np.require(given[at], requirements="C") for at in operands], turn=turn, **settings)
+        return [found[at] for at in picks]
+
+    return run
 
 
 def _alone(term: Term, results: list[Term]) -> Program:
     """The program of this one op."""
     inputs = [Term(arg.shape, arg.dtype) for arg in term.args]
     term = replace(term, args=tuple(inputs))
-    return Program(inputs, [replace(result, args=(term,)) for result in results] or [term], checks=[term])
+    outputs = [replace(result, args=(term,)) for result in results] if term.has_several else [term]
+    return Program(inputs, outputs, checks=[term])

@@ -9,13 +9,14 @@ import numpy as np
 
 from tinygrad_nn.compiler.ir.program import Program
 from tinygrad_nn.compiler.native import driver, linker, processors
-from tinygrad_nn.compiler.native.calls import NumpyStep
+from tinygrad_nn.compiler.native.calls import Build, NumpyStep
 from tinygrad_nn.compiler.native.chunks import divide
 from tinygrad_nn.compiler.native.executable import NativeExecutable, Stage
 from tinygrad_nn.compiler.native.ir import Function
 from tinygrad_nn.compiler.native.jobs import Block, record
 from tinygrad_nn.compiler.native.loops import LoopKernel
 from tinygrad_nn.compiler.native.products import ProductKernel
+from tinygrad_nn.compiler.native.scalar_loops import ScalarLoopKernel
 from tinygrad_nn.compiler.native.target import Target, host
 from tinygrad_nn.compiler.native.transposes import TransposeKernel
 from tinygrad_nn.compiler.plan.steps import (
@@ -27,6 +28,7 @@ from tinygrad_nn.compiler.plan.steps import (
     Plan,
     Product,
     Repeat,
+    ScalarLoop,
     Step,
     flatten,
 )
@@ -55,11 +57,15 @@ def write_kernel(step: Kernel, target: Target) -> Function:
     """The IR of one step."""
     if isinstance(step, Loop):
         return LoopKernel(step, target)
+    if isinstance(step, ScalarLoop):
+        return ScalarLoopKernel(step, target)
     return ProductKernel(step, target) if isinstance(step, Product) else TransposeKernel(step, target)
 
 
 def likeness(step: Kernel) -> Hashable:
     """Equal for steps that differ only in where their buffers lie, and so have the same kernel."""
+    if isinstance(step, ScalarLoop):
+        return id(step)
     accesses = tuple((x.buffer.dtype, x.buffer.overwritten, x.strides, x.picks) for x in step.reads + step.writes)
     if not isinstance(step, Loop):
         return accesses, step.tiling if isinstance(step, Product) else (step.shape, step.split)
@@ -77,8 +83,10 @@ def _cycles(step: Step) -> float:
 class CompiledPlan(NativeExecutable):
     """Each stretch of kernels is one native call, with NumPy steps between those."""
 
-    def __init__(self, program: Program, plan: Plan, kernels: dict[int, Function], target: Target) -> None:
-        """`kernels` are those of the plan's steps, by the step's id."""
+    def __init__(
+        self, program: Program, plan: Plan, kernels: dict[int, Function], target: Target, build: Build
+    ) -> None:
+        """`kernels` are those of the plan's steps, by the step's id. `build` compiles the bodies of scans."""
         cycles = sum(map(_cycles, plan.steps))
         super().__init__(program, plan.arena_bytes, processors.allowed_threads() if cycles >= THREADED_PLAN else 1)
         self._plan = plan
@@ -89,7 +97,7 @@ class CompiledPlan(NativeExecutable):
         blocks: list[Block] = []
         for in_numpy, stretch in itertools.groupby(plan.steps, lambda step: isinstance(step, Call)):
             if in_numpy:
-                self._stages += [NumpyStep(step) for step in stretch if isinstance(step, Call)]
+                self._stages += [NumpyStep(step, build) for step in stretch if isinstance(step, Call)]
             else:
                 self._stages.append(self._table(blocks := list(map(self._block, stretch))))
         if cycles < BRIEF_PLAN and not self.numpy_steps:

@@ -15,6 +15,8 @@ import numpy as np
 
 from tinygrad_nn.compiler.plan.indexing import Index, Shape, compose, following, identity, moves
 
+TINY_PRODUCT = 128  # multiplications that a scan does best as a plain loop, which can be unrolled
+
 
 @dataclass(eq=False)
 class Recurrence:
@@ -227,7 +229,8 @@ class Graph:
         """The product of two nodes of one shape, summed over the axes after the first `rank`."""
         kept = [axis for axis in range(rank) if a.varies(axis) or b.varies(axis)]
         summed = [axis for axis in range(rank, len(a.shape)) if a.shape[axis] > 1]
-        if not summed or a.dtype.kind != "f" or all(a.varies(axis) == b.varies(axis) for axis in kept):
+        is_tiny_turn = (a.scope or b.scope) and a.size <= TINY_PRODUCT
+        if is_tiny_turn or not summed or a.dtype.kind != "f" or all(a.varies(axis) == b.varies(axis) for axis in kept):
             total = self.reduce("add", self.map("multiply", a, b), summed)
             return self.restrict(total, range(rank))
         factors = [self.restrict(factor, kept + summed) for factor in (a, b)]

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from tinygrad_nn.compiler.plan import sharing, tiling
 from tinygrad_nn.compiler.plan.graph import Flow, Node
 from tinygrad_nn.compiler.plan.indexing import Index, Shape, dense_strides, following, identity, locate, moves
+from tinygrad_nn.compiler.plan.operations import PARTS
 from tinygrad_nn.compiler.plan.steps import Dim, Machine, Tiling
 
 Order = tuple[int, ...]
@@ -49,6 +50,7 @@ class Layout:
                     self._spaces[node].append((space, index))
 
         fixed = [node for node in flow.nodes if node.kind in ("input", "numpy", "result") or _takes_rows(node)]
+        fixed += [arg for node in flow.nodes for arg in _complex_operands(node)]
         self.orders.update((node, _natural(node)) for node in fixed)
         for node, _ in sorted(flow.outputs, key=lambda output: output[1]):
             if node.base not in self.orders:
@@ -131,6 +133,12 @@ def _is_short_row_of_input(factor: Node, rank: int) -> bool:
     return (
         base.kind == "input" and len(base.shape) > 1 and base.shape[-1] < LONG_ROW and any(factor.index[-1][rank + 1 :])
     )
+
+
+def _complex_operands(node: Node) -> list[Node]:
+    """NumPy needs the two parts of each number side by side."""
+    terms = node.detail.args if node.kind == "numpy" and node.detail != "copy" else ()
+    return [arg for arg, term in zip(node.args, terms, strict=False) if term.dtype in PARTS and arg.kind != "view"]
 
 
 def _takes_rows(node: Node) -> bool:

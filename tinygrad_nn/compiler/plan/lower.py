@@ -216,8 +216,9 @@ class _Lowering:
         self._add_loop(Loop(shape, body, [Store(replace(target), len(body) - 1)]), scope)
 
     def _add_call(self, node: Node) -> None:
-        results = self._results.get(node, [node])
-        picks = [result.detail for result in results] if node in self._results else []
+        has_several = node.detail != "copy" and node.detail.has_several
+        results = self._results[node] if has_several else [node]
+        picks = [result.detail for result in results] if has_several else []
         reads, writes = ([self.access(x) for x in nodes] for nodes in (node.args, results))
         term = None if node.detail == "copy" else node.detail
         self.steps[None].append(Call(term, reads, writes, [x.shape for x in (*node.args, *results)], picks))

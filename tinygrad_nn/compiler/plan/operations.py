@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 DTYPES = {np.dtype(code) for code in "?bhiqBHIQfd"}
+PARTS: dict[Any, np.dtype[Any]] = {np.dtype("F"): np.dtype("f"), np.dtype("D"): np.dtype("d")}  # of a complex dtype
 
 COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 POLYNOMIALS = ("exp", "expm1", "log", "log1p", "log1p_of_fraction", "tanh", "sigmoid", "erf", "sin", "cos")

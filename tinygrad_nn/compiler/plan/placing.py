@@ -10,6 +10,7 @@ import numpy as np
 
 from tinygrad_nn.compiler.plan.graph import Graph, Node, Write
 from tinygrad_nn.compiler.plan.indexing import Index, Shape, dense_strides, following, identity, row, sliced, windowed
+from tinygrad_nn.compiler.plan.pieces import Box, box_of
 
 MOST_SEGMENTS, MOST_WASTE = 8, 1.6
 
@@ -70,13 +71,10 @@ def take_slice(graph: Graph, x: Node, ranges: Sequence[range]) -> Node:
     return graph.view(x, shape, sliced(ranges))
 
 
-def _joined_parts(x: Node) -> Iterator[tuple[Node, list[range]]]:
+def _joined_parts(x: Node) -> Iterator[tuple[Node, Box]]:
     """The parts of a short concatenation, and where each lies."""
     if x.kind == "assemble" and len(x.detail) <= MOST_SEGMENTS and sum(w.value.size for w in x.detail) == x.size:
-        for write in x.detail:
-            places = [range(at, at + size) for (at, *_), size in zip(write.index, write.value.shape, strict=False)]
-            if len(write.value.shape) == len(x.shape) and write.index == sliced(places):
-                yield write.value, places
+        yield from ((write.value, box) for write in x.detail if (box := box_of(write)) is not None)
 
 
 def put_slice(graph: Graph, x: Node, value: Node, ranges: Sequence[range]) -> Node:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from dataclasses import replace
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -11,9 +13,11 @@ import numpy as np
 from tinygrad_nn import ops
 from tinygrad_nn.compiler.ir.program import Term
 from tinygrad_nn.compiler.plan import placing
-from tinygrad_nn.compiler.plan.graph import Graph, Node
-from tinygrad_nn.compiler.plan.indexing import following, windowed
-from tinygrad_nn.compiler.plan.operations import DTYPES, KINDS
+from tinygrad_nn.compiler.plan.complexes import Complexes, as_stored
+from tinygrad_nn.compiler.plan.graph import Graph, Node, Write
+from tinygrad_nn.compiler.plan.indexing import following, sliced, windowed
+from tinygrad_nn.compiler.plan.operations import DTYPES, KINDS, PARTS
+from tinygrad_nn.compiler.plan.pieces import has_interior, overlaid, pieces_of
 
 REDUCTIONS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum", "any": "maximum", "all": "minimum"}
 LOGIC = {
@@ -47,17 +51,52 @@ class Rules:
     `guards` collects the conditions under which the terms so far fail.
     """
 
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, read_once: Container[Term]) -> None:
+        self.graph, self.read_once = graph, read_once
         self.sparse = placing.Sparse(graph)
         self.guards: list[Node] = []
         self._factors: dict[Term, tuple[Node, Node]] = {}
 
     def apply(self, term: Term, args: Sequence[Node]) -> Node | None:
         """The node for `term`, given those of its arguments."""
-        if not term.op or not is_builtin(term) or not DTYPES.issuperset([term.dtype, *(arg.dtype for arg in args)]):
+        if not term.op or not is_builtin(term) or not DTYPES.issuperset([as_stored(x)[1] for x in (term, *term.args)]):
             return None
-        name = term.op.name
+        if any(x.dtype in PARTS for x in (term, *term.args)):
+            return Complexes(self.graph, self._real).apply(term.op.name, term, args)
+        return self._in_pieces(term, args) or self._real(term, args)
+
+    def _in_pieces(self, term: Term, args: Sequence[Node]) -> Node | None:
+        """The node of an elementwise op or a total, if it is best to take apart arrays that only it reads."""
+        graph, is_total = self.graph, term.op is ops.sum and math.prod(term.shape) == 1
+        if not (is_total or (term.op and term.op.family == "elementwise")):
+            return None
+        shape = args[0].shape if is_total else term.shape
+        operands = [
+            pieces_of(graph, node) if x in self.read_once and x.shape == shape else None
+            for x, node in zip(term.args, args, strict=True)
+        ]
+        if not any(map(has_interior, operands)):
+            return None
+        whole = tuple(map(range, shape))
+        covers = [pieces or [(whole, graph.broadcast(x, shape))] for x, pieces in zip(args, operands, strict=True)]
+        writes = []
+        for box, parts in overlaid(graph, covers) or ():
+            others = [x for x in parts if x.base.kind != "number" or x.base.detail != 0]
+            if term.op is ops.add and len(others) == 1:
+                node: Node | None = graph.cast(others[0], term.dtype)
+            else:
+                node = self._real(term if is_total else replace(term, shape=parts[0].shape), parts)
+            if node is None:
+                return None
+            writes.append(Write(node, sliced(box)))
+        if not writes:
+            return None
+        return (
+            reduce(partial(graph.map, "add"), [x.value for x in writes]) if is_total else graph.assemble(shape, writes)
+        )
+
+    def _real(self, term: Term, args: Sequence[Node]) -> Node | None:
+        name = term.op.name  # type: ignore[union-attr]
         if 0 in term.shape and name not in ("gather", "put", "scatter_add"):  # those check their indices
             return self.graph.number(0, term.dtype, term.shape)
         if rule := getattr(self, f"op_{name}", None):
@@ -92,6 +131,11 @@ class Rules:
 
     def op_astype(self, term: Term, x: Node, dtype: Any) -> Node:
         return x
+
+    def op_copy(self, term: Term, x: Node) -> Node:
+        return x
+
+    op_detach = op_real = op_conjugate = op_copy  # these operands are real
 
     def op_where(self, term: Term, condition: Node, a: Node, b: Node) -> Node:
         cast = self.graph.cast
@@ -144,6 +188,11 @@ class Rules:
             )
         reduced = self.graph.reduce(name, self.graph.cast(x, term.dtype), axis)
         return placing.reshape(self.graph, reduced, term.shape)
+
+    def op_euclidean_norm(self, term: Term, x: Node, axis: Sequence[int], keepdims: bool) -> Node | None:
+        x = self.graph.cast(x, term.dtype)
+        total = self._reduction(term, "add", self.graph.map("multiply", x, x), axis, keepdims)
+        return total and self.graph.map("sqrt", total)
 
     def op_argmax(self, term: Term, x: Node, axis: int, keepdims: bool) -> Node | None:
         return self._first_extreme(term, "maximum", x, axis % len(x.shape)) if x.shape else None
@@ -202,6 +251,8 @@ class Rules:
 
     def op_windows(self, term: Term, x: Node, size: Any, stride: Sequence[int]) -> Node:
         return self.graph.view(x, term.shape, windowed(len(x.shape), stride))
+
+    op_sliding_view = op_windows
 
     def op_embed(self, term: Term, x: Node, ranges: Sequence[range], shape: Any) -> Node:
         return self.sparse.embed(x, ranges, term.shape)

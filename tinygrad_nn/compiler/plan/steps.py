@@ -236,8 +236,13 @@ class Call:
     def __str__(self) -> str:
         op = self.term and self.term.op
         foreign = [access.buffer.dtype for access in self.reads + self.writes if access.buffer.dtype not in DTYPES]
-        reason = f"native code has no {foreign[0]}" if foreign else "it has no native kernel for these operands"
-        return f"numpy {op.name if op else 'copy'}: {reason if not op or op.is_built_in else 'its kernel is yours'}"
+        if op and op.family == "loop":
+            reason = "Python calls its compiled body on each turn, for that holds a NumPy step or another scan"
+        elif op and not op.is_built_in:
+            reason = "its kernel is your own"
+        else:
+            reason = f"native code has no {foreign[0]}" if foreign else "it has no native kernel for these operands"
+        return f"numpy {op.name if op else 'copy'}: {reason}"
 
 
 @dataclass
@@ -261,7 +266,37 @@ class Repeat:
         return "\n    ".join([f"repeat {self.length} times{parts}:", *map(str, self.steps)])
 
 
-Kernel = Loop | Transpose | Product
+@dataclass
+class ScalarLoop:
+    """A Repeat of small `loops`, as one kernel. `work` is its turns, and it accesses each buffer as a whole."""
+
+    loops: list[Loop]
+    work: Work
+
+    @property
+    def indexed(self) -> set[Buffer]:
+        """The buffers that are read or written at positions that only the run knows."""
+        return {access.buffer for loop in self.loops for access in loop.reads + loop.writes if access.picks}
+
+    @property
+    def reads(self) -> list[Access]:
+        written = {access.buffer for loop in self.loops for access in loop.writes}
+        buffers = dict.fromkeys(access.buffer for loop in self.loops for access in loop.reads)
+        return [Access(buffer, 0, ()) for buffer in buffers if buffer not in written]
+
+    @property
+    def writes(self) -> list[Access]:
+        """Other buffers that the loops write last for one turn, in registers."""
+        buffers, indexed = dict.fromkeys(access.buffer for loop in self.loops for access in loop.writes), self.indexed
+        return [Access(buffer, 0, ()) for buffer in buffers if not buffer.in_arena or buffer in indexed]
+
+    def __str__(self) -> str:
+        names = [x.name for loop in self.loops for x in loop.body * math.prod(loop.shape)]
+        count = sum(name not in ("load", "number") for name in names)
+        return f"repeat {self.work.extent} times, as one loop of {count} scalar operations"
+
+
+Kernel = Loop | Transpose | Product | ScalarLoop
 Step = Kernel | Check | Call | Repeat
 
 

@@ -5,15 +5,17 @@ A scan's body joins the same graph. Whatever in it does not depend on a carry or
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from tinygrad_nn.compiler.ir.looping import live_results
 from tinygrad_nn.compiler.ir.program import Program, Term, in_order
+from tinygrad_nn.compiler.plan.complexes import as_stored
 from tinygrad_nn.compiler.plan.graph import Flow, Graph, Node, Recurrence, Scan
-from tinygrad_nn.compiler.plan.operations import DTYPES
+from tinygrad_nn.compiler.plan.operations import DTYPES, PARTS
 from tinygrad_nn.compiler.plan.rules import Rules, is_builtin
 from tinygrad_nn.compiler.plan.splitting import split_batch
 
@@ -21,7 +23,7 @@ from tinygrad_nn.compiler.plan.splitting import split_batch
 def translate(program: Program) -> Flow:
     """The live nodes of `program`."""
     graph = Graph()
-    inputs = [graph.fresh("input", term.shape, term.dtype, detail=at) for at, term in enumerate(program.inputs)]
+    inputs = [graph.fresh("input", *as_stored(term), detail=at) for at, term in enumerate(program.inputs)]
     results, checks = _translate(graph, program, inputs, program.outputs)
     outputs, fresh = [], len(inputs)
     for position, node in enumerate(results):
@@ -49,9 +51,10 @@ def _translate(
     graph: Graph, program: Program, inputs: Sequence[Node], wanted: Sequence[Term]
 ) -> tuple[list[Node], list[Node]]:
     """The nodes of the `wanted` terms, and the nodes that must run because they can fail."""
-    rules = Rules(graph)
     nodes = dict(zip(program.inputs, inputs, strict=True))
     terms = in_order([*program.checks, *wanted])
+    readers = Counter([*wanted, *(arg for term in terms for arg in set(term.args))])
+    rules = Rules(graph, read_once={term for term in terms if readers[term] == 1})
     taken: dict[Term, set[int]] = defaultdict(set)
     for term in terms:
         if term.is_result:
@@ -69,7 +72,7 @@ def _translate(
                 nodes[term] = scans[source][index]
             else:
                 pick = picks.setdefault((nodes[source], index), term)
-                nodes[term] = graph.node("result", term.shape, term.dtype, [nodes[source]], pick)
+                nodes[term] = graph.node("result", *as_stored(term), [nodes[source]], pick)
         else:
             args = [nodes[arg] for arg in term.args]
             if _is_op(term, "scan") and (loop := _scan(graph, args, taken[term], **term.params)):
@@ -85,24 +88,15 @@ def _numpy_step(graph: Graph, term: Term, args: Sequence[Node], earlier: dict[An
     """Steps of one built-in op, on the same arguments and with the same settings, are one node."""
     if is_builtin(term) and not _is_op(term, "scan"):
         term = earlier.setdefault((term.op, *term.params.items(), *args), term)
-    return graph.node("numpy", term.shape, term.dtype, args, term)
+    return graph.node("numpy", *as_stored(term), args, term)
 
 
 def _constant(graph: Graph, array: np.ndarray) -> Node:
+    if array.dtype in PARTS:
+        array = np.stack([array.real, array.imag], axis=-1)
     if array.dtype in DTYPES:
         return graph.constant(array)
     return graph.fresh("constant", array.shape, array.dtype, detail=array)
-
-
-def _live_carries(body: Program, carries: int, taken: set[int]) -> list[int]:
-    """The carries that the results in `taken` depend on."""
-    live = set(taken)
-    while True:
-        read = set(in_order([*body.checks, *(body.outputs[index] for index in live)]))
-        needed = {index for index in range(carries) if body.inputs[index] in read}
-        if needed <= live:
-            return sorted(index for index in live if index < carries)
-        live |= needed
 
 
 def _scan(
@@ -114,15 +108,17 @@ def _scan(
     sequences: int,
     length: int,
     reverse: bool,
+    **settings: Any,
 ) -> tuple[Node, dict[int, Node]] | None:
     """A native loop and its results, unless some part of it has to run in NumPy."""
-    edges: list[Node | Term] = [*args, *body.outputs]
-    if any(arg.scope for arg in args) or not length or any(0 in x.shape or x.dtype not in DTYPES for x in edges):
+    edges = [*[(arg.shape, arg.dtype) for arg in args], *map(as_stored, body.outputs)]
+    if any(arg.scope for arg in args) or not length or any(0 in shape or dtype not in DTYPES for shape, dtype in edges):
         return None
     scope, first_new = Recurrence(length, reverse), len(graph.nodes)
     inputs = [graph.fresh("carry", arg.shape, arg.dtype, [arg], scope=scope) for arg in args[:carries]]
     inputs += [graph.fresh("item", arg.shape[1:], arg.dtype, [arg], scope=scope) for arg in args[carries:][:sequences]]
-    kept, stacked = _live_carries(body, carries, taken), sorted(index for index in taken if index >= carries)
+    live = live_results(body, carries, taken)
+    kept, stacked = [index for index in live if index < carries], [index for index in live if index >= carries]
     wanted = [body.outputs[index] for index in kept + stacked]
     results, checks = _translate(graph, body, [*inputs, *args[carries + sequences :]], wanted)
     if any(node.kind == "numpy" and node.scope for node in graph.nodes[first_new:]):
