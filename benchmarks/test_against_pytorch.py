@@ -1,29 +1,23 @@
 """With the same weights, every layer, loss, optimizer and schedule agrees with PyTorch, eagerly and compiled.
 
 Needs the `benchmarks` extra: `pytest benchmarks/test_against_pytorch.py`.
+
+The layers and functions are those of `tests/nn/cases.py`. CI has no PyTorch, and compares them with a record of its
+results. After changing a case, write that anew: `python -m benchmarks.test_against_pytorch`.
 """
+
+import json
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 import tinygrad_nn as tn
-from tinygrad_nn import Value, nn, optim
+from tests.nn.cases import LIKE_PYTORCH, MODES, RECORD, fingerprints, flattened, normal, outcome, weights_for
+from tinygrad_nn import nn, optim
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
-
-
-def normal(*shape, seed=0):
-    return np.random.default_rng(seed).normal(size=shape)
-
-
-def assert_same(ours, theirs):
-    assert_allclose(ours, theirs.detach().numpy(), rtol=1e-8, atol=1e-10)
-
-
-def flattened(results):
-    return [part for result in results for part in flattened(result)] if isinstance(results, tuple) else [results]
 
 
 @pytest.fixture(params=["eager", "jit"])
@@ -31,120 +25,65 @@ def compiled(request):
     return tn.jit if request.param == "jit" else lambda f: f
 
 
-def compare(compiled, ours, theirs, data, *others):
-    """The results of two functions, and the gradient of a random projection of them."""
-    is_float = data.dtype.kind == "f"
-    x, their_x = Value(data, requires_grad=is_float), torch.tensor(data, requires_grad=is_float)
-
-    @compiled
-    def run(x):
-        results = flattened(ours(x, *others))
-        sum((y * normal(*y.shape, seed=1)).sum() for y in results).backward()
-        return results
-
-    expected = flattened(theirs(their_x, *map(torch.tensor, others)))
-    sum((y * torch.tensor(normal(*y.shape, seed=1))).sum() for y in expected).backward()
-    for y, their_y in zip(run(x), expected, strict=True):
-        assert y.shape == their_y.shape
-        assert_same(y.data, their_y)
-    if is_float:
-        assert_same(x.grad, their_x.grad)
-
-
-def layer(name, data, *args, theirs=None, **options):
-    return pytest.param(name, theirs or name, args, options, data, id=f"{name}{args}{options or ''}")
-
-
-@pytest.mark.parametrize(
-    "name, their_name, args, options, data",
-    [
-        layer("Layer", normal(5, 4), 4, 3, theirs="Linear"),
-        layer("Layer", normal(2, 5, 4), 4, 3, bias=False, theirs="Linear"),
-        layer("LayerNorm", normal(5, 4), 4),
-        layer("LayerNorm", normal(2, 3, 4), (3, 4), 1e-3, bias=False),
-        layer("BatchNorm", normal(5, 4), 4, theirs="BatchNorm1d"),
-        layer("BatchNorm", normal(5, 4, 3), 4, momentum=None, affine=False, theirs="BatchNorm1d"),
-        layer("BatchNorm", normal(2, 3, 4, 5), 3, 1e-3, 0.3, theirs="BatchNorm2d"),
-        layer("BatchNorm", normal(5, 4), 4, track_running_stats=False, theirs="BatchNorm1d"),
-        layer("Embedding", np.array([[1, 4, 1], [0, 2, 1]]), 5, 3),
-        layer("Embedding", np.array([1, 4, 1]), 5, 3, -1),
-        layer("Flatten", normal(2, 3, 4, 5), 1, 2),
-        layer("Conv2d", normal(2, 3, 7, 6), 3, 4, 3),
-        layer("Conv2d", normal(2, 3, 7, 6), 3, 4, (3, 2), (2, 3), (1, 2), bias=False),
-        layer("Conv2d", normal(4, 7, 6), 4, 6, 3, padding="same", dilation=2, groups=2),
-        layer("Conv2d", normal(2, 1, 5, 5), 1, 2, 4, padding="same"),
-        layer("MaxPool2d", normal(2, 3, 7, 6), 2),
-        layer("MaxPool2d", normal(2, 3, 7, 6), 3, (2, 1), 1),
-        layer("AvgPool2d", normal(2, 3, 7, 6), 2),
-        layer("AvgPool2d", normal(2, 3, 7, 6), 3, 2, 1),
-        layer("RNN", normal(5, 2, 3), 3, 4),
-        layer("RNN", normal(5, 3), 3, 4, 2, "relu", bias=False),
-        layer("GRU", normal(5, 2, 3), 3, 4),
-        layer("GRU", normal(2, 5, 3), 3, 4, 2, batch_first=True, bidirectional=True),
-        layer("LSTM", normal(5, 2, 3), 3, 4),
-        layer("LSTM", normal(2, 5, 3), 3, 4, 2, batch_first=True, bidirectional=True),
-    ],
-)
-@pytest.mark.filterwarnings("ignore:Using padding='same'")
-def test_layer(name, their_name, args, options, data, compiled):
-    torch.manual_seed(0)
-    theirs = getattr(torch.nn, their_name)(*args, **options).double()
-    for parameter in theirs.parameters():
-        torch.nn.init.normal_(parameter, std=0.5)
-    dtype = {} if name in ("Flatten", "MaxPool2d", "AvgPool2d") else {"dtype": np.float64}
-    ours = getattr(nn, name)(*args, **options, **dtype)
-    ours.load_state_dict(theirs.state_dict())
-    for is_training in (True, True, False):
-        compare(compiled, ours.train(is_training), theirs.train(is_training), data)
-    for (path, p), (their_path, their_p) in zip(ours.named_parameters(), theirs.named_parameters(), strict=True):
-        assert path == their_path
-        assert_same(p.grad, their_p.grad)
-    for path, array in ours.state_dict().items():
-        assert_same(array, theirs.state_dict()[path])
-
-
-@pytest.mark.parametrize("name", ["RNN", "GRU", "LSTM"])
-def test_gradient_of_a_given_recurrent_state(name, compiled):
-    torch.manual_seed(0)
-    theirs, ours = getattr(torch.nn, name)(3, 4, 2).double(), getattr(nn, name)(3, 4, 2, dtype=np.float64)
-    ours.load_state_dict(theirs.state_dict())
-    from_state = lambda module: lambda h, x: module(x, (h, h * 2) if name == "LSTM" else h)
-    compare(compiled, from_state(ours), from_state(theirs), normal(2, 2, 4), normal(5, 2, 3))
-
-
-ACTIVATIONS = {
-    **{name: getattr(F, name) for name in ["relu", "tanh", "sigmoid", "leaky_relu", "elu", "gelu", "silu", "softplus"]},
+FUNCTIONS = {
+    "mse": F.mse_loss,
+    "mae": F.l1_loss,
+    "huber": F.huber_loss,
     "softmax": lambda x: x.softmax(-1),
     "log_softmax": lambda x: x.log_softmax(-1),
     "logsumexp": lambda x: x.logsumexp(-1),
 }
 
 
-@pytest.mark.parametrize("name", ACTIVATIONS)
-def test_activation(name, compiled):
-    compare(compiled, getattr(nn, name), ACTIVATIONS[name], np.linspace(-6, 6, 25).reshape(5, 5))
+def their_module(case):
+    names = {"Layer": "Linear", "BatchNorm": "BatchNorm2d" if np.ndim(case.inputs[0]) == 4 else "BatchNorm1d"}
+    module = getattr(torch.nn, names.get(case.name, case.name))(*case.settings, **case.options).double()
+    with torch.no_grad():
+        for path, parameter in module.named_parameters():
+            parameter.copy_(torch.tensor(weights_for(path, parameter.shape)))
+    return module
 
 
-CHANCES = np.random.default_rng(0).dirichlet(np.ones(4), (2, 6))
+def their_call(function, *inputs, lengths=None, **keywords):
+    if lengths is None:
+        return function(*inputs, **keywords)
+    rnn, (x, *state), is_first = torch.nn.utils.rnn, inputs, function.batch_first
+    output, state = function(rnn.pack_padded_sequence(x, lengths, is_first, enforce_sorted=False), *state)
+    return rnn.pad_packed_sequence(output, is_first, total_length=x.shape[int(is_first)])[0], state
 
 
-@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
-@pytest.mark.parametrize(
-    "ours, theirs, prediction, target, options",
-    [
-        (nn.mse, F.mse_loss, normal(6, 4), CHANCES[0], {}),
-        (nn.mae, F.l1_loss, normal(6, 4), CHANCES[0], {}),
-        (nn.huber, F.huber_loss, normal(6, 4), CHANCES[0], {"delta": 0.7}),
-        (nn.cross_entropy, F.cross_entropy, normal(6, 4), np.arange(6) % 4, {}),
-        (nn.cross_entropy, F.cross_entropy, normal(6, 4), np.arange(6) % 4, {"label_smoothing": 0.1}),
-        (nn.cross_entropy, F.cross_entropy, normal(6, 4), CHANCES[0], {}),
-        (nn.binary_cross_entropy, F.binary_cross_entropy, *CHANCES, {}),
-        (nn.binary_cross_entropy_with_logits, F.binary_cross_entropy_with_logits, normal(6, 4), CHANCES[0], {}),
-    ],
-)
-def test_loss(ours, theirs, prediction, target, options, reduction, compiled):
-    configured = lambda loss: lambda p, t: loss(p, t, reduction=reduction, **options)
-    compare(compiled, configured(ours), configured(theirs), prediction, target)
+def their_outcome(case):
+    """What `outcome` gives, from PyTorch."""
+    is_module, leaves = case.settings is not None, []
+    function = their_module(case) if is_module else FUNCTIONS.get(case.name) or getattr(F, case.name)
+
+    def as_leaf(x):
+        if isinstance(x, tuple):
+            return tuple(map(as_leaf, x))
+        leaves.append(torch.tensor(x, requires_grad=x.dtype.kind == "f"))
+        return leaves[-1]
+
+    inputs, found = as_leaf(case.inputs), {}
+    keywords = {name: torch.tensor(x) if isinstance(x, np.ndarray) else x for name, x in case.keywords.items()}
+    for call, is_training in enumerate(MODES if is_module else [True]):
+        results = flattened(their_call(function.train(is_training) if is_module else function, *inputs, **keywords))
+        sum((y * torch.tensor(normal(*y.shape, seed=1))).sum() for y in results).backward()
+        found |= {f"call {call}, result {i}": y for i, y in enumerate(results)}
+    found |= {f"gradient of input {i}": x.grad for i, x in enumerate(leaves) if x.requires_grad}
+    if is_module:
+        found |= {f"gradient of {path}": parameter.grad for path, parameter in function.named_parameters()}
+        found |= dict(function.named_buffers())
+    return {name: tensor.detach().numpy() for name, tensor in found.items()}
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("case", LIKE_PYTORCH, ids=str)
+def test_layer_or_function(case, compiled):
+    ours, theirs = outcome(case, compiled), their_outcome(case)
+    assert list(ours) == list(theirs)
+    for name, array in theirs.items():
+        assert np.shape(ours[name]) == array.shape
+        assert_allclose(ours[name], array, rtol=1e-8, atol=1e-10, err_msg=name)
 
 
 def networks():
@@ -238,3 +177,8 @@ def test_schedule(name, args):
 
     ours, theirs = networks()
     assert_allclose(list(rates(optim, ours)), list(rates(torch.optim, theirs)))
+
+
+if __name__ == "__main__":
+    lines = [f"{json.dumps(str(case))}: {json.dumps(fingerprints(their_outcome(case)))}" for case in LIKE_PYTORCH]
+    RECORD.write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from tinygrad_nn.nn import torch_names
+from tinygrad_nn.nn import init, random, torch_names
 from tinygrad_nn.nn.activations import (
     elu,
     gelu,
@@ -18,7 +18,8 @@ from tinygrad_nn.nn.activations import (
     softplus,
     tanh,
 )
-from tinygrad_nn.nn.convolution import AvgPool2d, Conv2d, MaxPool2d
+from tinygrad_nn.nn.attention import MultiheadAttention, TransformerEncoderLayer, scaled_dot_product_attention
+from tinygrad_nn.nn.convolution import AvgPool2d, Conv1d, Conv2d, ConvTranspose2d, MaxPool2d
 from tinygrad_nn.nn.dense import MLP, Layer, Neuron
 from tinygrad_nn.nn.dropout import Dropout
 from tinygrad_nn.nn.embedding import Embedding
@@ -29,11 +30,13 @@ from tinygrad_nn.nn.losses import (
     cross_entropy,
     hinge,
     huber,
+    kl_div,
     l2_penalty,
     mae,
     mse,
     msle,
     mspe,
+    nll_loss,
     rmse,
     rmsle,
 )
@@ -42,13 +45,18 @@ from tinygrad_nn.nn.module import Bias, Module, Parameter
 from tinygrad_nn.nn.normalization import BatchNorm, GroupNorm, LayerNorm, RMSNorm
 from tinygrad_nn.nn.random import seed
 from tinygrad_nn.nn.recurrent import GRU, LSTM, RNN
+from tinygrad_nn.nn.resizing import AdaptiveAvgPool2d, Upsample
 from tinygrad_nn.nn.sequential import Flatten, Sequential
+from tinygrad_nn.nn.sliding import conv1d, conv2d, conv_transpose2d
 
 __all__ = [
+    "AdaptiveAvgPool2d",
     "AvgPool2d",
     "BatchNorm",
     "Bias",
+    "Conv1d",
     "Conv2d",
+    "ConvTranspose2d",
     "Dropout",
     "Embedding",
     "Flatten",
@@ -60,15 +68,21 @@ __all__ = [
     "MLP",
     "MaxPool2d",
     "Module",
+    "MultiheadAttention",
     "Neuron",
     "Parameter",
     "RMSNorm",
     "RNN",
     "Sequential",
+    "TransformerEncoderLayer",
+    "Upsample",
     "accuracy",
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
     "categorical_cross_entropy",
+    "conv1d",
+    "conv2d",
+    "conv_transpose2d",
     "cross_entropy",
     "elu",
     "gelu",
@@ -76,6 +90,8 @@ __all__ = [
     "hinge",
     "huber",
     "identity",
+    "init",
+    "kl_div",
     "l2_penalty",
     "leaky_relu",
     "log_softmax",
@@ -84,10 +100,13 @@ __all__ = [
     "mse",
     "msle",
     "mspe",
+    "nll_loss",
     "r2",
+    "random",
     "relu",
     "rmse",
     "rmsle",
+    "scaled_dot_product_attention",
     "seed",
     "sigmoid",
     "silu",

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tinygrad_nn import ops
+from tinygrad_nn.compiler import pure
 from tinygrad_nn.engine import Value
 from tinygrad_nn.nn.arguments import as_floats
 from tinygrad_nn.nn.formulas import activations as formulas
@@ -15,6 +16,7 @@ from tinygrad_nn.ops.numpy_api.arguments import as_axes
 Activation = str | Callable[[Any], Any] | None
 
 
+@pure
 def identity(x: Any) -> Value:
     """`x` itself.
 
@@ -24,6 +26,7 @@ def identity(x: Any) -> Value:
     return as_floats(x)
 
 
+@pure
 def relu(x: Any) -> Value:
     """max(x, 0), with slope 0 at 0.
 
@@ -33,6 +36,7 @@ def relu(x: Any) -> Value:
     return ops.relu(as_floats(x))
 
 
+@pure
 def tanh(x: Any) -> Value:
     """The hyperbolic tangent, from -1 to 1.
 
@@ -42,6 +46,7 @@ def tanh(x: Any) -> Value:
     return ops.tanh(as_floats(x))
 
 
+@pure
 def sigmoid(x: Any) -> Value:
     """1 / (1 + exp(-x)). The result remembers `x`, which keeps `binary_cross_entropy` exact.
 
@@ -52,6 +57,7 @@ def sigmoid(x: Any) -> Value:
     return remembering(ops.sigmoid(x), x, None)
 
 
+@pure
 def leaky_relu(x: Any, negative_slope: float = 0.01) -> Value:
     """`x` above 0, and `negative_slope * x` elsewhere.
 
@@ -61,6 +67,7 @@ def leaky_relu(x: Any, negative_slope: float = 0.01) -> Value:
     return formulas.leaky_relu(as_floats(x), negative_slope=float(negative_slope))
 
 
+@pure
 def elu(x: Any, alpha: float = 1.0) -> Value:
     """`x` above 0, and `alpha * (exp(x) - 1)` elsewhere.
 
@@ -70,6 +77,7 @@ def elu(x: Any, alpha: float = 1.0) -> Value:
     return formulas.elu(as_floats(x), alpha=float(alpha))
 
 
+@pure
 def gelu(x: Any, approximate: str = "none") -> Value:
     """`x` times the chance that a standard normal number is below it. `approximate="tanh"` is GPT-2's form.
 
@@ -81,6 +89,7 @@ def gelu(x: Any, approximate: str = "none") -> Value:
     return (formulas.gelu if approximate == "none" else formulas.tanh_gelu)(as_floats(x))
 
 
+@pure
 def silu(x: Any) -> Value:
     """x * sigmoid(x), also called swish.
 
@@ -90,6 +99,7 @@ def silu(x: Any) -> Value:
     return formulas.silu(as_floats(x))
 
 
+@pure
 def softplus(x: Any) -> Value:
     """log(1 + exp(x)), a smooth `relu`.
 
@@ -99,6 +109,7 @@ def softplus(x: Any) -> Value:
     return formulas.softplus(as_floats(x))
 
 
+@pure
 def heaviside(x: Any) -> Value:
     """The perceptron's step: 1 above 0, and 0 elsewhere. A backward pass through it warns that nothing can learn.
 
@@ -108,6 +119,7 @@ def heaviside(x: Any) -> Value:
     return formulas.heaviside_step(as_floats(x))
 
 
+@pure
 def softmax(x: Any, axis: Any = -1) -> Value:
     """Probabilities in proportion to exp(x). The result remembers `x`, which keeps `categorical_cross_entropy` exact.
 
@@ -119,6 +131,7 @@ def softmax(x: Any, axis: Any = -1) -> Value:
     return remembering(formulas.softmax(x, axis=axes), x, axes)
 
 
+@pure
 def log_softmax(x: Any, axis: Any = -1) -> Value:
     """The logarithm of `softmax`, exact where that would round to 0.
 
@@ -129,6 +142,7 @@ def log_softmax(x: Any, axis: Any = -1) -> Value:
     return formulas.log_softmax(x, axis=as_axes(axis, x.ndim))
 
 
+@pure
 def logsumexp(x: Any, axis: Any = -1, keepdims: bool = False) -> Value:
     """log(sum(exp(x))), a smooth maximum, without overflow.
 

@@ -13,7 +13,7 @@ from tinygrad_nn.engine.arrays import own_array
 from tinygrad_nn.engine.mode import thread
 from tinygrad_nn.engine.node import NO_PARAMS
 from tinygrad_nn.engine.value import apply, as_nodes
-from tinygrad_nn.ops import Array
+from tinygrad_nn.ops import Array, Shape
 from tinygrad_nn.ops.numpy_api.arguments import as_operand, holds_operand
 
 
@@ -47,6 +47,10 @@ def as_floats(data: Any) -> Value:
 def cast(x: Array, dtype: Any) -> Array:
     """`x` in this dtype, with no op if it has that already."""
     return x if x.dtype == dtype else ops.astype(x, dtype=np.dtype(dtype))
+
+
+def broadcasts_to(shape: Shape, whole: Shape) -> bool:
+    return len(shape) <= len(whole) and all(n in (1, m) for n, m in zip(shape[::-1], whole[::-1], strict=False))
 
 
 def fitting(name: str, saved: Any, target: Array) -> Array:

@@ -1,9 +1,8 @@
-"""Layers that slide a window over images of shape (batch, channels, height, width), or over one such image."""
+"""Layers that slide a window over (batch, channels, ...) signals or images, or over one that has no batch axis."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,146 +11,160 @@ from tinygrad_nn import ops
 from tinygrad_nn.compiler import pure
 from tinygrad_nn.engine import Value
 from tinygrad_nn.engine.value import apply
-from tinygrad_nn.nn import init
-from tinygrad_nn.nn.arguments import as_floats, as_input, cast, count
+from tinygrad_nn.nn import init, sliding
+from tinygrad_nn.nn.arguments import as_floats, as_input, count
+from tinygrad_nn.nn.formulas.sliding import avg_pool2d, convolution, max_pool2d, reach
 from tinygrad_nn.nn.module import Module, called
+from tinygrad_nn.nn.sliding import Sizes, per_axis
 from tinygrad_nn.nn.summary import unusual
-from tinygrad_nn.ops import Array, Shape, composite
 
-Pair = int | Sequence[int]  # one number for both directions, or (down, across)
-Margins = tuple[tuple[int, int], ...]  # (above, below), (left, right)
+conv2d = convolution  # graphs that were pickled with the first release look for it, and for the two pools, here
 
 
-def _padded(x: Array, margins: Margins) -> Array:
-    if margins == ((0, 0), (0, 0)):
-        return x
-    sides = list(zip(x.shape, ((0, 0),) * (x.ndim - 2) + margins, strict=True))
-    ranges = tuple(range(before, before + n) for n, (before, _) in sides)
-    return ops.embed(x, ranges=ranges, shape=tuple(before + n + after for n, (before, after) in sides))
+class _Convolution(Module):
+    """The settings that all convolutions have."""
+
+    _rank: int
+    padding: ops.Shape | str
+
+    def __init__(
+        self, in_channels: int, out_channels: int, kernel_size: Sizes, stride: Sizes, dilation: Sizes, groups: int
+    ) -> None:
+        self.in_channels, self.out_channels = count("in_channels", in_channels), count("out_channels", out_channels)
+        self.kernel_size = per_axis("kernel_size", kernel_size, self._rank)
+        self.stride, self.dilation = per_axis("stride", stride, self._rank), per_axis("dilation", dilation, self._rank)
+        self.groups = count("groups", groups)
+        if in_channels % groups or out_channels % groups:
+            raise ValueError(f"groups={groups} must divide the {in_channels} input and {out_channels} output channels.")
+
+    def _start(self, channels: ops.Shape, fan_in: int, bias: bool, dtype: Any) -> None:
+        # A convolution is nearly always followed by a rectifier.
+        self.weight = init.weights((*channels, *self.kernel_size), fan_in, self.out_channels, "relu", dtype)
+        self.bias = init.biases((self.out_channels,), dtype) if bias else None
+
+    def extra_repr(self) -> str:
+        ones = (1,) * self._rank
+        options = unusual(self, stride=ones, padding=(0,) * self._rank, dilation=ones, groups=1)
+        return f"{self.in_channels}, {self.out_channels}, {self.kernel_size}{options}"
 
 
-def _reach(size: Shape, dilation: Shape) -> Shape:
-    """How many pixels a kernel spans."""
-    return tuple((n - 1) * gap + 1 for n, gap in zip(size, dilation, strict=True))
+class _Conv(_Convolution):
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes | str = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+        bias: bool = True,
+        padding_mode: str = "zeros",
+        *,
+        dtype: Any = np.float32,
+    ) -> None:
+        super().__init__(in_channels, out_channels, kernel_size, stride, dilation, groups)
+        if padding_mode != "zeros":
+            raise ValueError(f"A convolution pads with zeros. For padding_mode={padding_mode!r}, np.pad its input.")
+        self.padding = padding if isinstance(padding, str) else per_axis("padding", padding, self._rank, least=0)
+        self._margins = sliding.margins_for(self.padding, reach(self.kernel_size, self.dilation), self.stride)
+        inputs = self.in_channels // self.groups
+        self._start((self.out_channels, inputs), inputs * math.prod(self.kernel_size), bias, dtype)
+
+    @pure
+    def forward(self, x: Any) -> Value:
+        settings = self.stride, self._margins, self.dilation, self.groups
+        return sliding.convolve(lambda: called(self), x, self.weight, self.bias, *settings)
 
 
-@composite
-def conv2d(x: Array, weight: Array, *bias: Array, stride: Shape, margins: Margins, dilation: Shape) -> Array:
-    padded = _padded(cast(x, weight.dtype), margins)
-    patches = ops.windows(padded, size=_reach(weight.shape[2:], dilation), stride=stride)
-    if dilation != (1, 1):
-        patches = patches[..., :: dilation[0], :: dilation[1]]
-    sample, group, channel, row, column, down, across, kernel = range(8)
-    groups = x.shape[-3] // weight.shape[1]
-    batch, grouped = (sample,) if x.ndim == 4 else (), (group,) if groups > 1 else ()
-    if grouped:
-        patches = patches.reshape(*x.shape[:-3], groups, weight.shape[1], *patches.shape[-4:])
-    labels = (
-        (*batch, *grouped, channel, row, column, down, across),
-        (*grouped, kernel, channel, down, across),
-        (*batch, *grouped, kernel, row, column),
-    )
-    y = ops.contract(patches, weight.reshape(groups, -1, *weight.shape[1:]) if grouped else weight, labels=labels)
-    if grouped:
-        y = y.reshape(*x.shape[:-3], len(weight), *y.shape[-2:])
-    return y + bias[0].reshape(-1, 1, 1) if bias else y
+class Conv1d(_Conv):
+    """Slide `out_channels` learned kernels along a signal. `padding` is a number of steps, or "valid" or "same".
+
+    >>> nn.Conv1d(2, 8, 5, padding="same")(np.ones((3, 2, 100))).shape
+    (3, 8, 100)
+    """
+
+    _rank = 1
 
 
-@composite
-def max_pool2d(x: Array, size: Shape, stride: Shape, margins: Margins) -> Array:
-    padded = _padded(x, margins)
-    if padded is not x:
-        padded = ops.where(_padded(np.ones(x.shape[-2:], bool), margins), padded, -np.inf)
-    return ops.max(ops.windows(padded, size=size, stride=stride), axis=(x.ndim, x.ndim + 1), keepdims=False)
-
-
-@composite
-def avg_pool2d(x: Array, size: Shape, stride: Shape, margins: Margins) -> Array:
-    patches = ops.windows(_padded(x, margins), size=size, stride=stride)
-    return ops.mean(patches, axis=(x.ndim, x.ndim + 1), keepdims=False)
-
-
-def _pair(name: str, given: Any, least: int = 1) -> Shape:
-    both = list(given) if np.iterable(given) else [given, given]
-    if len(both) != 2:
-        raise ValueError(f"{name} is one number, or one for the height and one for the width, not {given!r}.")
-    return tuple(count(name, n, least) for n in both)
-
-
-def _check_fits(module: Module, shape: Shape, reach: Shape, margins: Margins) -> None:
-    if shape[-2] + sum(margins[0]) < reach[0] or shape[-1] + sum(margins[1]) < reach[1]:
-        raise ValueError(
-            f"{called(module)} has a window of {reach}, which does not fit into its input of shape {shape}. "
-            "Use a smaller kernel_size, more padding or larger images."
-        )
-
-
-class Conv2d(Module):
+class Conv2d(_Conv):
     """Slide `out_channels` learned kernels over an image. `padding` is in pixels, or "valid" or "same".
 
     >>> nn.Conv2d(1, 8, 3, stride=2, padding=1)(np.ones((5, 1, 28, 28))).shape
     (5, 8, 14, 14)
     """
 
+    _rank = 2
+
+
+class ConvTranspose2d(_Convolution):
+    """The transpose of a `Conv2d`: each pixel adds a learned patch to a larger image, `stride` from its neighbour's.
+
+    `padding` is cut from each side of the result, and `output_padding` is added at the bottom and on the right.
+
+    >>> nn.ConvTranspose2d(8, 1, 4, stride=2, padding=1)(np.ones((5, 8, 14, 14))).shape
+    (5, 1, 28, 28)
+    """
+
+    _rank = 2
+    padding: ops.Shape
+
     def __init__(
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: Pair,
-        stride: Pair = 1,
-        padding: Pair | str = 0,
-        dilation: Pair = 1,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
+        output_padding: Sizes = 0,
         groups: int = 1,
         bias: bool = True,
+        dilation: Sizes = 1,
         *,
         dtype: Any = np.float32,
     ) -> None:
-        self.in_channels, self.out_channels = count("in_channels", in_channels), count("out_channels", out_channels)
-        self.kernel_size, self.stride = _pair("kernel_size", kernel_size), _pair("stride", stride)
-        self.dilation, self.groups = _pair("dilation", dilation), count("groups", groups)
-        if in_channels % groups or out_channels % groups:
-            raise ValueError(f"groups={groups} must divide the {in_channels} input and {out_channels} output channels.")
-        self._reach = _reach(self.kernel_size, self.dilation)
-        self.padding = padding if isinstance(padding, str) else _pair("padding", padding, least=0)
-        self._margins = self._margins_for(self.padding)
-        shape = (out_channels, in_channels // groups, *self.kernel_size)
-        # A convolution is nearly always followed by a rectifier.
-        self.weight = init.weights(shape, math.prod(shape[1:]), out_channels, "relu", dtype)
-        self.bias = init.biases((out_channels,), dtype) if bias else None
-
-    def _margins_for(self, padding: Shape | str) -> Margins:
-        if not isinstance(padding, str):
-            return tuple((n, n) for n in padding)
-        if padding == "valid":
-            return (0, 0), (0, 0)
-        if padding == "same" and self.stride == (1, 1):
-            return tuple(((n - 1) // 2, n // 2) for n in self._reach)
-        raise ValueError(f"padding is a number of pixels, 'valid', or with stride 1 'same', but it is {padding!r}.")
+        super().__init__(in_channels, out_channels, kernel_size, stride, dilation, groups)
+        self.padding = per_axis("padding", padding, self._rank, least=0)
+        self.output_padding = per_axis("output_padding", output_padding, self._rank, least=0)
+        self._margins = sliding.transposed_margins(self.padding, self.output_padding, self.stride, self.dilation)
+        overlap = math.ceil(math.prod(self.kernel_size) / math.prod(self.stride))  # patches that meet in one pixel
+        fan_in = self.in_channels // self.groups * overlap
+        self._start((self.in_channels, self.out_channels // self.groups), fan_in, bias, dtype)
 
     @pure
-    def forward(self, x: Any) -> Value:
+    def forward(self, x: Any, output_size: Sizes | None = None) -> Value:
+        """`output_size` chooses among the sizes that a strided convolution would turn into that of `x`."""
         x = as_input(x)
-        shape = x.shape
-        if len(shape) not in (3, 4) or shape[-3] != self.in_channels:
+        settings = self.stride, self._margins if output_size is None else self._margins_for(x.shape, output_size)
+        return sliding.convolve_transposed(
+            lambda: called(self), x, self.weight, self.bias, *settings, self.dilation, self.groups
+        )
+
+    def _margins_for(self, shape: ops.Shape, output_size: Any) -> sliding.Margins:
+        sliding.check_channels(lambda: called(self), shape, self.in_channels, self._rank)
+        wanted = per_axis(
+            "output_size", list(output_size)[-2:] if np.iterable(output_size) else output_size, self._rank
+        )
+        least = (np.array(shape[-2:]) - 1) * self.stride + reach(self.kernel_size, self.dilation)
+        least -= 2 * np.array(self.padding)
+        if ((wanted < least) | (wanted >= least + self.stride)).any():
             raise ValueError(
-                f"{called(self)} takes images of shape (batch, {self.in_channels}, height, width), but its input has "
-                f"shape {shape}. Add a missing channel axis with x[:, None], or move a last one: np.moveaxis(x, -1, 1)."
+                f"For an input of shape {shape}, the output_size of {called(self)} is from {least.tolist()} to "
+                f"{(least + self.stride - 1).tolist()}, not {list(wanted)}."
             )
-        _check_fits(self, shape, self._reach, self._margins)
-        params = {"stride": self.stride, "margins": self._margins, "dilation": self.dilation}
-        return apply(conv2d, (x, self.weight) if self.bias is None else (x, self.weight, self.bias), params)
+        return sliding.transposed_margins(self.padding, (wanted - least).tolist(), self.stride, self.dilation)
 
     def extra_repr(self) -> str:
-        options = unusual(self, stride=(1, 1), padding=(0, 0), dilation=(1, 1), groups=1)
-        return f"{self.in_channels}, {self.out_channels}, {self.kernel_size}{options}"
+        return super().extra_repr() + unusual(self, output_padding=(0, 0))
 
 
 class _Pool2d(Module):
     _op: ops.Op
 
-    def __init__(self, kernel_size: Pair, stride: Pair | None = None, padding: Pair = 0) -> None:
-        self.kernel_size, self.padding = _pair("kernel_size", kernel_size), _pair("padding", padding, least=0)
-        self.stride = self.kernel_size if stride is None else _pair("stride", stride)
+    def __init__(self, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0) -> None:
+        self.kernel_size = per_axis("kernel_size", kernel_size, 2)
+        self.padding = per_axis("padding", padding, 2, least=0)
+        self.stride = self.kernel_size if stride is None else per_axis("stride", stride, 2)
         if any(2 * margin > size for margin, size in zip(self.padding, self.kernel_size, strict=True)):
             raise ValueError(f"padding={padding} must be at most half of kernel_size={kernel_size}.")
         self._margins = tuple((n, n) for n in self.padding)
@@ -162,7 +175,7 @@ class _Pool2d(Module):
         shape = x.shape
         if len(shape) < 2:
             raise ValueError(f"{called(self)} takes images, (..., height, width), but its input has shape {shape}.")
-        _check_fits(self, shape, self.kernel_size, self._margins)
+        sliding.check_fits(lambda: called(self), shape, self.kernel_size, self._margins)
         return apply(self._op, (x,), {"size": self.kernel_size, "stride": self.stride, "margins": self._margins})
 
     def extra_repr(self) -> str:

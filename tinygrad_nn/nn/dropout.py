@@ -9,7 +9,7 @@ import numpy as np
 from tinygrad_nn import ops
 from tinygrad_nn.compiler import pure
 from tinygrad_nn.engine import Value
-from tinygrad_nn.nn.arguments import as_floats, within
+from tinygrad_nn.nn.arguments import as_floats, cast, within
 from tinygrad_nn.nn.module import Module, watched
 from tinygrad_nn.nn.random import next_key, random_bits
 from tinygrad_nn.ops import Array, composite
@@ -17,7 +17,16 @@ from tinygrad_nn.ops import Array, composite
 
 @composite
 def dropout(x: Array, key: Array, threshold: Array, scale: Array) -> Array:
-    return ops.where(random_bits(key, x.shape) >= threshold, x * scale, 0)
+    return thinned(x, random_bits(key, x.shape), threshold, scale)
+
+
+def thinned(x: Array, bits: Array, threshold: Array, scale: Array) -> Array:
+    return ops.where(bits >= threshold, x * cast(scale, x.dtype), 0)
+
+
+def chances(p: float) -> tuple[Array, Array, Array]:
+    """A new key, a threshold and a scale. The rate goes in as data, so that changing it compiles nothing anew."""
+    return next_key(), np.uint32(p * (2**32 - 1)), np.float64(1 / (1 - p) if p < 1 else 0)
 
 
 class Dropout(Module):
@@ -27,7 +36,8 @@ class Dropout(Module):
     [0.0, 2.0]
     """
 
-    def __init__(self, p: float = 0.5) -> None:
+    def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
+        """`inplace` changes nothing here: the input is never overwritten."""
         self.p = within("Dropout's p", p, 0, 1)
 
     @pure
@@ -35,8 +45,7 @@ class Dropout(Module):
         x = as_floats(x)
         if not self.training or (p := within("Dropout's p", watched(self, "p"), 0, 1)) == 0:
             return x
-        # The rate goes in as data, so that changing it compiles nothing anew.
-        return dropout(x, next_key(), np.uint32(p * (2**32 - 1)), 1 / (1 - p) if p < 1 else 0.0)
+        return dropout(x, *chances(p))
 
     def extra_repr(self) -> str:
         return f"{self.p}"

@@ -6,19 +6,26 @@ divides by the sum of the weights, so that a weight of 2 is the same as having t
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import functools
+import inspect
+import math
+from collections.abc import Callable, Iterable
 from typing import Any
+
+import numpy as np
 
 from tinygrad_nn.compiler import pure
 from tinygrad_nn.engine import Value
 from tinygrad_nn.engine.value import apply
 from tinygrad_nn.nn import targets
-from tinygrad_nn.nn.arguments import as_floats, within
+from tinygrad_nn.nn.activations import log_softmax
+from tinygrad_nn.nn.arguments import as_floats, as_input, as_value, broadcasts_to, cast, within
 from tinygrad_nn.nn.formulas import losses as formulas
 from tinygrad_nn.nn.module import Bias, Module, unwrapped
 from tinygrad_nn.nn.probabilities import sigmoid_logits, softmax_logits
 from tinygrad_nn.ops import Array, Op, Params, Shape
 
+IGNORED = -100  # the label that leaves a row out, as in PyTorch
 _REDUCTIONS = {reduction: {"reduction": reduction} for reduction in ["mean", "sum", "none"]}
 
 
@@ -32,11 +39,19 @@ def evaluate(
     loss: Op, prediction: Value, target: Array, shape: Shape, reduction: str, sample_weight: Any, **settings: float
 ) -> Value:
     """Record `loss` as one op. `shape` is that of the losses before they are reduced."""
+    weight = None if sample_weight is None else targets.sample_weights(loss.name, shape, sample_weight)
+    return _record(loss.name, loss, (prediction, target), shape, reduction, weight, settings)
+
+
+def _record(
+    name: str, loss: Op, operands: tuple[Array, ...], shape: Shape, reduction: str, weight: Any, settings: Params
+) -> Value:
     params = reduction_params(reduction)
     if 0 in shape and reduction == "mean":
-        raise ValueError(f"{loss} got an empty prediction, of shape {prediction.shape}, which has no mean.")
-    weights = () if sample_weight is None else (targets.sample_weights(loss.name, shape, sample_weight),)
-    return apply(loss, (prediction, target, *weights), {**params, **settings} if settings else params)
+        raise ValueError(f"{name} got an empty prediction, of shape {operands[0].shape}, which has no mean.")
+    return apply(
+        loss, operands if weight is None else (*operands, weight), {**params, **settings} if settings else params
+    )
 
 
 @pure
@@ -135,9 +150,18 @@ def hinge(prediction: Any, target: Any, reduction: str = "mean", *, sample_weigh
 
 @pure
 def cross_entropy(
-    prediction: Any, target: Any, reduction: str = "mean", *, sample_weight: Any = None, label_smoothing: float = 0.0
+    prediction: Any,
+    target: Any,
+    reduction: str = "mean",
+    *,
+    sample_weight: Any = None,
+    weight: Any = None,
+    ignore_index: int = IGNORED,
+    label_smoothing: float = 0.0,
 ) -> Value:
     """-log softmax(prediction)[label], from logits. `target` is a label for each row, or a row of probabilities.
+
+    `weight` has a weight for each class. A row whose label is `ignore_index` is left out.
 
     >>> round(nn.cross_entropy([[0.0, 0.0]], [1]).data, 4)
     0.6931
@@ -147,11 +171,71 @@ def cross_entropy(
             "cross_entropy takes logits and applies softmax itself, but it was given a softmax's result. "
             "Use categorical_cross_entropy, or leave the softmax out of the model."
         )
-    logits = as_floats(prediction)
-    shape = logits.shape
-    target = targets.class_target("cross_entropy", shape, target)
     settings = {"label_smoothing": within("label_smoothing", label_smoothing, 0, 1)} if label_smoothing else {}
-    return evaluate(formulas.cross_entropy, logits, target, shape[:-1], reduction, sample_weight, **settings)
+    return _of_classes(
+        formulas.cross_entropy, prediction, target, reduction, sample_weight, weight, ignore_index, settings
+    )
+
+
+@pure
+def nll_loss(
+    prediction: Any,
+    target: Any,
+    reduction: str = "mean",
+    *,
+    sample_weight: Any = None,
+    weight: Any = None,
+    ignore_index: int = IGNORED,
+) -> Value:
+    """-prediction[label], from log-probabilities such as `log_softmax` gives. The options are `cross_entropy`'s.
+
+    >>> nn.nll_loss([[-0.5, -1.0], [-2.0, -0.25]], [1, -100]).data
+    1.0
+    """
+    _refuse_probabilities("nll_loss", prediction)
+    return _of_classes(formulas.nll_loss, prediction, target, reduction, sample_weight, weight, ignore_index, {})
+
+
+def _of_classes(
+    loss: Op, scores: Any, target: Any, reduction: str, sample_weight: Any, weight: Any, ignored: int, settings: Params
+) -> Value:
+    scores = as_floats(scores)
+    name, shape = loss.name, scores.shape
+    target, rows = targets.counted_classes(name, shape, target, sample_weight, ignored)
+    if weight is None:
+        return _record(name, loss, (scores, target), shape[:-1], reduction, rows, settings)
+    log_p = log_softmax(scores) if loss is formulas.cross_entropy else scores
+    operands = log_p, target, targets.class_weights(name, shape[-1], weight)
+    return _record(name, formulas.class_weighted, operands, shape[:-1], reduction, rows, settings)
+
+
+def _refuse_probabilities(name: str, prediction: Any) -> None:
+    if type(prediction) is not Value and softmax_logits(prediction) is not None:
+        raise ValueError(f"{name} takes log-probabilities, but it was given a softmax's result. Use log_softmax.")
+
+
+@pure
+def kl_div(
+    prediction: Any, target: Any, reduction: str = "mean", *, sample_weight: Any = None, log_target: bool = False
+) -> Value:
+    """target * (log(target) - prediction), from log-probabilities. With `log_target`, the target is a logarithm too.
+
+    "mean" is over all elements, as in PyTorch. The mean divergence of a sample is `reduction="batchmean"`.
+
+    >>> round(nn.kl_div(np.log([[0.5, 0.5]]), [[1.0, 0.0]], "batchmean").data, 4)
+    0.6931
+    """
+    _refuse_probabilities("kl_div", prediction)
+    log_q, target = targets.paired("kl_div", prediction, target)
+    if not log_target:
+        message = "kl_div takes a target of probabilities, but one is {}. For logarithms, pass log_target=True."
+        target = targets.required(target, lambda x: ~(x < 0), message, targets.above(0))
+    is_by_sample = isinstance(reduction, str) and reduction == "batchmean"
+    reduction = "mean" if is_by_sample else reduction
+    result = evaluate(
+        formulas.kl_div, log_q, target, log_q.shape, reduction, sample_weight, log_target=bool(log_target)
+    )
+    return result * math.prod(log_q.shape[1:]) if is_by_sample else result
 
 
 @pure
@@ -192,9 +276,9 @@ def binary_cross_entropy(prediction: Any, target: Any, reduction: str = "mean", 
 
 @pure
 def binary_cross_entropy_with_logits(
-    prediction: Any, target: Any, reduction: str = "mean", *, sample_weight: Any = None
+    prediction: Any, target: Any, reduction: str = "mean", *, sample_weight: Any = None, pos_weight: Any = None
 ) -> Value:
-    """`binary_cross_entropy` of `sigmoid(prediction)`.
+    """`binary_cross_entropy` of `sigmoid(prediction)`. `pos_weight`, a number or one for each label, weights the 1s.
 
     >>> round(nn.binary_cross_entropy_with_logits(0.0, 1).data, 4)
     0.6931
@@ -205,13 +289,47 @@ def binary_cross_entropy_with_logits(
             "Use binary_cross_entropy, or leave the sigmoid out of the model."
         )
     logits, target = _with_binary_target("binary_cross_entropy_with_logits", prediction, target)
-    return evaluate(formulas.binary_cross_entropy_with_logits, logits, target, logits.shape, reduction, sample_weight)
+    loss, shape = formulas.binary_cross_entropy_with_logits, logits.shape
+    if pos_weight is None:
+        return evaluate(loss, logits, target, shape, reduction, sample_weight)
+    pos_weight = targets.not_negative(loss.name, "pos_weight", as_input(pos_weight))
+    if not broadcasts_to(pos_weight.shape, shape):
+        raise ValueError(
+            f"{loss.name} got a pos_weight of shape {pos_weight.shape} for logits of shape {shape}. "
+            "Give one number, or one for each label along the last axis."
+        )
+    rows = None if sample_weight is None else targets.sample_weights(loss.name, shape, sample_weight)
+    return _record(loss.name, formulas.positive_weighted, (logits, target, pos_weight), shape, reduction, rows, {})
 
 
 def _with_binary_target(name: str, prediction: Any, target: Any) -> tuple[Value, Array]:
     prediction, target = targets.paired(name, prediction, target)
     remedy = "Pass target == positive_class, or use cross_entropy for more than two classes."
     return prediction, targets.probabilities(target, f"{name} takes targets from 0 to 1, but one is {{}}. {remedy}")
+
+
+def total_weight(loss: Callable[..., Any], prediction: Any, target: Any, sample_weight: Any = None) -> Value:
+    """How much a batch counts for in the mean of `loss`, so that the means of several batches can be pooled.
+
+    It is the number of the target's elements or the sum of their weights. Ignored labels and class weights count.
+    """
+    options: dict[str, Any] = {}
+    while isinstance(loss := inspect.unwrap(loss, stop=lambda f: f in (cross_entropy, nll_loss)), functools.partial):
+        options = {**loss.keywords, **options}
+        loss = loss.func
+    if loss is not cross_entropy and loss is not nll_loss:
+        shape = as_input(target).shape or getattr(prediction, "shape", ())
+        shape = shape[:1] if options.get("reduction") == "batchmean" else shape
+        if sample_weight is None:
+            return as_value(np.float64(math.prod(shape)))
+        weight = cast(as_value(sample_weight), np.float64)
+        return weight.sum() * max(math.prod(shape) // max(weight.size, 1), 1)
+    shape, ignored = as_input(prediction).shape, options.get("ignore_index", IGNORED)
+    target, rows = targets.counted_classes(loss.__name__, shape, target, sample_weight, ignored)
+    shares = np.ones(shape[:-1])
+    if options.get("weight") is not None and target.shape != shape:
+        shares = cast(as_value(options["weight"]), np.float64)[target]
+    return formulas.reduced(as_value(shares), () if rows is None else (rows,), "sum")
 
 
 def l2_penalty(model: Module | Iterable[Value], strength: Any = 1.0) -> Value:

@@ -1,7 +1,7 @@
-"""The library's random numbers: starting weights, the order of batches, and dropout's masks.
+"""The library's random numbers: starting weights, the order of batches, and the random ops, of which dropout is one.
 
 Each has a stream of its own, so that drawing from one never shifts another, and each thread has its own three.
-Dropout's numbers are a hash of a key and each element's position. Being ops, they are the same in compiled code.
+A random op's numbers are a hash of a key and each element's position. Being ops, they are the same in compiled code.
 """
 
 from __future__ import annotations
@@ -12,10 +12,15 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
+from tinygrad_nn import ops
+from tinygrad_nn.compiler import pure
 from tinygrad_nn.engine import Value
+from tinygrad_nn.nn.arguments import as_floats, as_input, broadcasts_to, cast, count
 from tinygrad_nn.nn.module import watched
-from tinygrad_nn.ops import Array, Shape
+from tinygrad_nn.nn.probabilities import softmax_logits
+from tinygrad_nn.ops import Array, Shape, composite
 
 _KEY_STEP = np.array([0x9E3779B9, 0x7F4A7C15], np.uint32)  # odd, so a key comes back only after 2**32 masks
 
@@ -40,7 +45,7 @@ streams = _Streams()  # `streams.weights` and `streams.shuffling` are NumPy Gene
 
 
 def seed(n: int | None) -> None:
-    """Make starting weights, shuffling and dropout repeatable, in this thread and in those that start later.
+    """Make starting weights, shuffling and random ops repeatable, in this thread and in those that start later.
 
     >>> tn.seed(0); first = nn.Layer(2, 2).weight.data
     >>> tn.seed(0); np.array_equal(nn.Layer(2, 2).weight.data, first)
@@ -78,7 +83,7 @@ def set_state(state: Mapping[str, Any]) -> None:
 
 
 def next_key() -> Value:
-    """A key for `random_bits` that has not been used before."""
+    """A key for `random_bits` that has not been used before. Under `vmap`, each example gets its own."""
     watched(streams, "identity")  # a trace holds the key of the thread that made it
     streams.key.data = key = streams.key + _KEY_STEP
     return key
@@ -86,10 +91,20 @@ def next_key() -> Value:
 
 def random_bits(key: Array, shape: Shape) -> Array:
     """Uniform `uint32` numbers that depend only on `key` and the shape."""
+    if not shape:
+        return random_bits(key, (1,))[0]
+    return bits_of_rows(key, row_starts(shape), shape[-1])
+
+
+def row_starts(shape: Shape) -> Array:
+    """The position of the first element of each row of an array, as a column."""
+    return np.arange(math.prod(shape[:-1]), dtype=np.uint32).reshape(*shape[:-1], 1) * np.uint32(shape[-1])
+
+
+def bits_of_rows(key: Array, starts: Array, width: int) -> Array:
+    """The first `width` of the `random_bits` of some rows, given where those start."""
     key = _scrambled(key)
-    positions = np.arange(math.prod(shape), dtype=np.uint32).reshape(shape or 1)
-    bits = _scrambled(_scrambled(key[:1] + positions) ^ key[1:])
-    return bits if shape else bits[0]
+    return _scrambled(_scrambled(key[:1] + starts + np.arange(width, dtype=np.uint32)) ^ key[1:])
 
 
 def _scrambled(bits: Array) -> Array:
@@ -97,3 +112,102 @@ def _scrambled(bits: Array) -> Array:
     bits = (bits ^ (bits >> 16)) * 0x85EBCA6B
     bits = (bits ^ (bits >> 13)) * 0xC2B2AE35
     return bits ^ (bits >> 16)
+
+
+def _fractions(key: Array, shape: Shape, dtype: Any) -> Array:
+    """Uniform numbers strictly between 0 and 1: the middles of as many equal parts as the dtype can tell apart."""
+    digits, bits = np.finfo(dtype).nmant, random_bits(key, shape)
+    if digits <= 31:
+        parts = cast((bits >> 32 - digits).astype(np.int32), dtype)
+    else:
+        parts = cast(bits, dtype) * 2.0 ** (digits - 32) + cast(random_bits(_another(key), shape) >> 64 - digits, dtype)
+    return (parts + 0.5) * 2.0**-digits
+
+
+def _another(key: Array) -> Array:
+    return _scrambled(key ^ _KEY_STEP)
+
+
+@composite
+def random_uniform(key: Array, low: Array, high: Array, shape: Shape, dtype: np.dtype[Any]) -> Array:
+    low, high = cast(low, dtype), cast(high, dtype)
+    drawn = low + (high - low) * _fractions(key, shape, dtype)
+    return ops.where(drawn == high, low, drawn)  # which it can be only by rounding
+
+
+@composite
+def random_normal(key: Array, mean: Array, std: Array, shape: Shape, dtype: np.dtype[Any]) -> Array:
+    """By the method of Box and Muller."""
+    wide = np.promote_types(dtype, np.float32)
+    radius = ops.sqrt(-2 * ops.log(_fractions(key, shape, wide)))
+    drawn = radius * ops.cos(math.pi * _fractions(_another(~key), shape, wide))
+    return cast(mean, dtype) + cast(std, dtype) * cast(drawn, dtype)
+
+
+@composite
+def random_class(key: Array, logits: Array, shape: Shape) -> Array:
+    """The largest logit after Gumbel noise has been added to each."""
+    logits = cast(ops.detach(logits), np.float64)
+    peak = ops.max(logits, axis=(logits.ndim - 1,), keepdims=True)
+    message = "categorical needs a finite largest logit in each row, but one is {}. Check the model and the mask."
+    shifted = logits - ops.require(peak, ops.isfinite(peak), message=message)
+    noise = -ops.log(-ops.log(_fractions(key, (*shape, logits.shape[-1]), np.float64)))
+    return np.argmax(shifted + noise, axis=-1)
+
+
+def _draw(op: ops.Op, shape: Any, dtype: Any, **settings: Any) -> Value:
+    dtype, arrays = np.dtype(dtype), [x if type(x) in (int, float) else as_input(x) for x in settings.values()]
+    if dtype not in (np.float16, np.float32, np.float64):
+        raise TypeError(f"The dtype of random numbers is float16, float32 or float64, not {dtype}. See categorical.")
+    shapes = [getattr(x, "shape", ()) for x in arrays]
+    shape = _drawn_shape(shape, np.broadcast_shapes(*shapes), " and ".join(settings))
+    arrays = [np.float64(x) if type(x) in (int, float) else x for x in arrays]
+    return op(next_key(), *arrays, shape=shape, dtype=dtype)
+
+
+def _drawn_shape(shape: Any, least: Shape, source: str) -> Shape:
+    if shape is None:
+        return least
+    shape = tuple(count("Each size in shape", n, least=0) for n in (shape if np.iterable(shape) else [shape]))
+    if not broadcasts_to(least, shape):
+        raise ValueError(
+            f"The shape of {source}, {least}, does not broadcast to the shape that was asked for, {shape}."
+        )
+    return shape
+
+
+@pure
+def normal(shape: Any = None, *, mean: Any = 0.0, std: Any = 1.0, dtype: Any = np.float32) -> Value:
+    """Normal numbers. The gradient reaches `mean` and `std`, and `shape` defaults to theirs.
+
+    >>> round(nn.random.normal(100_000, std=2).std().item(), 1)
+    2.0
+    """
+    return _draw(random_normal, shape, dtype, mean=mean, std=std)
+
+
+@pure
+def uniform(shape: Any = None, *, low: Any = 0.0, high: Any = 1.0, dtype: Any = np.float32) -> Value:
+    """Numbers spread evenly from `low` up to, but not including, `high`. `shape` defaults to theirs.
+
+    >>> round(nn.random.uniform((100, 1000), high=4).mean().item(), 1)
+    2.0
+    """
+    return _draw(random_uniform, shape, dtype, low=low, high=high)
+
+
+@pure
+def categorical(logits: Any, axis: int = -1, shape: Any = None) -> Value:
+    """A class for each row, drawn with the chances softmax(logits). A larger `shape` gives several draws of each.
+
+    >>> nn.random.categorical([[0.0, -np.inf], [-np.inf, 0.0]]).data
+    array([0, 1])
+    """
+    if softmax_logits(logits) is not None:
+        raise ValueError("categorical takes logits, but it was given a softmax's result. Leave the softmax out.")
+    logits = as_floats(logits)
+    if not logits.ndim or not logits.shape[normalize_axis_index(axis, logits.ndim)]:
+        raise ValueError(f"categorical takes a logit for each class, but the logits have shape {logits.shape}.")
+    logits = np.moveaxis(logits, axis, -1)
+    shape = _drawn_shape(shape, logits.shape[:-1], "the rows of logits")
+    return random_class(next_key(), logits, shape=shape)

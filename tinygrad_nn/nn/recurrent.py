@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from tinygrad_nn import ops
 from tinygrad_nn.compiler import pure
 from tinygrad_nn.compiler.scan import Body, scan
 from tinygrad_nn.engine import Value
-from tinygrad_nn.nn import init
+from tinygrad_nn.nn import init, targets
 from tinygrad_nn.nn.arguments import as_input, as_value, count
 from tinygrad_nn.nn.dense import dense
 from tinygrad_nn.nn.dropout import Dropout
@@ -58,6 +59,17 @@ def _lstm_cell(state: Arrays, inputs: Arrays, weights: Arrays) -> tuple[Arrays, 
     return [h, c], [h]
 
 
+@cache
+def _skipping_padding(cell: Body) -> Body:
+    """A cell with one more input, which is 0 past the end of a sequence. There it keeps its state and gives zeros."""
+
+    def skipping(state: Arrays, inputs: Arrays, weights: Arrays) -> tuple[Arrays, Arrays]:
+        (new, (output,)), is_inside = cell(state, inputs[:1], weights), inputs[1] > 0
+        return [ops.where(is_inside, *pair) for pair in zip(new, state, strict=True)], [ops.where(is_inside, output, 0)]
+
+    return skipping
+
+
 class _Recurrent(Module):
     """What the three kinds share: stacking, directions, and PyTorch's names and layouts."""
 
@@ -100,12 +112,17 @@ class _Recurrent(Module):
         return bias_ih + bias_hh, []
 
     @pure
-    def forward(self, x: Any, hx: Any = None) -> tuple[Value, Any]:
-        """The output at every step, and the last state. `hx` is the first state: zeros, unless it is given."""
+    def forward(self, x: Any, hx: Any = None, lengths: Any = None) -> tuple[Value, Any]:
+        """The output at every step, and the last state. `hx` is the first state: zeros, unless it is given.
+
+        `lengths` says where each sequence ends. The padding after it is not read, and its output is zero.
+        """
         dtype = self.weight_hh_l0.dtype  # type: ignore[attr-defined]
         x = self._checked(as_input(x))
         is_batch = x.ndim == 3
         x = self._swapped(x) if is_batch else x[:, None]
+        inside = None if lengths is None else self._inside(as_input(lengths), x.shape, is_batch)
+        x = x if inside is None else ops.where(inside, x, 0)  # a NaN there would reach the weights' gradient
         shape = (self.num_layers * (1 + self.bidirectional), x.shape[1], self.hidden_size)
         first = None if hx is None else self._given_state(hx, shape, is_batch, dtype)
         zeros = [as_value(np.zeros(shape[1:], dtype))] * self._state_count
@@ -114,7 +131,7 @@ class _Recurrent(Module):
             x = self.dropout(x) if layer and self.dropout else x
             outputs = []
             for suffix in self._suffixes(layer):
-                output, state = self._run(x, [part[len(last)] for part in first] if first else zeros, suffix)
+                output, state = self._run(x, [part[len(last)] for part in first] if first else zeros, suffix, inside)
                 outputs.append(output)
                 last.append(state)
             x = np.concatenate(outputs, axis=2) if self.bidirectional else outputs[0]
@@ -127,14 +144,31 @@ class _Recurrent(Module):
         """From the user's layout to the scan's, in which time comes first, or back."""
         return ops.transpose(x, axes=(1, 0, 2)) if self.batch_first else x
 
-    def _run(self, x: Value, state: Arrays, suffix: str) -> tuple[Value, Arrays]:
+    def _run(self, x: Value, state: Arrays, suffix: str, inside: Array | None) -> tuple[Value, Arrays]:
         for_input, for_cell = [getattr(self, f"weight_ih{suffix}")], [getattr(self, f"weight_hh{suffix}").T]
         if self.bias:
             bias, others = self._shared_out(getattr(self, f"bias_ih{suffix}"), getattr(self, f"bias_hh{suffix}"))
             for_input, for_cell = [*for_input, bias], [*for_cell, *others]
         gates = dense(x, *for_input, activation="identity")  # all steps at once
-        state, (output,) = scan(self._cell(), state, [gates], for_cell, reverse=suffix.endswith("reverse"))
+        cell, inputs = self._cell(), [gates]
+        if inside is not None:
+            cell, inputs = _skipping_padding(cell), [gates, inside.astype(gates.dtype)]
+        state, (output,) = scan(cell, state, inputs, for_cell, reverse=suffix.endswith("reverse"))
         return output, state
+
+    def _inside(self, lengths: Array, shape: ops.Shape, is_batch: bool) -> Array:
+        """Whether each step is part of each sequence, as (steps, batch, 1)."""
+        steps, batch, _ = shape
+        if lengths.shape != (batch,) and (is_batch or lengths.shape):
+            raise ValueError(
+                f"{called(self)} takes a length for each of its {batch} sequences, but lengths has shape "
+                f"{lengths.shape}. Check batch_first=."
+            )
+        name = type(self).__name__
+        lengths = lengths if lengths.dtype.kind in "iu" else targets.whole_numbers(f"{name} takes lengths", lengths)
+        message = f"{name} takes lengths from 0 to the {steps} steps of its input, but one is {{}}. Check batch_first=."
+        lengths = targets.required(lengths, lambda n: (n >= 0) & (n <= steps), message)
+        return as_value(lengths).reshape(batch, 1) > np.arange(steps).reshape(steps, 1, 1)
 
     def _checked(self, x: Any) -> Any:
         time_axis = 1 if x.ndim == 3 and self.batch_first else 0

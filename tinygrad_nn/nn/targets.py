@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ import numpy as np
 from tinygrad_nn import ops
 from tinygrad_nn.compiler import passes
 from tinygrad_nn.engine import Value
-from tinygrad_nn.nn.arguments import as_floats, as_input
+from tinygrad_nn.nn.arguments import as_floats, as_input, as_value
+from tinygrad_nn.nn.formulas.losses import counted
 from tinygrad_nn.ops import Array, Shape
 
 Test = Callable[[Array], Any]
@@ -64,6 +66,40 @@ def paired(name: str, prediction: Any, target: Any) -> tuple[Value, Array]:
 
 def class_target(name: str, shape: Shape, target: Any) -> Array:
     """For scores of this shape: a label for each row, or a probability for each class."""
+    target = _unchecked_classes(name, shape, target)
+    return target if target.shape == shape else labels(target, shape[-1])
+
+
+def counted_classes(name: str, shape: Shape, target: Any, sample_weight: Any, ignore_index: int) -> tuple[Array, Any]:
+    """`class_target`, and the weights of the rows or None. A label of `ignore_index` becomes a 0 with no weight."""
+    if not isinstance(ignore_index, Integral):
+        raise TypeError(f"ignore_index is one label, a whole number, not {ignore_index!r}.")
+    target, ignore_index = _unchecked_classes(name, shape, target), int(ignore_index)
+    weights = () if sample_weight is None else (sample_weights(name, shape[:-1], sample_weight),)
+    if target.shape == shape and ignore_index >= 0:
+        raise ValueError(f"{name} can ignore a label, but its target is probabilities. Give rows a sample_weight of 0.")
+    if target.shape == shape or (not 0 <= ignore_index < shape[-1] and passes(target, between(0, shape[-1] - 1))):
+        return target, weights[0] if weights else None
+    target = as_value(target)
+    known = ops.check_labels(ops.where(target == ignore_index, 0, target), classes=shape[-1])
+    return known, counted(target, *weights, ignore_index=ignore_index)
+
+
+def class_weights(name: str, classes: int, weight: Any) -> Array:
+    weight = as_input(weight)
+    if weight.shape != (classes,):
+        raise ValueError(
+            f"{name} takes a weight for each of its {classes} classes, but weight has shape {weight.shape}. "
+            "To weight the rows, use sample_weight."
+        )
+    return not_negative(name, "weight", weight)
+
+
+def not_negative(name: str, argument: str, x: Array) -> Array:
+    return required(x, lambda x: x >= 0, f"{name} takes a {argument} of 0 or more, but one is {{}}.", above(0))
+
+
+def _unchecked_classes(name: str, shape: Shape, target: Any) -> Array:
     try:
         target = as_input(target)
     except TypeError as error:
@@ -89,9 +125,7 @@ def class_target(name: str, shape: Shape, target: Any) -> Array:
                 f"{name} got scores of shape {shape} and a target of shape {given}. The classes lie along the last "
                 f"axis, so pass labels of shape {shape[:-1]} or probabilities of shape {shape}."
             )
-    if target.dtype.kind not in "iu":
-        target = whole_numbers(f"{name} takes class labels", target)
-    return labels(target, shape[-1])
+    return target if target.dtype.kind in "iu" else whole_numbers(f"{name} takes class labels", target)
 
 
 def whole_numbers(claim: str, x: Array) -> Array:
@@ -111,4 +145,4 @@ def sample_weights(name: str, shape: Shape, sample_weight: Any) -> Array:
         raise ValueError(
             f"{name} got sample_weight of shape {weight.shape} for losses of shape {shape}. Give one for each sample."
         )
-    return required(weight, lambda x: x >= 0, f"{name} takes a sample_weight of 0 or more, but one is {{}}.", above(0))
+    return not_negative(name, "sample_weight", weight)

@@ -13,6 +13,11 @@ _LOSSES = {
     "L1Loss": "mae",
     "HuberLoss": "huber",
     "CrossEntropyLoss": "cross_entropy",
+    "NLLLoss": "nll_loss",
+    "KLDivLoss": "kl_div",
+    "SmoothL1Loss": "huber",
+    "mse_loss": "mse",
+    "l1_loss": "mae",
     "BCELoss": "binary_cross_entropy",
     "BCEWithLogitsLoss": "binary_cross_entropy_with_logits",
 }
@@ -24,8 +29,11 @@ _ADVICE = {
     **dict.fromkeys(["BatchNorm1d", "BatchNorm2d", "BatchNorm3d"], "nn.BatchNorm takes any number of axes."),
     **dict.fromkeys(["ModuleList", "ModuleDict", "ParameterList"], "A module looks inside plain lists and dicts."),
     "Linear": "Use nn.Layer(n_in, n_out).",
+    "TransformerEncoder": "Keep nn.TransformerEncoderLayer modules in a list, and call one after another.",
+    **dict.fromkeys(["InstanceNorm1d", "InstanceNorm2d"], "Use nn.GroupNorm(channels, channels, affine=False)."),
+    **dict.fromkeys(["interpolate", "UpsamplingNearest2d", "UpsamplingBilinear2d"], "Use nn.Upsample."),
     "functional": "The functions are in nn itself, as in nn.relu and nn.cross_entropy.",
-    "utils": "To clip gradients, use optim.clip_grad_norm.",
+    "utils": "To clip gradients, use optim.clip_grad_norm. In place of a packed sequence, give the layer lengths=.",
 }
 
 

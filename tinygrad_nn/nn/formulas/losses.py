@@ -41,8 +41,11 @@ def reduced(losses: Array, weights: Sequence[Array], reduction: str) -> Array:
     weighted = weight * _finite_if_unweighted(losses, weight)
     if reduction != "mean":
         return weighted if reduction == "none" else _total(weighted)
-    total_weight = _total(weight)
-    return _total(weighted) / ops.where(total_weight == 0, 1, total_weight)  # a batch may be masked out altogether
+    return _share(_total(weighted), _total(weight))
+
+
+def _share(total: Array, total_weight: Array) -> Array:
+    return total / ops.where(total_weight == 0, 1, total_weight)  # a batch may be masked out altogether
 
 
 def _finite_if_unweighted(x: Array, weight: Array) -> Array:
@@ -132,6 +135,35 @@ def cross_entropy(logits: Array, target: Array, label_smoothing: float = 0) -> A
     return (1 - label_smoothing) * _expected(surprises, target) + label_smoothing * uniform
 
 
+@loss
+def nll_loss(log_p: Array, target: Array) -> Array:
+    return -_expected(log_p, target)
+
+
+@composite
+def class_weighted(
+    log_p: Array, target: Array, class_weight: Array, *weights: Array, reduction: str, label_smoothing: float = 0
+) -> Array:
+    """`nll_loss` with a weight for each class. For labels, the mean divides by the weights of their classes."""
+    class_weight = cast(class_weight, log_p.dtype)
+    surprises = -class_weight * _finite_if_unweighted(log_p, class_weight)
+    losses = _expected(surprises, target)
+    if label_smoothing:
+        losses = (1 - label_smoothing) * losses + label_smoothing * surprises.mean(axis=-1)
+    if reduction != "mean" or target.shape == log_p.shape:
+        return reduced(losses, weights, reduction)
+    return _share(reduced(losses, weights, "sum"), reduced(ops.gather(class_weight, target), weights, "sum"))
+
+
+@loss
+def kl_div(log_q: Array, target: Array, log_target: bool = False) -> Array:
+    target = cast(target, log_q.dtype)
+    p = ops.exp(target) if log_target else target
+    is_impossible = p == 0  # it then adds nothing, whatever `log_q` says
+    log_p = ops.where(is_impossible, 0, target) if log_target else ops.log(ops.where(is_impossible, 1, p))
+    return p * (log_p - _finite_if_unweighted(log_q, p))
+
+
 def _floored(log: Function, x: Array, is_log_of_zero: Array) -> Array:
     return ops.where(is_log_of_zero, LOG_FLOOR, ops.maximum(log(ops.where(is_log_of_zero, 1, x)), LOG_FLOOR))
 
@@ -151,6 +183,25 @@ def binary_cross_entropy(p: Array, target: Array) -> Array:
 def binary_cross_entropy_with_logits(logits: Array, target: Array) -> Array:
     wrongness = cast(logits > 0, logits.dtype) - cast(target, logits.dtype)
     return wrongness * _finite_if_unweighted(logits, wrongness) + softplus_tail(logits)
+
+
+@composite
+def positive_weighted(logits: Array, target: Array, pos_weight: Array, *weights: Array, reduction: str) -> Array:
+    """`binary_cross_entropy_with_logits`, with the term for a target of 1 scaled by `pos_weight`."""
+    target = cast(target, logits.dtype)
+    yes, no = cast(pos_weight, logits.dtype) * target, 1 - target
+    wrongness = ops.where(logits > 0, no, -yes)
+    losses = wrongness * _finite_if_unweighted(logits, wrongness) + (yes + no) * softplus_tail(logits)
+    return reduced(losses, weights, reduction)
+
+
+@composite
+def counted(labels: Array, *weights: Array, ignore_index: int) -> Array:
+    """The weight of each row: none if its label is ignored."""
+    is_counted = labels != ignore_index
+    if not weights:
+        return is_counted
+    return ops.where(is_counted, weights[0].reshape(weights[0].shape + (1,) * (labels.ndim - weights[0].ndim)), 0)
 
 
 @composite
