@@ -58,3 +58,29 @@ def chromium():
         browser = playwright.chromium.launch(executable_path=executable, args=CHROMIUM_FLAGS)
         yield browser
         browser.close()
+
+
+@pytest.fixture
+def firefox():
+    """A Selenium driver on the system's Firefox, which Playwright can't drive."""
+    from selenium import webdriver
+
+    browser, driver = shutil.which("firefox-esr") or shutil.which("firefox"), shutil.which("geckodriver")
+    if not (browser and driver):
+        unavailable("no Firefox or no geckodriver on PATH: install both to run the Firefox tests")
+    options = webdriver.FirefoxOptions()
+    options.binary_location = browser
+    options.add_argument("--headless")
+    options.set_preference("dom.w3c_touch_events.enabled", 1)
+    with webdriver.Firefox(options, webdriver.FirefoxService(driver)) as session:
+        session.set_window_size(1280, 800)
+        yield session
+
+
+@pytest.fixture(scope="session")
+def dot_directory():
+    """Where Graphviz's `dot` program is."""
+    program = shutil.which("dot")
+    if program is None:
+        unavailable("no dot on PATH: install Graphviz to test drawing without pygraphviz")
+    return str(Path(program).parent)
