@@ -8,6 +8,7 @@ import numpy as np
 
 import tinygrad_nn as tn
 from tinygrad_nn import Value, nn
+from tinygrad_nn.playground import Playground
 
 
 def readme():
@@ -93,7 +94,17 @@ def large_network():
     return tn.draw_network(model, images[0])
 
 
-def folded():
+def transformer():
+    tn.seed(0)
+    blocks = [nn.TransformerEncoderLayer(32, 4, 64, batch_first=True) for _ in range(6)]
+    model = nn.Sequential(nn.Embedding(27, 32), *blocks, nn.Layer(32, 27))
+    letters, labels = np.random.default_rng(0).integers(27, size=(2, 8, 16))
+    loss = nn.cross_entropy(model(letters), labels)
+    loss.backward()
+    return tn.draw(loss)
+
+
+def folded(show=tn.draw):
     rng = np.random.default_rng(0)
     layers = [
         [([nn.Parameter(w) for w in rng.normal(0, n_in**-0.5, n_in)], nn.Parameter(0.0)) for _ in range(n_out)]
@@ -106,20 +117,34 @@ def folded():
         errors.append((x[0] - y) ** 2)
     loss = sum(errors) / len(errors)
     loss.backward()
-    return tn.draw(loss)
+    return show(loss)
 
 
-def screenshot(path):
-    """The page of `explore`, where the second contribution reaches the shared node. It needs Chromium."""
+def screenshots(directory):
+    """Two pages of `explore`, and the playground. They need Chromium."""
     from playwright.sync_api import sync_playwright
 
-    with sync_playwright() as playwright:
+    with sync_playwright() as playwright, Playground() as server:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 900, "height": 540})
         page.set_content(diamond(tn.explore))
         page.keyboard.press("End")
-        page.keyboard.press("ArrowLeft")
-        page.screenshot(path=path)
+        page.keyboard.press("ArrowLeft")  # where the second contribution reaches the shared node
+        page.screenshot(path=directory / "explore.png")
+
+        page = browser.new_page(viewport={"width": 1200, "height": 640})
+        page.set_content(folded(tn.explore))
+        page.click("#last")
+        page.fill("#search", "layers[1][5][0][6]")
+        page.click("#zoom-out")
+        page.screenshot(path=directory / "explore_stack.png")
+
+        page = browser.new_page(viewport={"width": 1366, "height": 768}, device_scale_factor=1.5)
+        page.goto(f"{server.url}#speed=10")
+        page.click("#play")
+        page.wait_for_function("() => document.getElementById('epoch').textContent >= 290")
+        page.click("#play")
+        page.screenshot(path=directory / "playground.png")
 
 
 PICTURES = [
@@ -133,6 +158,7 @@ PICTURES = [
     layer_opened,
     large_graph,
     large_network,
+    transformer,
     folded,
 ]
 
@@ -140,4 +166,4 @@ if __name__ == "__main__":
     directory = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).parent / "images"
     for make in PICTURES:
         make().write(directory / f"{make.__name__}.svg")
-    screenshot(directory / "explore.png")
+    screenshots(directory)

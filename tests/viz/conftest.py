@@ -34,3 +34,26 @@ class Seen:
 @pytest.fixture(scope="session")
 def see():
     return Seen
+
+
+@pytest.fixture(scope="module")
+def tab(chromium):
+    page = chromium.new_page(viewport={"width": 1280, "height": 700}, has_touch=True)
+    page.complaints = []
+    page.on("console", lambda message: page.complaints.append(message.text))
+    page.on("pageerror", lambda error: page.complaints.append(str(error)))
+    page.on("request", lambda request: request.url.startswith("file:") or page.complaints.append(request.url))
+    return page
+
+
+@pytest.fixture
+def visit(tab, tmp_path):
+    def open_page(html, width=1280):
+        tab.set_viewport_size({"width": width, "height": 700})
+        (tmp_path / "page.html").write_text(html, encoding="utf-8")
+        tab.goto((tmp_path / "page.html").as_uri())
+        return tab
+
+    tab.complaints.clear()
+    yield open_page
+    assert tab.complaints == []

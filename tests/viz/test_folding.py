@@ -54,7 +54,7 @@ def test_the_origin_of_a_nan_is_never_folded_away(see):
 
 def test_modules_close_before_anything_else_is_folded(see):
     model = nn.MLP(2, [2] * 25)
-    seen = see(tn.draw(model(np.ones((1, 2))).sum()))
+    seen = see(tn.draw(model(np.ones((1, 2))).sum(), max_nodes=60))
     assert "layers.24, 6 parameters" in seen.text and "depth=2 opens them" in seen.text
 
 

@@ -4,40 +4,8 @@ import numpy as np
 import pytest
 
 import tinygrad_nn as tn
+from tests.viz.pages import gradient, numbers
 from tinygrad_nn import Value, nn
-
-
-@pytest.fixture(scope="module")
-def tab(chromium):
-    page = chromium.new_page(viewport={"width": 1280, "height": 700})
-    page.complaints = []
-    page.on("console", lambda message: page.complaints.append(message.text))
-    page.on("pageerror", lambda error: page.complaints.append(str(error)))
-    page.on("request", lambda request: request.url.startswith("file:") or page.complaints.append(request.url))
-    return page
-
-
-@pytest.fixture
-def visit(tab, tmp_path):
-    def open_page(html):
-        (tmp_path / "page.html").write_text(html, encoding="utf-8")
-        tab.goto((tmp_path / "page.html").as_uri())
-        return tab
-
-    tab.complaints.clear()
-    yield open_page
-    assert tab.complaints == []
-
-
-def numbers(page, selector):
-    return [float(title) for title in page.eval_on_selector_all(f"{selector} td", "cells => cells.map(c => c.title)")]
-
-
-def gradient(page, name):
-    page.fill("#search", name)
-    page.keyboard.press("Escape")
-    assert page.inner_text("#selection h3").split(" = ")[0] == name
-    return numbers(page, "#selection .grad")
 
 
 def step_to_the_end(page):

@@ -1,5 +1,8 @@
 """Rendering needs nothing but the installed packages."""
 
+import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -54,3 +57,26 @@ def test_the_result_works_as_a_digraph(tmp_path):
 def test_threads_can_draw_at_once():
     with ThreadPoolExecutor(4) as pool:
         assert len(set(pool.map(lambda _: tn.draw(product()).pipe(format="svg"), range(12)))) == 1
+
+
+def test_the_first_picture_prints_nothing(tmp_path):
+    script = "import tinygrad_nn as tn, os; tn.draw(tn.Value(2.0) * 3, 'a.png'); os.write(2, b'still heard')"
+    environment = {**os.environ, "PYTHONPATH": str(Path(tn.__file__).parents[1])}
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, capture_output=True)
+    assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"still heard")
+
+
+@pytest.mark.parametrize("show", [tn.draw, tn.explore])
+def test_without_any_graphviz_the_error_says_what_to_install(show, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pygraphviz", None)
+    with pytest.raises(ImportError, match="pip install pygraphviz.*put `dot` on PATH"):
+        show(product())
+
+
+def test_without_pygraphviz_the_dot_program_draws(dot_directory, see, monkeypatch, tmp_path):
+    expected = see(tn.draw(product())).cards
+    monkeypatch.setitem(sys.modules, "pygraphviz", None)
+    monkeypatch.setenv("PATH", dot_directory)
+    assert see(tn.draw(product(), tmp_path / "graph.png")).cards == expected
+    assert imread(tmp_path / "graph.png").shape[1] == pytest.approx(2 * see(tn.draw(product())).width, abs=2)
+    assert 'id="a_n0_value"' in tn.explore(product())

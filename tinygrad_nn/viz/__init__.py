@@ -1,7 +1,8 @@
 """Pictures of graphs and networks. Nothing here changes a value or a gradient.
 
-A graph is drawn in three stages: `cards` decides what is shown as one thing, `folding` makes that fit a budget, and
-`drawing` writes it as DOT. `page` adds the arithmetic of each backward step, and `network` draws neurons instead.
+A graph is drawn in three stages: `cards` decides what is shown as one thing, `folding` and `paging` make that fit,
+and `drawing` writes it as DOT. `page` adds the arithmetic of each backward step and an `inventory` of what was folded
+away. `network` draws neurons instead.
 """
 
 from tinygrad_nn.viz.drawing import draw

@@ -22,27 +22,27 @@ class Term(NamedTuple):
     is_summed: bool = False  # over the axes along which the operand was broadcast
 
 
-class _Ledger(Marks):
+class Ledger(Marks):
     """Writes down each use of the chain rule."""
 
     def __init__(self, kept: Gradients) -> None:
         super().__init__(Node.computed, kept)
-        self.terms: dict[int, Term] = {}
+        self.terms: dict[tuple[Node, int], Term] = {}
 
     def contribution(self, node: Any, position: int, upstream: Array, entry: Any, gradients: Gradients) -> Array:
         contribution = super().contribution(node, position, upstream, entry, gradients)
         shape = node.inputs[position].value.shape
-        local = None if upstream is None else np.asarray(entry, node.value.dtype)
-        self.terms[position] = Term(local, unbroadcast(contribution, shape), contribution.shape != shape)
+        local = None if upstream is None else np.asarray(entry, contribution.dtype)
+        self.terms[node, position] = Term(local, unbroadcast(contribution, shape), contribution.shape != shape)
         return contribution
 
 
 @np.errstate(all="ignore")
-def whole_pass(nodes: list[Node]) -> tuple[Gradients, Gradients]:
-    """The gradients of one pass from the last node, and which of their elements no selection dropped."""
-    root, marks = nodes[-1], Marks(Node.computed)
+def whole_pass(nodes: list[Node]) -> tuple[Gradients, Ledger]:
+    """The gradients of one pass from the last node, and how they came about."""
+    root, ledger = nodes[-1], Ledger({})
     seeds = {root: _ones(root)} if root.requires_grad else {}
-    return pull_back(list(filter(needs_gradient, nodes)), seeds, Node.computed, marks), marks.kept
+    return pull_back(list(filter(needs_gradient, nodes)), seeds, Node.computed, ledger), ledger
 
 
 @np.errstate(all="ignore")
@@ -51,10 +51,10 @@ def terms(card: Card, cards: Cards, upstream: Array, kept: Array | None = None) 
     wanted = {source: None for source in card.sources if source.requires_grad and not cards[source].alike}
     if card.alike or not wanted or upstream is None:
         return [None] * len(card.sources)
-    ledger = _Ledger({card.node: kept})
+    ledger = Ledger({card.node: kept})
     gradients = pull_back(card.inside, {**wanted, card.node: upstream}, Node.computed, ledger)
     if len(card.inside) == 1 and card.sources == list(card.node.inputs):
-        found = [ledger.terms.get(position) for position in range(len(card.sources))]
+        found = [ledger.terms.get((card.node, position)) for position in range(len(card.sources))]
     else:
         found = [None if gradients.get(s) is None else Term(None, gradients[s]) for s in card.sources]
     if card.node.value.size > 1 or all(term is None or term.local is not None for term in found):

@@ -45,7 +45,7 @@ def make_cards(graph: Graph, opened: dict[Node, int]) -> Cards:
         if node in shown and inputs_of(node):
             cards[node] = _op_card(graph, node, shown, graph.calls[node][: opened[node]], boxes[node])
         elif node in shown:
-            cards[node] = _leaf_card(graph, node)
+            cards[node] = leaf_card(graph, node)
     return _with_leaves_placed(graph, cards)
 
 
@@ -72,6 +72,16 @@ def opened_to(graph: Graph, depth: int, transparent: Container[Op]) -> dict[Node
     return {node: levels[path] for node, path in graph.calls.items()}
 
 
+def with_layers_closed(graph: Graph, opened: dict[Node, int]) -> dict[Node, int]:
+    """Also close each module that has none inside it, so that its parameters take no cards."""
+
+    def first_layer(path: tuple[Call, ...]) -> int:
+        return next((i for i, call in enumerate(path) if call.is_module and not call.owner.children()), len(path))  # type: ignore[union-attr]
+
+    levels = {path: first_layer(path) for path in set(graph.calls.values())}
+    return {node: min(opened[node], levels[path]) for node, path in graph.calls.items()}
+
+
 def _is_shown(graph: Graph, node: Any, boxes: dict[Node, Call | None]) -> bool:
     if node is graph.root or not inputs_of(node):
         return True
@@ -88,7 +98,7 @@ def _is_shown(graph: Graph, node: Any, boxes: dict[Node, Call | None]) -> bool:
     return not (graph.calls[node] and node.op.name in ("astype", "copy") and not graph.name(node))
 
 
-def _leaf_card(graph: Graph, node: Node) -> Card:
+def leaf_card(graph: Graph, node: Node) -> Card:
     name = graph.name(node)
     if node.leaf is not None:
         return Card(node, "parameter" if node.leaf in graph.names.parameters else "input", name)
@@ -102,7 +112,9 @@ def _op_card(graph: Graph, node: Node, shown: Container[Node], place: tuple[Call
         sources = [source for inner in inside for source in inner.inputs if source in shown]
     if len(inside) > 1 or len(sources) > MOST_OPERANDS:
         sources = list(dict.fromkeys(sources))
-    if call is not None:
+    if call is not None and node in graph.losses and not call.is_module:
+        sources = list(dict.fromkeys(graph.losses[node]))
+    elif call is not None:
         sources = [source for source in sources if not _belongs_to(graph, source, call)]
     kind = "module" if call is not None and call.is_module else "computed"
     return Card(node, kind, graph.name(node), sources, inside, tuple(c for c in place if c.owner is not dense), call)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import graphviz
@@ -14,9 +15,9 @@ from tinygrad_nn.ops import Array
 from tinygrad_nn.viz import faces
 from tinygrad_nn.viz.arithmetic import slopes
 from tinygrad_nn.viz.cards import Card, cluster_key, common_place
-from tinygrad_nn.viz.folding import fitted, holds, tangle
+from tinygrad_nn.viz.folding import View, fitted, holds, tangle
 from tinygrad_nn.viz.formulas import formula, name_cards
-from tinygrad_nn.viz.graph import Graph
+from tinygrad_nn.viz.graph import Alarm, Graph
 from tinygrad_nn.viz.markup import (
     ALARM,
     FONT,
@@ -39,6 +40,7 @@ from tinygrad_nn.viz.markup import (
     table,
 )
 from tinygrad_nn.viz.names import caller_variables
+from tinygrad_nn.viz.paging import BUDGET, PAGE_HEIGHT, PAGE_WIDTH, views
 from tinygrad_nn.viz.picture import FilePath, Picture
 
 # Kinds differ in outline as well as in colour.
@@ -59,13 +61,14 @@ def draw(
     path: FilePath | None = None,
     *,
     depth: int | None = None,
-    max_nodes: int = 60,
+    max_nodes: int | None = None,
     direction: str | None = None,
 ) -> Picture:
     """Draw the graph that led to `value`: names, values, gradients, and the local derivative on each arrow.
 
-    `path` may end in .svg, .png, .pdf or .dot. `depth` is how many levels of modules to open; by default, as many as
-    fit. A graph of more than `max_nodes` is folded. `direction` is "LR" or "TB"; by default, whichever suits a page.
+    `path` may end in .svg, .png, .pdf or .dot. By default, the picture is simplified until it fits a page. `depth` is
+    how many levels of modules to open, and a graph of more than `max_nodes` (60) is folded: given either, the picture
+    may be of any size. `direction` is "LR" or "TB"; by default, whichever suits a page.
 
     >>> x = Value(3.0)
     >>> y = x * x
@@ -73,7 +76,17 @@ def draw(
     >>> tn.draw(y, "square.svg").source.count("->")
     2
     """
-    picture = Drawing(Graph(value, caller_variables()), Node.gradient, depth, max_nodes).picture(direction)
+    graph = Graph(value, caller_variables())
+    alarm = graph.first_nan(Node.gradient)
+    if depth is None and max_nodes is None:
+        for view in views(graph, alarm.origin):
+            drawing = Drawing(graph, Node.gradient, alarm, view)
+            if drawing.fits_page():
+                break
+    else:
+        view = fitted(graph, depth, BUDGET if max_nodes is None else max_nodes, alarm.origin)
+        drawing = Drawing(graph, Node.gradient, alarm, view)
+    picture = drawing.picture(direction)
     if path is not None:
         picture.write(path)
     return picture
@@ -82,31 +95,51 @@ def draw(
 class Drawing:
     """The cards of one graph, with their names and the gradients that `gradient` gives for their nodes."""
 
-    page_width = 880  # points: text in a picture that is wider gets too small on a page or a slide
+    page_width = PAGE_WIDTH
 
-    def __init__(self, graph: Graph, gradient: Callable[[Node], Array | None], depth: int | None, budget: int) -> None:
+    def __init__(self, graph: Graph, gradient: Callable[[Node], Array | None], alarm: Alarm, view: View) -> None:
         self.graph, self.gradient = graph, gradient
-        self.origin, self.alarm = graph.first_nan(gradient)
-        self.cards, self.notes = fitted(graph, depth, budget, self.origin)
+        self.origin, self.alarm = alarm
+        self.cards, self.notes, self.is_brief = view.cards, list(view.notes), view.is_brief
         for node, card in self.cards.items():
-            if card.kind == "constant" and node.value.shape:  # the caller's own array is data, not a constant
-                card.name = card.name or graph.names.of_data(node)
-                card.kind = "input" if card.name else card.kind
-        self.names = name_cards(self.cards)
+            if card.kind == "constant" and (name := graph.name_of_data(node) or (node.value.shape and card.name)):
+                card.name, card.kind = card.name or name, "input"
+        self.names = name_cards(self.cards, {})
+        self.clusters: dict[str, tuple[str, list[Card]]] = {}  # by id: the heading, and the cards within
         self.ids = {node: f"n{i}" for i, node in enumerate(self.cards)}
-        self.formulas = {node: "" if c.alike else formula(c, self.cards, self.names) for node, c in self.cards.items()}
+        self.formulas = {
+            node: card.note if card.alike else formula(card, self.cards, self.names)
+            for node, card in self.cards.items()
+        }
         self.gradients = {node: self.gathered(card, gradient) for node, card in self.cards.items()}
         known = [g for g in self.gradients.values() if g is not None]
         self.scale = largest(g.ends if isinstance(g, faces.Summary) else g for g in known)
         if graph.root.requires_grad and not known:
             self.notes.append("No gradients yet: call backward() first.")
 
+    def fits_page(self) -> bool:
+        _, (width, height) = self._best_layout
+        return width <= self.page_width and height <= PAGE_HEIGHT
+
     def picture(self, direction: str | None) -> Picture:
         if direction not in (None, "LR", "TB"):
             raise ValueError(f'direction is "LR" (left to right), "TB" (top to bottom) or None, not {direction!r}.')
-        spacing = {"nodesep": "0.22", "ranksep": "0.3", "pad": "0.12"}
+        return self._best_layout[0] if direction is None else self._picture(direction)
+
+    @cached_property
+    def _best_layout(self) -> tuple[Picture, tuple[float, float]]:
+        """Left to right, unless that is too wide and top to bottom is narrower."""
+        across = self._picture("LR")
+        if (size := across.size())[0] <= self.page_width:
+            return across, size
+        down = across.copy()
+        down.graph_attr["rankdir"] = "TB"
+        return min((down, down.size()), (across, size), key=lambda layout: layout[1][0])
+
+    def _picture(self, direction: str) -> Picture:
+        spacing = {"nodesep": "0.22", "ranksep": "0.2" if self.is_brief else "0.3", "pad": "0.12"}
         picture = Picture(
-            graph_attr={"fontname": FONT, "rankdir": direction or "LR", "newrank": "true", **spacing},
+            graph_attr={"fontname": FONT, "rankdir": direction, "newrank": "true", **spacing},
             node_attr={"fontname": FONT, "shape": "box", "margin": "0.08,0.06", "width": "0.3", "height": "0.3"},
             edge_attr={"fontname": FONT, "color": LINE, "arrowsize": "0.7", "penwidth": "1.3"},
         )
@@ -115,10 +148,6 @@ class Drawing:
         self._add_cards(picture, list(self.cards.values()), 0)
         has_slopes = [self._add_arrows(picture, card) for card in self.cards.values()]
         picture.attr(label=caption(self._legend(any(has_slopes)), self.notes))
-        if direction is None and (across := picture.width()) > self.page_width:
-            picture.graph_attr["rankdir"] = "TB"
-            if picture.width() > across:
-                picture.graph_attr["rankdir"] = "LR"
         return picture
 
     def anchor(self, node: Node, part: str) -> dict[str, Any]:
@@ -127,7 +156,7 @@ class Drawing:
 
     def gathered(self, card: Card, read: Callable[[Node], Array | None]) -> Any:
         """What `read` gives for a card's node, or a summary of that for a stack of cards."""
-        if not card.alike:
+        if not card.alike or card.note:
             return read(card.node)
         arrays = [array for member in card.alike if (array := read(member.node)) is not None]
         return faces.Summary(arrays) if arrays else None
@@ -141,11 +170,13 @@ class Drawing:
                 parent.node(self.ids[card.node], self._face(card), id=self.ids[card.node], **self._style(card))
         for members in clusters.values():
             call = members[0].place[level]
-            name = self.graph.names.of_module(call.owner) if call.is_module else ""
+            name = self.graph.name_of_call(call)
             heading = span(call.title, MUTED, bold=True) + span(f"  {name}", MUTED)
             look = {"style": "rounded,filled", "fillcolor": CLUSTER_FILLS[level % 2], "color": "#c9cfda"}
-            cluster = graphviz.Digraph(f"cluster_{level}_{self.ids[members[0].node]}")
-            cluster.attr(label=f"<{heading}>", labeljust="l", labelloc="t", margin="9", **look)
+            key = f"cluster_{level}_{self.ids[members[0].node]}"
+            self.clusters[key] = f"{call.title} {name}".strip(), members
+            cluster = graphviz.Digraph(key)
+            cluster.attr(id=key, label=f"<{heading}>", labeljust="l", labelloc="t", margin="9", **look)
             self._add_cards(cluster, members, level + 1)
             parent.subgraph(cluster)
 
@@ -158,19 +189,32 @@ class Drawing:
         node, name = card.node, self.names[card.node]
         if card.kind == "constant" and not card.name and not node.value.shape and node is not self.origin:
             return f"<{span(name, size=14)}>"
-        if card.alike:
+        module = self.graph.name_of_call(card.call)
+        is_bare = self.is_brief and bool(card.alike or node.value.shape)
+        if card.alike and card.note:
+            modules = faces.first_and_last(self._modules_in(card))
+            heading = faces.title(name, card.note) + [span(line, MUTED, 12) for line in modules]
+        elif card.alike:
             heading = faces.stack_title(card)
+        elif is_bare:
+            heading = faces.brief_title(card, name, self.formulas[node], module)
         else:
-            module = self.graph.names.of_module(card.call.owner) if card.call and card.call.is_module else ""
             heading = faces.title(name, self.formulas[node]) + faces.details(card, module)
         if holds(card, self.origin):
             heading.insert(0, table([[cell(span(self.alarm, WHITE, 12, bold=True), bgcolor=ALARM, cellpadding=3)]]))
-        data, gradient = self.gathered(card, Node.computed), self.gradients[node]
+        data, gradient = (None, None) if is_bare else (self.gathered(card, Node.computed), self.gradients[node])
         return faces.face(heading, data, gradient, self.scale, lambda part: self.anchor(node, part))
+
+    def _modules_in(self, stack: Card) -> list[str]:
+        """The outermost modules that it hides, of which the first is given with its type."""
+        level = len(stack.place)
+        calls = [call for member in stack.alike for call in self.graph.calls[member.node][level : level + 1]]
+        named = {name: call.title for call in calls if (name := self.graph.name_of_call(call))}
+        return [name if i else f"{title} {name}" for i, (name, title) in enumerate(named.items())]
 
     def _add_arrows(self, picture: Picture, card: Card) -> bool:
         """Returns whether any of them carries a slope."""
-        found = slopes(card, self.cards)
+        found = [None] * len(card.sources) if self.is_brief else slopes(card, self.cards)
         for position, (source, slope) in enumerate(zip(card.sources, found, strict=True)):
             look = {} if source.requires_grad or self.cards[source].alike else {"style": "dashed", "penwidth": "1"}
             look |= self._pull(self.cards[source], card)
@@ -195,6 +239,8 @@ class Drawing:
             for kind, outline in [("input", {}), ("parameter", {}), ("constant", {"style": "dashed"})]
             if kind in kinds
         ]
-        if self.scale:
+        if self.scale and not self.is_brief:
             legend += [swatch("grad < 0", shade(-0.5, 1)), swatch("grad > 0", shade(0.5, 1))]
+            if any(node.requires_grad and np.iscomplexobj(node.value) for node in self.cards):
+                legend.append(swatch("complex grad", shade(0.5j, 1)))
         return legend + [cell(span(" on arrows: local derivative", SLOPE, 11, bold=True))] * has_slopes

@@ -37,6 +37,12 @@ def title(name: str, formula: str) -> list[str]:
     return [span(name, size=14, bold=True) + span(f" = {formula}", size=14)]
 
 
+def brief_title(card: Card, name: str, formula: str, module_name: str) -> list[str]:
+    """One line, for a card that shows no numbers."""
+    text = span(name, size=14, bold=True) + (span(f" = {formula}", size=14) if formula else "")
+    return [text + span("  " + "  ".join(filter(None, [module_name, str(card.node.value.shape)])), MUTED, 11)]
+
+
 def stack_name(card: Card) -> str:
     word, *others = set(map(action, card.alike))
     return f"{len(card.alike):,} more steps" if others else f"{len(card.alike):,} × {shortened(word)}"
@@ -47,9 +53,13 @@ def stack_title(card: Card) -> list[str]:
     if len(actions) > 1:
         lines = [f"{n:,} × {shortened(word)}" for word, n in actions.most_common(4)] + ["…"] * (len(actions) > 4)
     elif all(names):
-        lines = names if len(names) < 3 else [names[0], f"… {names[-1]}"]
-        lines = [", ".join(lines)] if sum(map(len, lines)) <= LONGEST_LINE else lines
+        lines = first_and_last(names)
     return [span(stack_name(card), size=14, bold=True), *[span(line, MUTED, 12) for line in lines]]
+
+
+def first_and_last(names: list[str]) -> list[str]:
+    lines = names if len(names) < 3 else [names[0], f"… {names[-1]}"]
+    return [", ".join(lines)] if lines and sum(map(len, lines)) <= LONGEST_LINE else lines
 
 
 def is_small(array: Array) -> bool:
@@ -57,31 +67,36 @@ def is_small(array: Array) -> bool:
 
 
 class Summary:
-    """The range of many numbers."""
+    """The range of many numbers or, if they are complex, of their absolute values."""
 
     def __init__(self, arrays: list[Array]) -> None:
         numbers = arrays[0] if len(arrays) == 1 else np.concatenate(arrays, axis=None)
         is_nan = np.isnan(numbers)
         self.nans = int(is_nan.sum())
         known = numbers[~is_nan] if self.nans else numbers
+        self.is_complex = np.iscomplexobj(known)
+        known = abs(known) if self.is_complex else known
         self.ends = [known.min(), known.max()] if known.size else []
 
     def __str__(self) -> str:
-        parts = [" to ".join(number(end, 3) for end in self.ends), f"{self.nans:,} NaN" if self.nans else ""]
+        ends = "|z| " * (self.is_complex and bool(self.ends)) + " to ".join(number(end, 3) for end in self.ends)
+        parts = [ends, f"{self.nans:,} NaN" if self.nans else ""]
         return ", ".join(filter(None, parts)) or "empty"
 
 
 def _numbers(numbers: Array | Summary, scale: float | None) -> str:
-    def one(x: Any, digits: int, size: int) -> str:
+    def one(x: Any, digits: int, size: int, is_modulus: bool = False) -> str:
         text = span(number(x, digits), INK if np.isfinite(x) else ALARM, size, bold=not np.isfinite(x))
-        return cell(text, width=36, bgcolor=FAINT if scale is None else shade(x, scale))
+        return cell(text, width=36, bgcolor=FAINT if scale is None else shade(complex(x) if is_modulus else x, scale))
 
     if isinstance(numbers, Summary) or not is_small(numbers):
         summary = numbers if isinstance(numbers, Summary) else Summary([numbers])
-        ends = [one(end, 2, 13) for end in summary.ends]
+        ends = [one(end, 2, 13, summary.is_complex) for end in summary.ends]
         rows = [[ends[0], cell(span("to", MUTED, 11)), ends[1]]] if ends else []
         if ends and summary.ends[0] == summary.ends[1] and not summary.nans:
             rows = [[cell(span("all", MUTED, 11)), ends[0]]]
+        if ends and summary.is_complex:
+            rows[0].insert(0, cell(span("|z|", MUTED, 11)))
         if summary.nans or not ends:
             rows.append([cell(span(f"{summary.nans:,} NaN", ALARM, bold=True), colspan=3)])
     elif numbers.size == 0:
@@ -90,7 +105,7 @@ def _numbers(numbers: Array | Summary, scale: float | None) -> str:
         rows = [[one(numbers.flat[0], 4, 14)]]
     else:
         cells, width = [one(x, 2, 13) for x in numbers.flat], numbers.shape[-1]
-        width = width if width <= MOST_COLUMNS else 4
+        width = width if width <= MOST_COLUMNS - 2 * np.iscomplexobj(numbers) else 4
         rows = [cells[start : start + width] for start in range(0, len(cells), width)]
     return table(rows, cellspacing=1, cellpadding=2)
 

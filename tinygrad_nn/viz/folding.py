@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 from functools import reduce
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 from tinygrad_nn.engine import Node
 from tinygrad_nn.nn.dense import dense
@@ -23,16 +23,24 @@ ARROWS_PER_CARD, MOST_TANGLE = 3, 10_000
 CHAINS = {"add": ("sum", "term"), "multiply": ("product", "factor")}
 
 
-def fitted(graph: Graph, depth: int | None, max_nodes: int, keep: Node | None) -> tuple[Cards, list[str]]:
-    """The cards to draw, and notes on what they leave out. The card that holds `keep` is never folded."""
+class View(NamedTuple):
+    """The cards to draw, and notes on what they leave out. In a brief view, arrays show only their shapes."""
+
+    cards: Cards
+    notes: list[str]
+    is_brief: bool = False
+
+
+def fitted(graph: Graph, depth: int | None, max_nodes: int, keep: Node | None) -> View:
+    """The card that holds `keep` is never folded."""
     _check_settings(depth, max_nodes)
     deepest = graph.module_depth
     tried: list[tuple[Cards, list[str]]] = []
     for level in range(deepest, 0, -1) if depth is None and deepest else [depth or 0]:
         cards = make_cards(graph, opened_to(graph, level, [] if depth is None else [dense]))
         notes = [f"Modules below depth {level} are folded to fit. depth={level + 1} opens them."] if tried else []
-        if _fits(cards, max_nodes):
-            return cards, notes
+        if fits(cards, max_nodes):
+            return View(cards, notes)
         tried.append((cards, notes))
     for cards, notes in tried:
         done = []
@@ -43,10 +51,10 @@ def fitted(graph: Graph, depth: int | None, max_nodes: int, keep: Node | None) -
             before, cards = len(cards), fold(cards, keep)
             if len(cards) < before:
                 done.append(what)
-            if _fits(cards, max_nodes):
-                return cards, notes + _summary(graph, cards, done)
+            if fits(cards, max_nodes):
+                return View(cards, notes + _summary(graph, cards, done))
     cards = _cut_middle(cards, max_nodes, keep)
-    return cards, notes + _summary(graph, cards, [*done, "the middle is cut out"])
+    return View(cards, notes + _summary(graph, cards, [*done, "the middle is cut out"]))
 
 
 def _check_settings(depth: Any, max_nodes: Any) -> None:
@@ -63,7 +71,7 @@ def _summary(graph: Graph, cards: Cards, folds: list[str]) -> list[str]:
     return [f"{len(graph.nodes):,} nodes folded into {len(cards)} (max_nodes= shows more):", "; ".join(folds) + "."]
 
 
-def _fits(cards: Cards, budget: int) -> bool:
+def fits(cards: Cards, budget: int) -> bool:
     if len(cards) > budget or sum(len(card.sources) for card in cards.values()) > ARROWS_PER_CARD * budget:
         return False
     return tangle(cards) <= MOST_TANGLE
@@ -124,7 +132,7 @@ def _stack_alike(cards: Cards, keep: Node | None) -> Cards:
         operands -= {None} if card.note else set()  # a long sum is the same with or without a first term of 0
         key = (action(card), operands, tuple(call.title for call in card.place), holds(card, keep))
         groups[node] = numbers.setdefault(key, len(numbers)) if card.inside else None
-    return _merged(cards, groups, keep)
+    return merged(cards, groups, keep)
 
 
 def _cut_middle(cards: Cards, budget: int, keep: Node | None) -> Cards:
@@ -136,13 +144,16 @@ def _cut_middle(cards: Cards, budget: int, keep: Node | None) -> Cards:
         groups: dict[Node, Any] = {}
         for run, (is_kept, nodes) in enumerate(groupby([card.node for card in ops], kept.__contains__)):
             groups.update({node: node if is_kept else run for node in nodes})
-        if _fits(result := _merged(cards, groups, keep), budget):
+        if fits(result := merged(cards, groups, keep), budget):
             break
     return result
 
 
-def _merged(cards: Cards, groups: dict[Node, Any], keep: Node | None) -> Cards:
-    """One card for each group of ops, and one for the leaves of a kind that go into the same groups."""
+def merged(cards: Cards, groups: dict[Node, Any], keep: Node | None) -> Cards:
+    """One card for each group of ops, and one for the leaves of a kind that go into the same groups.
+
+    A leaf that has a group of its own stays apart.
+    """
     users = defaultdict(set)
     for card in cards.values():
         for source in card.sources:
@@ -150,19 +161,19 @@ def _merged(cards: Cards, groups: dict[Node, Any], keep: Node | None) -> Cards:
     members: dict[Any, list[Card]] = defaultdict(list)
     for node, card in cards.items():
         if not card.inside:
-            members[card.plain_kind, frozenset(users[node]), node is keep].append(card)
+            members[card.plain_kind, frozenset(users[node]), node is keep, groups.get(node)].append(card)
     for node, card in cards.items():
         if card.inside:
             members[groups[node]].append(card)
     keys = {card.node: group[-1].node for group in members.values() for card in group}
-    merged: Cards = {}
+    result: Cards = {}
     for group in members.values():
         last = group[-1]
         sources = [keys[source] for card in group for source in card.sources]
         if len(group) > 1 or len(set(sources)) < len(set(last.sources)):
             sources = [source for source in dict.fromkeys(sources) if source is not last.node]
-        merged[last.node] = replace(last, sources=sources) if len(group) == 1 else _stack(group, sources)
-    return merged
+        result[last.node] = replace(last, sources=sources) if len(group) == 1 else _stack(group, sources)
+    return result
 
 
 def _stack(group: list[Card], sources: list[Node]) -> Card:

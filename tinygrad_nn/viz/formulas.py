@@ -20,14 +20,16 @@ AFFINE = {"matmul", "contract", "reshape", "add"}
 SUPERSCRIPTS = {2: "²", 3: "³"}
 
 
-def name_cards(cards: Cards) -> dict[Node, str]:
-    """A name for every card. A constant number is its own name, and a stack of cards has none."""
-    taken = {card.name for card in cards.values()}
+def name_cards(cards: Cards, settled: dict[Node, str]) -> dict[Node, str]:
+    """A name for every card that has no `settled` one. A constant number is its own name, and a stack has none."""
+    taken = {*settled.values(), *[card.name for card in cards.values()]}
     fresh = (name for i in count(1) if (name := f"v{i}") not in taken)
     versions, seen = Counter(node.leaf for node in cards), Counter[Any]()
     names = {}
     for node, card in cards.items():
-        if card.alike:
+        if node in settled:
+            names[node] = settled[node]
+        elif card.alike and not card.note:
             names[node] = "…"
         elif card.kind == "constant" and not card.name and not node.value.shape:
             names[node] = number(node.value)
@@ -35,7 +37,7 @@ def name_cards(cards: Cards) -> dict[Node, str]:
             names[node] = card.name or next(fresh)
         if node.leaf and versions[node.leaf] > 1 and not card.alike:  # its data was changed between two uses
             seen[node.leaf] += 1
-            names[node] += f" #{seen[node.leaf]}"
+            names[node] += "" if node in settled else f" #{seen[node.leaf]}"
     return names
 
 

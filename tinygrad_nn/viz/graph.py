@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,6 +29,13 @@ class Call:
         self.title = owner.symbol if isinstance(owner, Op) else type(owner).__name__
 
 
+class Alarm(NamedTuple):
+    """Where a NaN or an infinity was made, and a few words on it."""
+
+    origin: Node | None = None
+    text: str = ""
+
+
 class Graph:
     """`nodes` is everything that `root` was made from, oldest first."""
 
@@ -47,11 +55,18 @@ class Graph:
         if recorded:
             self.nodes = history([self.root])
             self._adopt(recorded)
+        self._paths: dict[int, tuple[Call, ...]] = {id(None): ()}
+        # A loss reworks its target with ops that keep no history, so only its list of operands leads back to it.
+        self.losses = {
+            node: node.operands for node in self.nodes if getattr(node, "operands", ())[1:] and self._is_loss(node)
+        }
+        self._targets = {operands[1] for operands in self.losses.values()}
+        if self.losses:
+            self.nodes = history([self.root, *[node for operands in self.losses.values() for node in operands]])
         self.users: dict[Node, list[Node]] = defaultdict(list)
         for node in self.nodes:
-            for source in inputs_of(node):
+            for source in (*inputs_of(node), *self.losses.get(node, ())):
                 self.users[source].append(node)
-        self._paths: dict[int, tuple[Call, ...]] = {id(None): ()}
         self.calls = {node: self._path(node.scope if inputs_of(node) else None) for node in self.nodes}
         self.module_depth = max(sum(call.is_module for call in path) for path in self._paths.values())
         outermost = {id(path[0].owner): path[0].owner for path in self._paths.values() if path}
@@ -60,17 +75,30 @@ class Graph:
     def name(self, node: Node) -> str | None:
         return self.names.of(self._originals.get(node, node))
 
-    def first_nan(self, gradient: Callable[[Node], Array | None]) -> tuple[Node | None, str]:
-        """Where the NaN or infinity in the result, or else in a leaf's gradient, was made, and a few words on it."""
+    def name_of_call(self, call: Call | None) -> str:
+        """A module's path in its model. Empty for anything else."""
+        return self.names.of_module(call.owner) if call and call.is_module else ""
+
+    def name_of_data(self, node: Node) -> str | None:
+        """The name of a constant that is the caller's own data."""
+        name = self.names.of_data(node) if node.value.shape else None
+        return name or ("target" if node in self._targets else None)
+
+    def _is_loss(self, node: Node) -> bool:
+        op = next((call.owner for call in self._path(node.scope) if isinstance(call.owner, Op)), None)
+        return op is not None and list(inspect.signature(op.kernel).parameters)[1:2] == ["target"]
+
+    def first_nan(self, gradient: Callable[[Node], Array | None]) -> Alarm:
+        """For the NaN or infinity in the result, or else in a leaf's gradient."""
         origin = forward_origin(self.root)
         ends = (gradient(node) for node in self.nodes if node.leaf)
         if origin is None and self.root.requires_grad and any(g is not None and not np.isfinite(g).all() for g in ends):
             origin = backward_origin(self.root, np.ones_like(self.root.value)[()])
         if origin is None:
-            return None, ""
+            return Alarm()
         if origin.direction == "backward":
-            return origin.node, "NaN or ∞ gradient starts here"
-        return origin.node, f"{number(origin.node.value[origin.index])} starts here"
+            return Alarm(origin.node, "NaN or ∞ gradient starts here")
+        return Alarm(origin.node, f"{number(origin.node.value[origin.index])} starts here")
 
     def _path(self, scope: Scope) -> tuple[Call, ...]:
         if scope is not None and id(scope) not in self._paths:

@@ -13,6 +13,7 @@ import numpy as np
 FONT = "Helvetica,Arial,Liberation Sans,sans-serif"  # all of one width, so an SVG fits wherever it is opened
 INK, MUTED, LINE, PALE, WHITE = "#1f2937", "#667085", "#8b95a5", "#f1f3f6", "#ffffff"
 POSITIVE, NEGATIVE = "#f08c2e", "#4a9be0"  # orange and blue stay apart in every common kind of colour blindness
+COMPLEX = "#a98be8"  # a complex number has no sign
 SLOPE, ALARM, ALARM_PALE = "#5b3fa8", "#b4123c", "#fde3ea"
 OUTLINE, INPUT, INPUT_PALE, PARAMETER, PARAMETER_PALE = "#475467", "#2f7d4f", "#e7f5ec", "#6d4fc2", "#f1ecfb"
 LONGEST_LABEL, MOST_LINES = 60, 4
@@ -50,7 +51,10 @@ def _attributes(attributes: dict[str, Any]) -> str:
 
 
 def number(x: Any, digits: int = 4) -> str:
-    """A number as it would be typeset: −0.25, 1.2e−5, ∞."""
+    """A number as it would be typeset: −0.25, 1.2e−5, ∞, 3−4j."""
+    if np.iscomplexobj(x):
+        real, imaginary = number(x.real, min(digits, 3)), number(x.imag, min(digits, 3))
+        return f"{real}{'' if imaginary[0] == '−' else '+'}{imaginary}j"
     if isinstance(x, np.bool_ | np.integer):
         return str(x).replace("-", "−")
     x = float(x)
@@ -75,12 +79,12 @@ def largest(arrays: Iterable[Any]) -> float:
 
 def shade(x: Any, scale: float) -> str:
     """The hue gives the sign, and the depth the size. The square root keeps small numbers visible."""
-    x = float(x)
-    if not math.isfinite(x):
+    if not np.isfinite(x):
         return ALARM_PALE
     if not x or not scale:
         return PALE
-    return tint(POSITIVE if x > 0 else NEGATIVE, 0.12 + 0.78 * math.sqrt(min(abs(x) / scale, 1)))
+    hue = COMPLEX if np.iscomplexobj(x) else POSITIVE if x > 0 else NEGATIVE
+    return tint(hue, 0.12 + 0.78 * math.sqrt(min(float(abs(x)) / scale, 1)))
 
 
 def tint(colour: str, strength: float) -> str:
@@ -95,5 +99,5 @@ def swatch(text: str, colour: str, **attributes: Any) -> str:
 def caption(legend: list[str], notes: list[str]) -> str:
     """The label under a picture: a row of legend cells, then a line for each note."""
     rows = [[cell(span("", size=6))]]
-    rows += [[cell(table([legend], cellspacing=4))]] if legend else []
+    rows += [[cell(table([[cell(""), cell(table([legend], cellspacing=4)), cell("")]]))]] if legend else []
     return f"<{table(rows + [[cell(span(note, MUTED, 12))] for note in notes])}>"

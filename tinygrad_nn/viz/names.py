@@ -14,7 +14,8 @@ from tinygrad_nn.nn import Module
 from tinygrad_nn.viz.markup import LONGEST_LABEL, shortened
 
 COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<genexpr>")
-MOST_ITEMS, MOST_SEARCHED = 1000, 50_000  # in each list or dict, and in all: the caller may hold a large data set
+GLANCE = 8  # a list or dict with a Value among this many first items is searched to its end
+MOST_ITEMS, MOST_SEARCHED = 1000, 50_000  # in each of the others, and in all: the caller may hold a large data set
 
 
 def caller_variables() -> dict[str, Any]:
@@ -40,12 +41,14 @@ def _with_items(variables: dict[str, Any]) -> list[tuple[str, Any]]:
     found = list(variables.items())
     searched = set()
     for name, held in found:  # the list grows as we go
-        if type(held) in (list, tuple, dict) and id(held) not in searched and len(found) < MOST_SEARCHED:
+        if type(held) in (list, tuple, dict) and id(held) not in searched:
             searched.add(id(held))
-            pairs = islice(held.items() if type(held) is dict else enumerate(held), MOST_ITEMS)
+            items = held.values() if type(held) is dict else held
+            holds_values = any(issubclass(type(item), Value) for item in islice(items, GLANCE))
+            most = None if holds_values else MOST_ITEMS if len(found) < MOST_SEARCHED else 0
             found += [
                 (f"{name[:LONGEST_LABEL]}[{key!r}]", item)
-                for key, item in pairs
+                for key, item in islice(held.items() if type(held) is dict else enumerate(held), most)
                 if type(key) in (int, str) and issubclass(type(item), Value | list | tuple | dict)
             ]
     return found
@@ -87,9 +90,9 @@ class Names:
         """A graph holds a copy of each plain array, so the caller's variable is recognised by its numbers."""
         data = node.computed()
         for name, array in self.arrays.items():
-            if array.size == data.size and array.dtype.kind in "fiub":
+            if array.size == data.size and array.dtype.kind in "fiub" + "c" * (data.dtype.kind == "c"):
                 with np.errstate(all="ignore"):
-                    same = array.astype(data.dtype, copy=False) if data.dtype.kind == "f" else array
+                    same = array.astype(data.dtype, copy=False) if data.dtype.kind in "fc" else array
                 if np.array_equal(same.reshape(data.shape), data, equal_nan=True):
                     return shortened(name)
         return None

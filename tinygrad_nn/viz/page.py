@@ -20,16 +20,17 @@ import numpy as np
 from tinygrad_nn.engine import Node, Value
 from tinygrad_nn.ops import Array
 from tinygrad_nn.viz.arithmetic import Term, terms, whole_pass
+from tinygrad_nn.viz.arrays import Arrays, Json
 from tinygrad_nn.viz.cards import Card
 from tinygrad_nn.viz.drawing import Drawing
-from tinygrad_nn.viz.faces import Summary, stack_name
+from tinygrad_nn.viz.faces import stack_name
+from tinygrad_nn.viz.folding import fitted, holds
 from tinygrad_nn.viz.graph import Graph
-from tinygrad_nn.viz.markup import number, shade
+from tinygrad_nn.viz.inventory import MOST_LISTED, Inventory
 from tinygrad_nn.viz.names import caller_variables
 from tinygrad_nn.viz.picture import IMAGE_FORMATS, FilePath, save
 
-Json = dict[str, Any]
-MOST_ROWS, MOST_COLUMNS = 8, 6  # of an array in the side panel
+SCRIPTS = ["model", "numbers", "panel", "camera", "inside", "layout", "search", "explore"]
 
 
 class Page(str):
@@ -66,7 +67,7 @@ def explore(
     static = files(__package__) / "static"
     page = Template((static / "explore.html").read_text("utf-8")).substitute(
         style=(static / "explore.css").read_text("utf-8"),
-        script=(static / "explore.js").read_text("utf-8"),
+        script="\n".join((static / f"{name}.js").read_text("utf-8") for name in SCRIPTS),
         svg=re.sub(r"<title>.*?</title>|<a [^>]*>|</a>", "", svg[svg.index("<svg") :]),  # tooltips of Graphviz's ids
         lesson=json.dumps(lesson.as_json(), separators=(",", ":")).replace("<", "\\u003c"),
     )
@@ -81,8 +82,14 @@ class Lesson(Drawing):
     page_width = 1500
 
     def __init__(self, graph: Graph, depth: int | None, budget: int) -> None:
-        gradients, self.kept = whole_pass(graph.nodes)
-        super().__init__(graph, gradients.get, depth, budget)
+        gradients, self.ledger = whole_pass(graph.nodes)
+        alarm = graph.first_nan(gradients.get)
+        super().__init__(graph, gradients.get, alarm, fitted(graph, depth, budget, alarm.origin))
+        self.inventory, self.arrays = Inventory(graph, self.cards, self.names), Arrays()
+        if not self.inventory.is_whole:
+            self.notes.append(
+                f"A page holds up to {MOST_LISTED:,} nodes, so here only stacks of inputs and parameters open."
+            )
 
     def anchor(self, node: Node, part: str) -> dict[str, Any]:
         return {"id": f"{self.ids[node]}_{part}", "href": "#"}  # Graphviz gives an id only to a cell that is a link
@@ -92,25 +99,40 @@ class Lesson(Drawing):
         steps: list[Json] = [{"phase": "start"}, *[{"phase": "forward", "card": self.ids[card.node]} for card in ops]]
         if self.graph.root.requires_grad:
             steps += [{"phase": "seed", "card": self.ids[self.graph.root]}, *self._backward_steps(ops)]
-        return {"cards": {self.ids[node]: self._card(card) for node, card in self.cards.items()}, "steps": steps}
+        cards = {self.ids[node]: self._card(card) for node, card in self.cards.items()}
+        clusters = {
+            key: {"title": title, "cards": [self.ids[card.node] for card in members]}
+            for key, (title, members) in self.clusters.items()
+        }
+        parts = self.inventory.parts(self.arrays, self.gradient, self.ledger.terms)
+        alarm = self.origin and {"text": self.alarm, "part": self._part_for(self.origin)}
+        lesson = {"cards": cards, "clusters": clusters, "parts": parts, "steps": steps, "alarm": alarm}
+        return {**lesson, "scale": self.scale, "bytes": self.arrays.packed()}
+
+    def _part_for(self, node: Node) -> int:
+        """The node's own part or, if the graph is too large to list it, that of the card that hides it."""
+        index = self.inventory.index
+        return index[node if node in index else next(c.node for c in self.cards.values() if holds(c, node))]
 
     def _card(self, card: Card) -> Json:
         return {
             "name": stack_name(card) if card.alike else self.names[card.node],
             "formula": self.formulas[card.node],
             "kind": card.kind,
-            "keywords": " ".join(sorted({node.op.name for node in card.inside if node.op} | _member_names(card))),
+            "module": self.graph.name_of_call(card.call),
+            "node": None if card.alike else self.inventory.index[card.node],
+            "members": self.inventory.members(card),
             "sources": [self.ids[source] for source in card.sources],
             "isComputed": bool(card.inside),
-            "value": _shown(self.gathered(card, Node.computed)),
-            "grad": _shown(self.gradients[card.node], self.scale),
+            "value": self.arrays.add(self.gathered(card, Node.computed)),
+            "grad": self.arrays.add(self.gradients[card.node]),
         }
 
     def _arrows_back(self, card: Card) -> Iterator[tuple[int, Node, Term | None]]:
         """The arrows into a card that a gradient goes back along. One to or from a stack has no term."""
         if self.gradients[card.node] is None:
             return
-        found = terms(card, self.cards, self.gradient(card.node), self.kept.get(card.node))
+        found = terms(card, self.cards, self.gradient(card.node), self.ledger.kept.get(card.node))
         for position, (source, term) in enumerate(zip(card.sources, found, strict=True)):
             if term or ((card.alike or self.cards[source].alike) and self.gradients[source] is not None):
                 yield position, source, term
@@ -121,41 +143,22 @@ class Lesson(Drawing):
         arrows = [(card, *arrow) for card in reversed(ops) for arrow in self._arrows_back(card)]
         remaining = Counter(source for _, _, source, _ in arrows)
         sums: dict[Node, Any] = {}  # None once a stack of cards has added a part that is not shown
-        steps = []
+        steps, add = [], self.arrays.add
         for card, position, source, term in arrows:
             remaining[source] -= 1
-            so_far = sums.get(source, 0)
-            sums[source] = None if term is None or so_far is None else so_far + term.contribution
+            if term is None or source not in sums:
+                sums[source] = term and term.contribution
+            elif sums[source] is not None:
+                sums[source] = sums[source] + term.contribution
             step: Json = {"phase": "backward", "card": self.ids[card.node], "to": self.ids[source]}
-            step |= {"position": position, "remaining": remaining[source], "sum": _shown(sums[source], self.scale)}
+            step |= {"position": position, "remaining": remaining[source], "sum": add(sums[source])}
             if term is not None:
-                step |= {"local": _shown(term.local), "contribution": _shown(term.contribution, self.scale)}
+                step |= {"local": add(term.local), "contribution": add(term.contribution)}
                 step |= {"isSummed": term.is_summed, "isDropped": _is_dropped(term.local, term.contribution)}
             steps.append(step)
         return steps
 
 
-def _member_names(card: Card) -> set[str]:
-    return {member.name for member in card.alike[:1000] if member.name}
-
-
 def _is_dropped(local: Array | None, contribution: Array) -> bool:
     """Whether a slope that is not finite has left no trace, because a selection dropped those elements."""
     return local is not None and not np.isfinite(local).all() and bool(np.isfinite(contribution).all())
-
-
-def _shown(numbers: Array | Summary | None, scale: float | None = None) -> Json | None:
-    """Numbers as the page prints them: `rows` of cells if they are few, and otherwise a `summary`."""
-    if numbers is None:
-        return None
-    if isinstance(numbers, Summary):
-        return {"summary": str(numbers)}
-    width = numbers.shape[-1] if numbers.ndim else 1
-    if not 0 < numbers.size <= MOST_ROWS * min(width, MOST_COLUMNS) or (numbers.ndim > 1 and width > MOST_COLUMNS):
-        return {"summary": f"shape {numbers.shape}: {Summary([numbers])}"}
-    cells = [
-        {"text": number(x, 4 if numbers.size == 1 else 3), "exact": str(x), "colour": scale and shade(x, scale)}
-        for x in numbers.flat
-    ]
-    width = min(width, MOST_COLUMNS)
-    return {"rows": [cells[start : start + width] for start in range(0, len(cells), width)]}

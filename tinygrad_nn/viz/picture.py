@@ -1,22 +1,19 @@
-"""A `graphviz.Digraph` that is rendered by the Graphviz inside pygraphviz, so that no `dot` program is needed."""
+"""A `graphviz.Digraph` that is rendered by `rendering`, so that no `dot` program is needed."""
 
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import graphviz
-import pygraphviz
+
+from tinygrad_nn.viz.rendering import rendered
 
 FilePath = str | os.PathLike[str]
 IMAGE_FORMATS = ("svg", "png", "pdf", "jpg", "jpeg")
 TEXT_FORMATS = ("dot", "gv")
-PIXELS_PER_INCH = 144  # twice the size in points: sharp on a slide
-
-_graphviz_lock = threading.Lock()  # Graphviz keeps its state in globals
 
 
 class Picture(graphviz.Digraph):
@@ -31,22 +28,16 @@ class Picture(graphviz.Digraph):
             raise ValueError(f"Can't tell which format to write to {str(path)!r}. End the name in one of {suffixes}.")
         save(path, self.source.encode() if kind in TEXT_FORMATS else self.pipe(format=kind))
 
-    def width(self) -> float:
-        """In points, once laid out."""
-        return 72 * float(self.pipe(format="plain").split(maxsplit=3)[2])
+    def size(self) -> tuple[float, float]:
+        """Its width and height in points, once laid out."""
+        width, height = self.pipe(format="plain").split(maxsplit=4)[2:4]
+        return 72 * float(width), 72 * float(height)
 
     # A Digraph reaches the `dot` program through these three methods only.
 
     def _pipe_lines(self, engine: str, format: str, lines: Iterable[str], **options: Any) -> bytes:
         target = ":".join(filter(None, [format, options.get("renderer"), options.get("formatter")]))
-        with _graphviz_lock:
-            graph = pygraphviz.AGraph().from_string("".join(lines))
-            if format in ("png", "jpg", "jpeg") and not graph.graph_attr.get("dpi"):
-                graph.graph_attr["dpi"] = PIXELS_PER_INCH
-            try:
-                return graph.draw(format=target, prog=engine)
-            finally:
-                graph.close()
+        return rendered("".join(lines), engine, target)
 
     def _pipe_lines_string(self, engine: str, format: str, lines: Iterable[str], encoding: str, **options: Any) -> str:
         return self._pipe_lines(engine, format, lines, **options).decode(encoding)
