@@ -9,64 +9,13 @@ import time
 from pathlib import Path
 
 import pandas as pd
-import pytest
 from playwright.sync_api import expect
 
+from tests.playground.pages import PATIENCE, SMALL, drag, known, on_surface, wait_until
 from tinygrad_nn.playground import Playground
 from tinygrad_nn.playground.tab import Tab
 
 ROOT = Path(__file__).resolve().parents[2]
-SMALL = "layers=3&points=40&test=20"
-PATIENCE = 60_000  # milliseconds, for a busy machine
-expect.set_options(timeout=PATIENCE)
-
-
-@pytest.fixture
-def open_page(chromium, server):
-    """Opens tabs, and fails the test if one of them has a script error or asks another host for anything."""
-    context, faults = chromium.new_context(viewport={"width": 1366, "height": 650}), []
-    context.set_default_timeout(PATIENCE)
-    context.on("weberror", lambda error: faults.append(error.error))
-    context.on("console", lambda message: message.type == "error" and faults.append(message.text))
-    context.on("request", lambda request: "//127.0.0.1:" in request.url or faults.append(request.url))
-
-    def open_page(query="", url=server.url):
-        page = context.new_page()
-        page.goto(f"{url}#{query}")
-        page.wait_for_selector(".unit")
-        return page
-
-    yield open_page
-    context.close()
-    assert faults == []
-
-
-def known(page, expression):
-    """Something that the page has been told, once it has no request under way."""
-    return page.evaluate(
-        f"""async () => {{
-          const {{ state, server }} = await import("./state.js");
-          while (!server.isIdle) await new Promise((resolve) => setTimeout(resolve, 5));
-          return state.{expression};
-        }}"""
-    )
-
-
-def on_surface(page, x, y):
-    box = page.locator("#surface").bounding_box()
-    side = box["width"] - 16
-    return box["x"] + 16 + x * side, box["y"] + (1 - y) * side
-
-
-def drag(page, start, end):
-    page.mouse.move(*on_surface(page, *start))
-    page.mouse.down()
-    page.mouse.move(*on_surface(page, *end), steps=6)
-    page.mouse.up()
-
-
-def wait_until(page, element, condition):
-    page.wait_for_function(f"() => +document.getElementById('{element}').textContent.replace(',', '') {condition}")
 
 
 def test_the_spiral_is_learnt_and_the_exported_script_repeats_it(open_page, tmp_path):

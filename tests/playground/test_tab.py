@@ -108,6 +108,16 @@ def test_the_gradient_of_an_edge_is_the_slope_of_the_train_loss(visit):
     assert frame["gradients"][0][2][1] == pytest.approx(slope, rel=0.01)
 
 
+def test_the_flow_through_an_edge_is_the_mean_size_of_each_points_gradient(visit):
+    ask = visit(SMALL)
+    run, sizes = ask.tab.run, []
+    for row in run.train_rows:
+        run.model.zero_grad()
+        run.sample_loss(row).backward()
+        sizes.append(abs(run.model.layers[0].weight.grad))
+    assert ask.opened["frame"]["flows"][0] == pytest.approx(np.mean(sizes, axis=0), rel=1e-4)
+
+
 def test_the_surface_has_x1_to_the_right_and_x2_upwards(visit):
     ask = visit("layers=")
     for source, value in [(0, 1), (1, 0.3), (None, 0)]:
@@ -190,3 +200,22 @@ def test_a_run_leaves_the_seed_of_later_threads_alone():
         return in_a_new_thread(lambda: nn.Layer(2, 2).weight.tolist())
 
     assert drawn_after_a_run(1) == drawn_after_a_run(1) != drawn_after_a_run(2)
+
+
+def test_an_undone_run_goes_on_as_if_nothing_had_happened(visit):
+    ask = visit(SMALL)
+    ask.train(2)
+    ask("change", settings={"layers": "5", "lr": "1"})
+    other = ask.train(1)
+    assert ask("undo")["frame"]["epoch"] == 2 and ask("redo")["frame"] == other
+    ask("undo")
+    assert ask.train(2) == visit(SMALL).train(4)
+    assert ask("undo")["frame"]["epoch"] == 4  # there is nothing older
+
+
+def test_many_changes_do_not_push_a_trained_run_out_of_the_history(visit):
+    ask = visit(SMALL)
+    trained = ask.train(2)
+    history = [ask("change", settings={"seed": seed}) for seed in range(1, 41)][-1]["history"]
+    assert len(history["past"]) == 30
+    assert [ask("undo") for _ in range(30)][-1]["frame"] == trained

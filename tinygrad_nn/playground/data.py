@@ -33,6 +33,7 @@ class Dataset:
     y: Array
     classes: Sequence[str]
     axes: Sequence[str] = ("x₁", "x₂")
+    target: str = "target"
 
 
 @dataclass(frozen=True)

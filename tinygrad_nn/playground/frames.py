@@ -10,10 +10,12 @@ import numpy as np
 
 from tinygrad_nn import Value, nn, no_grad
 from tinygrad_nn.checks.health import MOSTLY_SATURATED, SATURATED
+from tinygrad_nn.nn.activations import activation_function
 from tinygrad_nn.ops import Array
 from tinygrad_nn.playground import data
 from tinygrad_nn.playground.run import Run
 from tinygrad_nn.playground.settings import CANVAS
+from tinygrad_nn.playground.wording import figure
 
 Json = dict[str, Any]
 GRID = 97  # samples along each side of the decision surface
@@ -23,8 +25,8 @@ DIVERGED = 1e9  # targets have a scale of 1, so a network with a loss beyond thi
 
 
 class Scene:
-    def __init__(self, run: Run) -> None:
-        self.run = run
+    def __init__(self, run: Run, number: int) -> None:
+        self.run, self.number = run, number
         self.low, self.high = _bounds(run)
         across, down = np.linspace(self.low[0], self.high[0], GRID), np.linspace(self.high[1], self.low[1], GRID)
         self.grid = np.stack(np.meshgrid(across, down), axis=-1).reshape(-1, 2)
@@ -38,13 +40,16 @@ class Scene:
         drawn = np.linspace(0, len(rows), min(len(rows), MOST_DRAWN), endpoint=False).astype(int)
         rows = rows[drawn]
         return {
+            "number": self.number,
             "rows": rows.tolist(),
             "places": ((run.points[rows] - self.low) / (self.high - self.low)).round(4).tolist(),
             "answers": (dataset.y[rows] if run.classes else self._shade(run.y[rows, 0]).round(3)).tolist(),
             "isTest": (drawn < len(run.test_rows)).tolist(),
             "counts": {"train": len(run.train_rows), "test": len(run.test_rows)},
             "classes": list(dataset.classes),
-            "range": None if run.classes else [float(dataset.y.min()), float(dataset.y.max())],
+            "range": None
+            if run.classes
+            else [figure(end, np.ptp(dataset.y)) for end in (dataset.y.min(), dataset.y.max())],
             "axes": list(dataset.axes),
             "bounds": np.stack([self.low * scale + centre, self.high * scale + centre], axis=1).tolist(),
             "features": _heat_maps(data.features(self.grid, list(data.FEATURES))),
@@ -55,11 +60,9 @@ class Scene:
         """The network as it is now. Gradients are those of the loss over all training points, without penalties."""
         run = self.run
         layers = run.model.layers
-        run.model.zero_grad()
-        outputs = self._outputs(run.X[run.train_rows])
-        if len(run.train_rows):
-            run.loss(outputs[-1], run.y[run.train_rows]).backward()
+        flows = self._flows()
         with no_grad():
+            outputs = self._outputs(run.X[run.train_rows])
             maps = [output.data for output in self._outputs(self.grid_inputs)]
             scores = {"train": self._scores(outputs[-1], run.train_rows)}
             scores["test"] = self._scores(run.model(run.X[run.test_rows]), run.test_rows)
@@ -73,11 +76,30 @@ class Scene:
             "weights": [_listed(layer.weight.data) for layer in layers],
             "biases": [_listed(layer.bias.data) for layer in layers],  # type: ignore[union-attr]
             "gradients": [_listed(layer.weight.grad) for layer in layers],
+            "flows": [_listed(flow) for flow in flows],
+            "meanFlows": _listed(np.array([flow.mean() for flow in flows])),
             "biasGradients": [_listed(layer.bias.grad) for layer in layers],  # type: ignore[union-attr]
             "health": [health(output.data, run.settings["activation"]) for output in outputs[:-1]],
             "maps": [_heat_maps(activations) for activations in maps[:-1]],
             "surface": _packed(surface),
         }
+
+    def _flows(self) -> list[Array]:
+        """Give the weights their gradients, and return for each the mean over the points of |∂(a point's loss)/∂w|.
+
+        Once a network has settled, the points' gradients cancel in every layer. Their sizes still show how much of
+        the gradient reaches each one.
+        """
+        run, inputs, sums = self.run, [], []
+        run.model.zero_grad()
+        x = Value(run.X[run.train_rows], requires_grad=False)
+        for layer in run.model.layers:
+            inputs.append(x.data)
+            sums.append(x @ layer.weight.T + layer.bias)
+            x = activation_function(layer.activation)(sums[-1])
+        if len(run.train_rows):
+            run.loss(x, run.y[run.train_rows]).backward()
+        return [abs(total.grad).T @ abs(given) for total, given in zip(sums, inputs, strict=True)]
 
     def _outputs(self, x: Any) -> list[Value]:
         return [x := layer(x) for layer in self.run.model.layers]

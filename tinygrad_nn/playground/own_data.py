@@ -41,13 +41,18 @@ def own_dataset(X: Any, y: Any, task: str | None = None) -> Dataset:
     kinds, indices = np.unique(answers, return_inverse=True)
     is_few_whole_numbers = not is_text and len(kinds) <= MOST_CLASSES and not (kinds % 1).any()
     if task == "regression" or not (task or is_text or is_few_whole_numbers or len(kinds) == 2):
-        return Dataset(points, answers, [], axes)
+        return Dataset(points, answers, [], axes, _target_name(y))
     if not 2 <= len(kinds) <= MOST_CLASSES:
         raise ValueError(
             f"The playground takes from 2 to {MOST_CLASSES} classes, but y has {len(kinds)}. "
             "If y is a number to predict, pass it as numbers, with task='regression'."
         )
     return Dataset(points, indices, [str(kind) if is_text else f"{kind:.15g}" for kind in kinds], axes)
+
+
+def _target_name(y: Any) -> str:
+    (name,) = getattr(y, "columns", [getattr(y, "name", None)])
+    return name if isinstance(name, str) else Dataset.target
 
 
 def _array(data: Any) -> Array:

@@ -22,6 +22,8 @@ from tinygrad_nn.playground import data
 
 {trainer}
 
+columns = {columns!r}
+{meaning}
 {source}
 X = data.features({points}, {features})
 y = data.targets(answers, classes={classes})
@@ -48,6 +50,10 @@ def script(run: Run) -> str:
     return _TEMPLATE.format(
         epoch=run.epoch,
         trainer=re.sub(r": (Any|int|float|np[\w.]+)| -> [^:]+", "", inspect.getsource(recipe.trainer)),  # no types
+        columns=list(run.dataset.axes),
+        meaning=f"classes = {list(run.dataset.classes)!r}  # `answers` holds places in this list"
+        if run.classes
+        else f"target = {run.dataset.target!r}",
         source=_source(run),
         points="data.standardised(points)" if run.is_standardised else "points",
         features=list(settings["features"]),

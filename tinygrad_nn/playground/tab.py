@@ -6,15 +6,15 @@ import base64
 import dataclasses
 import inspect
 import json
-import tempfile
 import time
-from pathlib import Path
+from itertools import count
 from typing import Any
 from urllib.parse import parse_qsl, urlencode
 
 import tinygrad_nn as tn
 from tinygrad_nn.playground import data
 from tinygrad_nn.playground.frames import Json, Scene
+from tinygrad_nn.playground.history import History, Moment
 from tinygrad_nn.playground.run import Edit, Run
 from tinygrad_nn.playground.script import script
 from tinygrad_nn.playground.settings import (
@@ -31,8 +31,10 @@ from tinygrad_nn.playground.settings import (
     parse,
     quoted,
 )
+from tinygrad_nn.playground.weights import weights
+from tinygrad_nn.playground.wording import point_scaling, point_title
 
-ACTIONS = ["open", "change", "play", "step", "reset", "edit", "explore", "script", "weights"]
+ACTIONS = ["open", "change", "play", "step", "reset", "undo", "redo", "edit", "explore", "script", "weights"]
 FRAME_SECONDS = 0.025  # a frame starts no further epoch after this long
 THUMBNAIL_POINTS = 240
 
@@ -44,6 +46,8 @@ class Tab:
         self.settings = self.defaults
         self.scene: Scene
         self.frame: Json = {}
+        self.history = History()
+        self._scene_numbers = count()
 
     @property
     def run(self) -> Run:
@@ -78,16 +82,20 @@ class Tab:
                 settings = self._changed(settings, {name: pairs[name]})
             except Refusal as refusal:
                 errors.append(str(refusal))
-        self.settings = settings
-        reply = {"catalogue": self._catalogue(), **self._settings_reply(), **self.reset()}
+        if self.frame:
+            self.history.keep(self._now)
+        reply = {"catalogue": self._catalogue(), **self._start(settings)}
         return reply | {"error": f"Part of the address was left out. {' '.join(errors[:3])}"} if errors else reply
 
-    def change(self, settings: Json) -> Json:
+    def change(self, settings: Json, gesture: Any = None) -> Json:
         if not isinstance(settings, dict):
             raise Refusal("The settings must be an object of names and values.")
-        before, self.settings = self.settings, self._changed(self.settings, settings)
-        starts_over = any(self.settings[name] != before[name] for name in TABLE if name not in PACE + VIEW)
-        return self._settings_reply() | (self.reset() if starts_over else {})
+        changed = self._changed(self.settings, settings)
+        if any(changed[name] != self.settings[name] for name in TABLE if name not in PACE + VIEW):
+            self.history.keep(self._now, gesture)
+            return self._start(changed)
+        self.settings = changed
+        return self._settings_reply()
 
     def _changed(self, settings: Settings, changes: Json) -> Settings:
         settings = settings | {name: parse(name, text) for name, text in changes.items()}
@@ -115,8 +123,30 @@ class Tab:
         return self.own if self.own and settings["data"] == "own" else data.painted(settings["painted"])
 
     def reset(self) -> Json:
-        self.scene = Scene(Run(self.settings, self._dataset(self.settings)))
-        return {"scene": self.scene.as_json(), **self._frame_reply()}
+        if self.run.log:
+            self.history.keep(self._now)
+        return self._start(self.settings)
+
+    def undo(self) -> Json:
+        return self._resume(self.history.undo(self._now))
+
+    def redo(self) -> Json:
+        return self._resume(self.history.redo(self._now))
+
+    @property
+    def _now(self) -> Moment:
+        return Moment(self.settings, self.scene)
+
+    def _start(self, settings: Settings) -> Json:
+        return self._enter(settings, Scene(Run(settings, self._dataset(settings)), next(self._scene_numbers)))
+
+    def _resume(self, moment: Moment) -> Json:
+        return self._enter(moment.settings | {name: self.settings[name] for name in VIEW}, moment.scene)
+
+    def _enter(self, settings: Settings, scene: Scene) -> Json:
+        self.settings, self.scene = settings, scene
+        reply = {"scene": scene.as_json(), "history": self.history.as_json()}
+        return self._settings_reply() | reply | self._frame_reply()
 
     def step(self) -> Json:
         return self._train(1)
@@ -144,20 +174,15 @@ class Tab:
     def explore(self, row: Any) -> Json:
         self._require_points()
         row = _index("The row", row, len(self.run.X))
-        dataset = self.run.dataset
-        answer = f"class {dataset.classes[dataset.y[row]]}" if dataset.classes else f"target {dataset.y[row]:.4g}"
-        title = f"Point {row} at ({dataset.X[row, 0]:.4g}, {dataset.X[row, 1]:.4g}), {answer}, epoch {self.run.epoch}"
-        return {"lesson": {"title": title, "html": tn.explore(self.run.sample_loss(row))}}
+        words = {"title": point_title(self.run, row), "scaling": point_scaling(self.run, row)}
+        return {"lesson": {**words, "html": tn.explore(self.run.sample_loss(row))}}
 
     def script(self) -> Json:
         self._require_points()
         return _file("playground_run.py", script(self.run).encode())
 
     def weights(self) -> Json:
-        with tempfile.TemporaryDirectory() as directory:
-            path = Path(directory, "playground_weights.safetensors")
-            tn.save(path, self.run.model)
-            return _file(path.name, path.read_bytes())
+        return _file("playground_weights.safetensors", weights(self.run))
 
     def _require_points(self) -> None:
         if not len(self.run.X):
@@ -188,8 +213,8 @@ class Tab:
         return {"table": table, "thumbnails": thumbnails}
 
 
-def _index(label: str, value: Any, count: int) -> int:
-    return Number(label, 0, 0, count - 1, is_whole=True).parse(str(value))
+def _index(label: str, value: Any, length: int) -> int:
+    return Number(label, 0, 0, length - 1, is_whole=True).parse(str(value))
 
 
 def _file(name: str, content: bytes) -> Json:

@@ -24,6 +24,7 @@ export class Connection {
   // A request may be a function, which is called when its turn comes and so sees the outcome of those before it.
   // It replaces a waiting request with the same `key`: of a slider's many positions, only the last matters.
   send(request, key) {
+    if (this.#socket.readyState > WebSocket.OPEN) return;
     if (key) this.#waiting = this.#waiting.filter((entry) => entry.key !== key);
     this.#waiting.push({ request, key });
     if (!this.#isBusy) this.#sendNext();

@@ -1,7 +1,7 @@
 // The form controls. Each one's `name` is a setting, whose options and limits come from the server.
 
 import { blank, byId, colour, dot, element, INK, signedColour } from "./drawing.js";
-import { on, server, set, state } from "./state.js";
+import { endGesture, on, server, set, state } from "./state.js";
 
 const controls = () => [...document.querySelectorAll("[name]")].filter(({ name }) => name in state.settings);
 const span = (numbers) => [Math.min(...numbers), Math.max(...numbers)];
@@ -22,8 +22,10 @@ on("catalogue", ({ table, thumbnails }) => {
   for (const control of controls()) {
     const { low, high } = table[control.name];
     if (low !== undefined) Object.assign(control, { min: low, max: high });
-    control[control.type === "range" ? "oninput" : "onchange"] = () =>
+    control[control.type === "range" ? "oninput" : "onchange"] = () => {
+      if (control.type !== "range") endGesture();
       set(control.name, control.type === "checkbox" ? +control.checked : control.value);
+    };
   }
 });
 
@@ -81,4 +83,4 @@ function showSettings() {
 }
 
 on("settings", showSettings);
-on("error", showSettings); // a refused value gives way to the one in force
+on("error", (message) => message && showSettings()); // a refused value gives way to the one in force

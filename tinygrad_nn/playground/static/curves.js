@@ -1,15 +1,20 @@
 // The train and test loss: as numbers, and as curves on a logarithmic scale.
 
 import { blank, byId, FONT, INK, MUTED, short, ticks } from "./drawing.js";
-import { on } from "./state.js";
+import { on, state } from "./state.js";
 
 const MOST_KEPT = 1000;
 const SMALLEST = 1e-6;
 const COLOURS = { train: INK, test: "#d6336c" };
-let samples = [];
-let spacing = 1; // in epochs; it doubles whenever the samples get too many
+const curves = new Map(); // of each run that Undo or Redo can bring back
+let curve = { samples: [] };
 
-on("scene", () => ([samples, spacing] = [[], 1]));
+on("scene", ({ number }) => {
+  const { past, future } = state.history;
+  for (const run of curves.keys()) if (![number, ...past, ...future].includes(run)) curves.delete(run);
+  curve = curves.get(number) ?? { samples: [], spacing: 1 }; // in epochs; it doubles whenever the samples get too many
+  curves.set(number, curve);
+});
 
 on("frame", (frame) => {
   for (const part of ["train", "test"]) {
@@ -17,13 +22,15 @@ on("frame", (frame) => {
     byId(`${part}-loss`).textContent = short(loss);
     byId(`${part}-accuracy`).textContent = accuracy === null || loss === null ? "" : `${Math.floor(100 * accuracy)}%`;
   }
+  const { samples, spacing } = curve;
   if (samples.length > 1 && samples.at(-1).epoch - samples.at(-2).epoch < spacing) samples.pop();
   samples.push({ epoch: frame.epoch, train: frame.train.loss, test: frame.test.loss });
-  if (samples.length > MOST_KEPT) [samples, spacing] = [samples.filter((_, i) => i % 2 === 0), 2 * spacing];
+  if (samples.length > MOST_KEPT) Object.assign(curve, { samples: samples.filter((_, i) => i % 2 === 0), spacing: 2 * spacing });
   draw();
 });
 
 function draw() {
+  const { samples } = curve;
   const { context, width, height } = blank(byId("curves"));
   const power = (loss) => Math.log10(Math.max(loss, SMALLEST));
   const powers = samples

@@ -1,10 +1,10 @@
 // The edges. They show either each weight, or the gradient that flows back through it.
 
-import { blank, byId, colour, dot, short } from "./drawing.js";
+import { blank, byId, colour, dot, element, short } from "./drawing.js";
 import { editUnit } from "./editor.js";
 import { on, state } from "./state.js";
 
-const DECADES = 5; // of gradient below 1 that an edge's width spans
+const FEWEST_DECADES = 3, MOST_DECADES = 14; // of gradient that the edges' widths span
 const canvas = byId("edges");
 let edges = [];
 let hovered = null;
@@ -28,25 +28,45 @@ export function placeEdges(columns) {
     ),
   );
   hovered = null;
+  const figure = (targets, layer) =>
+    element("span", { style: `left: ${(boxes[layer][0].right + targets[0].left) / 2 - origin.left}px` });
+  byId("figures").replaceChildren(...boxes.slice(1).map(figure));
   drawEdges();
 }
 
 const numberOf = (part, { layer, unit, source }) => state.frame[part][layer][unit][source];
 
-// From 0 to 1. The scales are fixed, so that a gradient that vanishes is seen to.
-function strengthOf(edge) {
-  if (state.settings.edges === "weights") return Math.tanh(Math.abs(numberOf("weights", edge)) / 2.5);
-  return Math.max(0, Math.min(1, 1 + Math.log10(Math.abs(numberOf("gradients", edge))) / DECADES));
+// The scale runs from the largest gradient to below the weakest layer's, however far apart they are.
+function gradientScale() {
+  const { flows, meanFlows } = state.frame;
+  const high = Math.max(...flows.flat(2)) || 1;
+  const weakest = Math.min(...meanFlows.filter((size) => size > 0));
+  return { high, decades: Math.max(FEWEST_DECADES, Math.min(Math.log10(high / weakest) + 1, MOST_DECADES)) };
 }
+
+function showFigures({ high, decades }) {
+  const figure = (size) => (size ? size.toExponential(0).replace("+", "") : size === null ? "–" : "0");
+  [...byId("figures").children].forEach((span, layer) => (span.textContent = figure(state.frame.meanFlows[layer])));
+  byId("faintest").textContent = figure(high / 10 ** decades);
+  byId("strongest").textContent = figure(high);
+}
+
+// From 0 to 1.
+const weightStrength = (edge) => Math.tanh(Math.abs(numberOf("weights", edge)) / 2.5);
+const gradientStrength = (edge, { high, decades }) =>
+  Math.max(0, 1 + Math.log10(numberOf("flows", edge) / high) / decades);
 
 export function drawEdges() {
   const { context } = blank(canvas);
   const showsWeights = state.settings.edges === "weights";
+  const scale = showsWeights ? null : gradientScale();
+  if (scale) showFigures(scale);
+  const strengthOf = (edge) => (showsWeights ? weightStrength(edge) : gradientStrength(edge, scale));
   const chosen = state.preview && `unit-${state.preview.column}-${state.preview.row}`;
   const weakestFirst = edges.map((edge) => [strengthOf(edge), edge]).sort(([a], [b]) => a - b);
   for (const [strength, edge] of weakestFirst) {
     const isDimmed = hovered ? edge !== hovered : chosen && !edge.ends.includes(chosen);
-    const emphasis = strength ** (showsWeights ? 1.4 : 1.8);
+    const emphasis = strength ** (showsWeights ? 1.4 : 2.6);
     const opacity = edge === hovered ? 1 : Math.min(0.9, 0.25 + 0.9 * emphasis) * (isDimmed ? 0.3 : 1);
     context.strokeStyle = !strength ? "#a9b1c2" : showsWeights ? colour(+(numberOf("weights", edge) > 0)) : "#6b3fd4";
     context.lineWidth = 0.7 + (showsWeights ? 3.3 : 5) * emphasis;
@@ -64,8 +84,8 @@ export function drawEdges() {
 function showTip() {
   byId("tip").hidden = !hovered;
   if (!hovered) return;
-  const [weight, gradient] = ["weights", "gradients"].map((part) => short(numberOf(part, hovered)));
-  byId("tip").textContent = `weight ${weight}   gradient ${gradient}`;
+  const [weight, gradient, flow] = ["weights", "gradients", "flows"].map((part) => short(numberOf(part, hovered)));
+  byId("tip").textContent = `weight ${weight}   gradient ${gradient}\nits mean size for one point ${flow}`;
 }
 
 function edgeAt({ offsetX, offsetY }) {

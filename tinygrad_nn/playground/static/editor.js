@@ -9,6 +9,7 @@ const HEALTH = {
 };
 const dialog = byId("editor");
 let opened = null;
+let typedIn = null; // the field whose text has not been sent yet; all the others follow the training
 
 export function unitName(layer, unit) {
   if (layer < state.settings.layers.length) return `Layer ${layer + 1}, neuron ${unit + 1}`;
@@ -24,7 +25,12 @@ export function editUnit(layer, unit, firstSource = 0) {
   const rows = [...state.frame.weights[layer][unit].keys(), null].map((source) => {
     const name = sourceName(layer, source);
     const input = element("input", { type: "number", step: 0.1, ariaLabel: name });
-    input.onchange = () => server.send({ do: "edit", layer, unit, source, value: input.value });
+    input.oninput = () => (typedIn = input);
+    input.onchange = input.onblur = () => {
+      if (typedIn !== input) return;
+      typedIn = null;
+      server.send({ do: "edit", layer, unit, source, value: input.value });
+    };
     const gradient = element("td");
     return {
       source,
@@ -54,16 +60,23 @@ function showNumbers() {
   byId("editor-health").textContent = HEALTH[health[layer]?.[unit]] ?? "";
   for (const { source, input, gradient } of rows) {
     const value = source === null ? biases[layer][unit] : weights[layer][unit][source];
-    if (input !== document.activeElement) input.value = value === null ? "" : +value.toPrecision(4);
+    const text = value === null ? "" : String(+value.toPrecision(4));
+    if (input !== typedIn && input.value !== text) {
+      input.value = text;
+      if (input === document.activeElement) input.select(); // so that typing replaces it
+    }
     gradient.textContent = short(source === null ? biasGradients[layer][unit] : gradients[layer][unit][source]);
   }
 }
 
 function forget() {
   opened?.tile.classList.remove("selected");
-  opened = null;
+  opened = typedIn = null;
 }
 
+dialog.onkeydown = ({ key }) => {
+  if (key === "Escape") typedIn = null;
+};
 dialog.onclose = () => dialog.open || forget();
 dialog.onpointerdown = ({ clientX, clientY }) => {
   const { left, right, top, bottom } = dialog.getBoundingClientRect();
@@ -74,3 +87,4 @@ on("scene", () => {
   dialog.close();
 });
 on("frame", showNumbers);
+on("error", (message) => message && showNumbers());

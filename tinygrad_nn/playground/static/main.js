@@ -22,7 +22,12 @@ on("isPlaying", (isPlaying) => {
 });
 
 const pause = () => publish({ isPlaying: false });
-const togglePlay = () => publish({ isPlaying: !state.isPlaying });
+
+function togglePlay() {
+  publish({ isPlaying: !state.isPlaying });
+  if (state.isPlaying) byId("stage").scrollIntoView({ block: "nearest" }); // on a small screen it may be out of sight
+}
+
 const pauseAnd = (action) => () => {
   pause();
   server.send({ do: action });
@@ -37,19 +42,36 @@ const SHORTCUTS = {
 byId("play").onclick = togglePlay;
 byId("step").onclick = SHORTCUTS.s;
 byId("reset").onclick = byId("recover").onclick = SHORTCUTS.r;
-byId("script").onclick = pauseAnd("script");
-byId("weights").onclick = pauseAnd("weights");
-byId("dismiss").onclick = () => (byId("error").hidden = true);
+for (const action of ["undo", "redo", "script", "weights"]) byId(action).onclick = pauseAnd(action);
+byId("dismiss").onclick = () => publish({ error: null });
+addEventListener("input", () => publish({ error: null })); // the reader is correcting what was refused
+
+// Space works the control that has the focus, but only if the keyboard led there.
+let isByKeyboard = false;
+addEventListener("pointerdown", () => (isByKeyboard = false));
+
+function shortcutFor({ key, target, ctrlKey, metaKey, altKey, shiftKey }) {
+  if (state.isOffline || altKey || target.closest("dialog")) return null;
+  if (ctrlKey || metaKey) {
+    const action = { z: shiftKey ? "redo" : "undo", y: ctrlKey && "redo" }[key.toLowerCase()];
+    return action && pauseAnd(action);
+  }
+  return key === " " && isByKeyboard && target.closest("button, select, [type=checkbox]") ? null : SHORTCUTS[key.toLowerCase()];
+}
 
 addEventListener("keydown", (event) => {
-  const shortcut = SHORTCUTS[event.key.toLowerCase()];
-  const takesKey = event.key === " " ? "button, select, [type=checkbox], dialog" : "select, dialog";
-  if (!shortcut || event.ctrlKey || event.metaKey || event.altKey || event.target.closest(takesKey)) return;
-  event.preventDefault();
+  isByKeyboard ||= event.key === "Tab" || event.key.startsWith("Arrow");
+  const shortcut = event.key && shortcutFor(event);
+  if (!shortcut) return;
+  event.preventDefault(); // or a menu that has the focus would pick the option that starts with this letter
   shortcut();
 });
-// A button that was clicked with the mouse lets go of the focus, or Space would press it again.
-addEventListener("click", (event) => event.detail && event.target.closest("main button, header button")?.blur());
+addEventListener("keyup", (event) => event.key === " " && shortcutFor(event) && event.preventDefault()); // Firefox clicks now
+
+on("history", ({ past, future }) => {
+  byId("undo").disabled = !past.length;
+  byId("redo").disabled = !future.length;
+});
 
 on("frame", (frame) => {
   byId("epoch").textContent = frame.epoch.toLocaleString("en");
@@ -57,11 +79,18 @@ on("frame", (frame) => {
   if (frame.hasDiverged) pause();
 });
 
-on("settings", () => (byId("error").hidden = true));
 on("error", (message) => {
-  pause();
-  byId("error").hidden = false;
+  byId("error").hidden = !message;
+  if (!message) return;
   byId("error").firstChild.textContent = message;
+  pause();
+});
+
+on("isOffline", () => {
+  byId("offline").hidden = false;
+  byId("editor").close();
+  document.querySelector("main").inert = true;
+  for (const control of document.querySelectorAll("header :is(button, select), #recover")) control.disabled = true;
 });
 
 on("file", ({ name, bytes }) => {
@@ -72,10 +101,11 @@ on("file", ({ name, bytes }) => {
 
 // Keys pressed inside the lesson's frame never reach this page, so the frame reports Escape.
 const REPORT_ESCAPE = `<script>addEventListener("keydown", (event) =>
-  event.key === "Escape" && event.target.type !== "search" && parent.postMessage("close", "*"))</script>`;
+  event.key === "Escape" && !event.defaultPrevented && parent.postMessage("close", "*"))</script>`;
 const lessonFrame = byId("lesson").querySelector("iframe");
-on("lesson", ({ title, html }) => {
+on("lesson", ({ title, scaling, html }) => {
   byId("lesson-title").textContent = title;
+  byId("scaling").textContent = scaling;
   lessonFrame.onload = () => lessonFrame.focus();
   lessonFrame.srcdoc = html + REPORT_ESCAPE;
   byId("lesson").showModal();

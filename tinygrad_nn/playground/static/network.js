@@ -5,6 +5,7 @@ import { drawEdges, placeEdges } from "./edges.js";
 import { editUnit, unitName } from "./editor.js";
 import { on, publish, state, update } from "./state.js";
 
+const STEPPER_WIDTH = 66; // columns that are closer than this stack their buttons
 const MAP_PIXELS = 40;
 const DEPTH = 0.82; // of the colours
 const MOVES = { ArrowUp: [0, -1], ArrowDown: [0, 1], ArrowLeft: [-1, 0], ArrowRight: [1, 0] };
@@ -18,17 +19,16 @@ byId("add-layer").onclick = () =>
   update("layers", (sizes) => [...sizes, sizes.at(-1) ?? table().layers.item.default].slice(0, table().layers.most));
 byId("remove-layer").onclick = () => update("layers", (sizes) => sizes.slice(0, -1));
 
-function stepper(layer, size) {
+function hiddenColumn(layer) {
   const button = (by, textContent, verb) =>
     element("button", {
       id: `${verb.toLowerCase()}-neuron-${layer}`,
       textContent,
       ariaLabel: `${verb} a neuron in layer ${layer + 1}`,
-      ariaDisabled: resized(size, by) === size,
       onclick: () => update("layers", (sizes) => sizes.map((n, i) => (i === layer ? resized(n, by) : n))),
     });
-  const count = element("span", { textContent: size });
-  return element("div", { className: "stepper" }, button(-1, "−", "Remove"), count, button(1, "+", "Add"));
+  const stepper = element("div", { className: "stepper" }, button(-1, "−", "Remove"), element("span"), button(1, "+", "Add"));
+  return element("div", { className: "column" }, stepper, element("div", { className: "units" }));
 }
 
 function tile(column, row, name, onclick) {
@@ -51,9 +51,26 @@ function tile(column, row, name, onclick) {
 function featureTile([name, label], row) {
   const toggled = (names) => (names.includes(name) ? names.filter((other) => other !== name) : [...names, name]);
   const button = tile(0, row, label, () => update("features", toggled));
-  button.ariaPressed = state.settings.features.includes(name);
+  button.dataset.feature = name;
   button.append(element("span", { textContent: label }));
   return button;
+}
+
+// The buttons that reshape the network outlive its runs: a click is lost if its button is replaced before it ends.
+function showColumns(layers, neurons) {
+  const columns = byId("columns").children;
+  while (columns.length > layers.length + 2) columns[columns.length - 2].remove();
+  while (columns.length < layers.length + 2) columns[columns.length - 1].before(hiddenColumn(columns.length - 2));
+  layers.forEach((size, layer) => {
+    const [remove, count, add] = columns[layer + 1].firstChild.children;
+    count.textContent = size;
+    [remove.ariaDisabled, add.ariaDisabled] = [-1, 1].map((by) => resized(size, by) === size);
+  });
+  neurons.forEach((units, layer) => columns[layer + 1].lastChild.replaceChildren(...units));
+  const features = columns[0].lastChild;
+  if (!features.children.length) features.append(...Object.entries(table().features.item.options).map(featureTile));
+  for (const button of features.children) button.ariaPressed = state.settings.features.includes(button.dataset.feature);
+  tiles = [[...features.children], ...neurons];
 }
 
 on("scene", (scene) => {
@@ -64,12 +81,7 @@ on("scene", (scene) => {
   const neurons = state.frame.biases.map((biases, layer) =>
     biases.map((_, unit) => tile(layer + 1, unit, unitName(layer, unit), () => editUnit(layer, unit))),
   );
-  tiles = [Object.entries(table().features.item.options).map(featureTile), ...neurons];
-  const heading = (textContent) => element("div", { textContent });
-  const heads = [heading("Features"), ...layers.map((size, layer) => stepper(layer, size)), heading("Output")];
-  const column = (units, i) =>
-    element("div", { className: "column" }, heads[i], element("div", { className: "units" }, ...units));
-  byId("columns").replaceChildren(...tiles.map(column));
+  showColumns(layers, neurons);
   byId("depth").textContent = `${layers.length} hidden layer${layers.length === 1 ? "" : "s"}`;
   byId("add-layer").ariaDisabled = layers.length === table().layers.most;
   byId("remove-layer").ariaDisabled = !layers.length;
@@ -104,9 +116,10 @@ export function mapOf({ column, row }) {
 
 function layOut() {
   if (!tiles.length) return;
-  const { clientWidth, clientHeight, style } = byId("network");
-  const pitch = Math.min(82, (clientHeight - 30) / Math.max(...tiles.map((units) => units.length)));
-  const size = Math.floor(Math.min(0.72 * pitch, 52, (0.45 * clientWidth) / tiles.length));
+  const { clientWidth, classList, style } = byId("network");
+  classList.toggle("tight", (clientWidth - 112) / (tiles.length - 1) < STEPPER_WIDTH);
+  const pitch = Math.min(82, tiles[0][0].parentNode.clientHeight / Math.max(...tiles.map((units) => units.length)));
+  const size = Math.floor(Math.min(0.72 * pitch, classList.contains("tight") ? 28 : 52, (0.45 * clientWidth) / tiles.length));
   style.setProperty("--tile", `${size}px`);
   style.setProperty("--gap", `${Math.floor(pitch - size)}px`);
   placeEdges([tiles[0].filter((button) => button.ariaPressed === "true"), ...tiles.slice(1)]);

@@ -15,7 +15,7 @@ import {
   ticks,
 } from "./drawing.js";
 import { mapOf } from "./network.js";
-import { on, publish, server, set, state, update } from "./state.js";
+import { endGesture, on, publish, server, set, state, update } from "./state.js";
 
 const MARGIN = 16; // for the axes, to the left and below
 const PIXELS = 256;
@@ -29,6 +29,7 @@ let lastDab = null;
 const dabs = []; // they gather here while the server is busy, and go to it as one change
 
 const tool = () => document.querySelector("[name=tool]:checked").value;
+const isPainted = () => state.settings.data === "painted";
 const side = () => canvas.clientWidth - MARGIN;
 const onCanvas = ([x, y]) => [MARGIN + x * side(), (1 - y) * side()];
 const distance = (a, b) => Math.hypot(a[0] - b[0], a[1] - b[1]);
@@ -57,19 +58,15 @@ function drawPoints() {
 }
 
 function drawAxes(context) {
-  const { bounds, axes } = state.scene;
-  Object.assign(context, { font: FONT, textBaseline: "middle" });
-  bounds.forEach(([low, high], axis) => {
+  Object.assign(context, { font: FONT, textBaseline: "middle", textAlign: "left", fillStyle: MUTED });
+  state.scene.bounds.forEach(([low, high], axis) => {
     context.save();
     context.translate(axis ? MARGIN / 2 - 2 : MARGIN, side() + (axis ? 0 : MARGIN / 2 + 2));
     context.rotate((-axis * Math.PI) / 2);
-    const room = Math.min(context.measureText(axes[axis]).width, side() / 2);
-    Object.assign(context, { fillStyle: INK, textAlign: "right" });
-    context.fillText(axes[axis], side() - 2, 0, room);
-    Object.assign(context, { fillStyle: MUTED, textAlign: "center" });
-    for (const tick of ticks(low, high, 6)) {
-      const at = (side() * (tick - low)) / (high - low);
-      if (at + context.measureText(tick).width / 2 + 8 < side() - room) context.fillText(tick, at, 0);
+    const widest = Math.max(...ticks(low, high, 7).map((tick) => context.measureText(tick).width));
+    for (const tick of ticks(low, high, Math.max(2, Math.min(7, side() / (widest + 6))))) {
+      const { width } = context.measureText(tick);
+      context.fillText(tick, Math.min((side() * (tick - low)) / (high - low) - width / 2, side() - width), 0);
     }
     context.restore();
   });
@@ -99,6 +96,8 @@ function caption() {
   const { rows, counts } = state.scene;
   if (state.preview) return state.preview.name;
   if (!rows.length) return "Choose a colour, and drag here to paint points";
+  if (tool() === "erase" && !isPainted()) return "Only painted points can be erased";
+  if (tool() !== "explore" && !isPainted()) return "Painting leaves this data set. Undo comes back";
   if (cursor && tool() === "explore") return "Click a point to follow its backward pass";
   const total = counts.train + counts.test;
   return rows.length < total ? `${rows.length.toLocaleString("en")} of ${total.toLocaleString("en")} points drawn` : "";
@@ -135,6 +134,7 @@ function useTool() {
     return server.send({ do: "explore", row: state.scene.rows[point] });
   }
   lastDab = cursor;
+  if (tool() === "erase" && !isPainted()) return;
   const extent = state.catalogue.table.painted.item.coordinate.high;
   const inUnits = (part) => +(extent * Math.max(-1, Math.min(1, 2 * part - 1))).toFixed(2);
   if (tool() === "erase") {
@@ -147,7 +147,8 @@ function useTool() {
     ]);
     dabs.push((points) => [...points, ...drops]);
   }
-  if (dabs.length === 1) update("painted", (points) => dabs.splice(0).reduce((result, dab) => dab(result), points));
+  const applied = (points) => dabs.splice(0).reduce((result, dab) => dab(result), points);
+  if (dabs.length === 1) update("painted", applied, { data: "painted" });
 }
 
 function moveCursor(place) {
@@ -159,16 +160,23 @@ const placeOf = (event) => [(event.offsetX - MARGIN) / side(), 1 - event.offsetY
 canvas.onpointerdown = (event) => {
   if (event.button || !state.scene) return;
   moveCursor(placeOf(event));
-  if (tool() !== "explore") canvas.setPointerCapture(event.pointerId);
+  if (tool() === "explore") return;
+  canvas.setPointerCapture(event.pointerId);
+  state.isPainting = true; // training waits, since each dab starts it over
+  endGesture();
+  useTool();
+};
+canvas.onclick = (event) => {
+  if (!state.scene || tool() !== "explore") return; // on a click and not a press, since a finger may be scrolling
+  moveCursor(placeOf(event));
   useTool();
 };
 canvas.onpointerenter = () => publish({ preview: null });
 canvas.onpointermove = (event) => {
   moveCursor(placeOf(event));
-  if (canvas.hasPointerCapture(event.pointerId) && distance(cursor, lastDab) > BRUSH / 2) useTool();
+  if (state.isPainting && distance(cursor, lastDab) > BRUSH / 2) useTool();
 };
-canvas.ongotpointercapture = () => (state.isPainting = true); // training waits, since each dab starts it over
-canvas.onlostpointercapture = () => (state.isPainting = false);
+canvas.onpointerup = canvas.onpointercancel = () => (state.isPainting = false);
 canvas.onpointerleave = canvas.onblur = () => moveCursor(null);
 canvas.onfocus = () => moveCursor(cursor ?? [0.5, 0.5]);
 canvas.onkeydown = (event) => {
@@ -184,9 +192,13 @@ byId("tools")
   .forEach((swatch, index) => (swatch.style.background = colour(index)));
 byId("tools").onchange = () => {
   canvas.style.cursor = "";
-  if (tool() !== "explore") set("data", "painted");
+  draw();
 };
-byId("clear").onclick = () => set("painted", []);
+byId("clear").onclick = () => {
+  endGesture();
+  set("painted", []);
+  endGesture();
+};
 
 let shownData;
 on("settings", ({ data, painted }) => {
@@ -198,10 +210,10 @@ on("settings", ({ data, painted }) => {
   requestAnimationFrame(drawPoints);
 });
 
-on("scene", ({ classes, range }) => {
+on("scene", ({ classes, range, axes }) => {
+  axes.forEach((name, axis) => (byId("axes").children[axis].textContent = name));
   const swatch = (name, index) => element("span", {}, element("i", { style: `background: ${colour(index)}` }), name);
-  const end = (number) => String(+number.toPrecision(3));
-  const scale = range && element("span", {}, end(range[0]), element("i", { className: "scale" }), end(range[1]));
+  const scale = range && element("span", {}, range[0], element("i", { className: "scale" }), range[1]);
   byId("classes").replaceChildren(...(scale ? [scale] : classes.map(swatch)));
 });
 on("frame", draw);
