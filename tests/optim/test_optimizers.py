@@ -57,6 +57,16 @@ def test_a_saved_state_resumes_bit_for_bit(name):
     assert_array_equal(resumed.data, w.data)
 
 
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_float16_parameters_follow_float32_ones(name, compiled):
+    def trained(dtype):
+        w = nn.Parameter(np.ones(3, dtype))
+        run(compiled(stepper(OPTIMIZERS[name][0]([w], lr=0.01), lambda: (w * dtype([0, 1e-3, 1])).sum())), 5)
+        return w.data
+
+    assert_allclose(trained(np.float16), trained(np.float32).astype(np.float16), atol=2e-3, strict=True)
+
+
 def test_compiled_steps_never_write_into_a_state_dict(compiled):
     w = nn.Parameter([1.0, 2.0])
     opt = optim.Adam([w], lr=0.1)

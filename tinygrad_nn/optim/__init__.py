@@ -10,8 +10,10 @@ from tinygrad_nn.optim.lr_scheduler import (
     LambdaLR,
     LinearLR,
     MultiStepLR,
+    OneCycleLR,
     ReduceLROnPlateau,
     Schedule,
+    SequentialLR,
     StepLR,
 )
 from tinygrad_nn.optim.optimizer import Optimizer
@@ -26,10 +28,12 @@ __all__ = [
     "LambdaLR",
     "LinearLR",
     "MultiStepLR",
+    "OneCycleLR",
     "Optimizer",
     "RMSprop",
     "ReduceLROnPlateau",
     "Schedule",
+    "SequentialLR",
     "StepLR",
     "clip_grad_norm",
     "lr_scheduler",

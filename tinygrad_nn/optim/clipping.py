@@ -21,7 +21,8 @@ class _ClipNorm:
     order: float
 
     def __call__(self, gradients: list[Array], max_norm: Array) -> tuple[list[Array], Array]:
-        wide = [g.astype(np.float64) for g in gradients if g.size]  # an exploding float32 gradient's square overflows
+        # An exploding float32 gradient's square overflows.
+        wide = [(abs(g) if g.dtype.kind == "c" else g).astype(np.float64) for g in gradients if g.size]
         if not wide:
             return gradients, np.minimum(max_norm, 0)
         if self.order == math.inf:
@@ -31,7 +32,13 @@ class _ClipNorm:
         else:
             norm = reduce(np.add, [(abs(g) ** self.order).sum() for g in wide]) ** (1 / self.order)
         scale = np.where(norm <= max_norm, 1, max_norm / np.where(norm == 0, 1, norm))
-        return [g * scale.astype(g.dtype) for g in gradients], norm
+        return [_scaled(g, scale) for g in gradients], norm
+
+
+def _scaled(gradient: Array, scale: Array) -> Array:
+    if gradient.dtype == np.float16:  # in which a small scale has few digits
+        return (gradient * scale).astype(np.float16)
+    return gradient * scale.astype(np.finfo(gradient.dtype).dtype)
 
 
 def clip_grad_norm(parameters: Value | Iterable[Value], max_norm: float | Value, norm_type: float = 2.0) -> Value:

@@ -112,10 +112,15 @@ class LBFGS(Optimizer):
             raise RuntimeError("The closure gave no parameter a gradient. Call loss.backward() in it.")
 
     def _place(self, vector: Array) -> None:
-        ends = np.cumsum([parameter.size for parameter in self.parameters])
-        for parameter, part in zip(self.parameters, np.split(vector, ends[:-1]), strict=True):
-            parameter.data = part.reshape(parameter.shape)
+        is_complex = [parameter.dtype.kind == "c" for parameter in self.parameters]
+        ends = np.cumsum(
+            [parameter.size * (1 + two) for parameter, two in zip(self.parameters, is_complex, strict=True)]
+        )
+        for parameter, part, two in zip(self.parameters, np.split(vector, ends[:-1]), is_complex, strict=True):
+            parameter.data = (part.view(np.complex128) if two else part).reshape(parameter.shape)
 
 
 def _joined(arrays: list[Array]) -> Array:
-    return np.concatenate([np.ravel(array) for array in arrays], dtype=np.float64)
+    """One float64 vector, in which a complex number is its two parts."""
+    wide = [np.ravel(array).astype(np.result_type(array, np.float64)) for array in arrays]
+    return np.concatenate([array.view(np.float64) for array in wide])

@@ -16,7 +16,8 @@ from tinygrad_nn.nn.arguments import fitting
 from tinygrad_nn.ops import Array
 from tinygrad_nn.ops.memory import keep_freed_memory
 from tinygrad_nn.optim.groups import Group, as_groups, checked
-from tinygrad_nn.optim.rules import ByGroup, Rule
+from tinygrad_nn.optim.rules import ByDtype, ByGroup, Rule, working_dtype
+from tinygrad_nn.optim.scaling import Scaling
 
 STEPS_IN_NUMPY = 20  # a loop that goes on longer gets the update as one native pass, which rounds the same
 
@@ -54,6 +55,7 @@ class Optimizer:
     rule_type: type[Rule] = Rule
     lr = Setting()
     _eager_steps, _native_step = 0, None
+    _scaling: Scaling | None = None  # what schedules have done to the rates
 
     def __init__(self, params: Any, defaults: dict[str, Any]) -> None:
         keep_freed_memory()
@@ -116,7 +118,10 @@ class Optimizer:
             if len(self._settings) <= 2 * i:
                 self._settings += [group.lr, Value(numbers, requires_grad=False)]
             self._settings[2 * i + 1].data, group.settings = numbers, own
-        if (whole := ByGroup(rule) if is_grouped else rule) != self._rule:
+        whole: Any = ByGroup(rule) if is_grouped else rule
+        if any(parameter.dtype not in (np.float32, np.float64) for parameter in self.parameters):
+            whole = ByDtype(whole)
+        if whole != self._rule:
             self._rule, self._native_step = whole, None
         self._slots, self._state[:] = slots, state
 
@@ -125,10 +130,10 @@ class Optimizer:
         groups = [number for number, group in enumerate(self.param_groups) for _ in group.parameters]
         state = []
         for i, parameter in enumerate(self.parameters):
-            own = known.get(i, {})
+            own, dtype = known.get(i, {}), working_dtype(parameter.dtype)
             scalars = {"step": 0.0, "started": float("momentum_buffer" in own)}
             for slot in slots:
-                array = np.array(scalars[slot]) if slot in scalars else np.zeros(parameter.shape, parameter.dtype)
+                array = np.array(scalars[slot]) if slot in scalars else np.zeros(parameter.shape, dtype)
                 if slot in own:
                     array = fitting(f"{slot} of parameter {i}", own[slot], array)
                 state.append(np.array(groups[i]) if slot == "group" else array)
@@ -185,6 +190,9 @@ class Optimizer:
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         # Unpickled arrays may be read-only or mapped from a file.
         vars(self).update(attributes, _state=[np.array(array) for array in attributes["_state"]])
+        if any(array.dtype == np.float16 for array in self._state):  # as version 0.2 kept it
+            self._state = [array.astype(np.float32) if array.dtype == np.float16 else array for array in self._state]
+            self._rule = ByDtype(self._rule)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({'; '.join(map(repr, self.param_groups))})"

@@ -122,6 +122,36 @@ class RMSpropRule(Rule):
         return direction * _like(data, -lr) + data, new_state
 
 
+def working_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The dtype of a parameter's state. In float16, `eps` and the square of a small gradient would both be 0."""
+    return np.promote_types(dtype, np.float32)
+
+
+@dataclass(frozen=True)
+class ByDtype:
+    """A rule for real numbers of 32 bits or more, extended to the other dtypes.
+
+    float16 is stepped in float32. The two parts of a complex number are stepped as two real ones, as in PyTorch.
+    """
+
+    rule: Rule | ByGroup
+
+    def __call__(self, data: Array, gradient: Array, state: Sequence[Array], *settings: Any) -> Update:
+        if data.dtype == np.float16:
+            data, state = self.rule(data.astype(np.float32), gradient.astype(np.float32), state, *settings)
+            return data.astype(np.float16), state
+        if data.dtype.kind != "c":
+            return self.rule(data, gradient, state, *settings)
+        olds, parts = [data, gradient, *state], []
+        for part in (np.real, np.imag):
+            data, gradient, *state = (part(old) if old.dtype.kind == "c" else old for old in olds)
+            data, state = self.rule(data, gradient, state, *settings)
+            parts.append([data, *state])
+        triples = zip([olds[0], *olds[2:]], *parts, strict=True)
+        data, *state = (real + imag * 1j if old.dtype.kind == "c" else real for old, real, imag in triples)
+        return data, state
+
+
 @dataclass(frozen=True)
 class ByGroup:
     """One rule with each group's own settings. A parameter's state ends with the number of its group."""
