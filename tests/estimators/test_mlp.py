@@ -213,6 +213,29 @@ def test_running_out_of_iterations_warns_at_the_callers_line(solver):
     assert caught[0].filename == __file__
 
 
+def test_divergence_under_early_stopping_warns_and_keeps_the_best_weights():
+    mlp = MLPRegressor(solver="sgd", learning_rate_init=10, activation="identity", early_stopping=True, random_state=0)
+    with pytest.warns(ConvergenceWarning, match="diverged") as caught:
+        mlp.fit(X, TARGETS["number"])
+    assert np.isnan(mlp.validation_scores_[-1]) and np.isfinite(mlp.predict(X)).all()
+    assert len(mlp.loss_curve_) == mlp.n_iter_ and caught[-1].filename == __file__
+
+
+def test_a_warm_start_refuses_data_that_lacks_a_class():
+    y = np.asarray(TARGETS["classes"])
+    mlp = pair("classes", warm_start=True)[0].fit(X, y)
+    with pytest.raises(ValueError, match="same classes.*partial_fit"):
+        mlp.fit(X[y != "c"], y[y != "c"])
+
+
+def test_partial_fit_goes_on_from_weights_that_were_set_by_hand():
+    mlp = MLPClassifier((), solver="sgd", learning_rate_init=1, momentum=0, alpha=0)
+    mlp.coefs_, mlp.intercepts_ = [[[1], [-1]]], [[0]]
+    mlp.partial_fit([[2, 2]], [1], classes=[0, 1])
+    np.testing.assert_allclose(np.concatenate(mlp.coefs_ + mlp.intercepts_, axis=None), [2, 0, 0.5])
+    assert mlp.predict([[1, 0], [-1, 0]]).tolist() == [1, 0]
+
+
 def test_verbose_prints_each_epoch(capsys):
     mlp = MLPRegressor(max_iter=2, verbose=True).fit(X, TARGETS["number"])
     assert capsys.readouterr().out.splitlines()[1] == f"Iteration 2, loss = {mlp.loss_:.8f}"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import warnings
 from contextlib import ExitStack
 from typing import Any
@@ -90,20 +89,25 @@ def _prepare(mlp: Any, X: Any, y: Any, sample_weight: Any, random: np.random.Ran
     hidden = list(sizes) if np.iterable(sizes) else [sizes]
     if any(width <= 0 for width in hidden):
         raise ValueError(f"hidden_layer_sizes must be > 0, got {hidden}.")
+    if not is_fresh:  # users may have set the weights by hand
+        given = [np.asarray(array) for array in [*mlp.coefs_, *mlp.intercepts_]]
+        _store(mlp, [np.asarray(array, np.result_type(given[0], np.float32)) for array in given])
     dtype = [np.float64, np.float32] if is_fresh else mlp.coefs_[0].dtype
-    X, y = validate_data(mlp, X, y, accept_sparse="csr", multi_output=True, dtype=dtype, reset=is_fresh)
+    is_new = is_fresh or not hasattr(mlp, "n_features_in_")
+    X, y = validate_data(mlp, X, y, accept_sparse="csr", multi_output=True, dtype=dtype, reset=is_new)
     weight = _checked_weights(sample_weight, X)
     y, n_outputs, out_activation = mlp._encode(y.toarray() if hasattr(y, "toarray") else y, X.dtype)
     widths = [X.shape[1], *hidden, n_outputs]
     if is_fresh:
         _store(mlp, initial_parameters(widths, mlp.activation, X.dtype, random))
-        mlp.n_layers_, mlp.n_outputs_, mlp.out_activation_ = len(widths), n_outputs, out_activation
         mlp.n_iter_ = mlp.t_ = 0
     elif widths[1:] != (fitted := [len(bias) for bias in mlp.intercepts_]):
         raise ValueError(
             f"The fitted layers have the widths {fitted}, but hidden_layer_sizes and y now ask for {widths[1:]}. "
             "To start again, call fit with warm_start=False."
         )
+    mlp.n_layers_, mlp.n_outputs_, mlp.out_activation_ = len(widths), n_outputs, out_activation
+    mlp.n_iter_, mlp.t_ = getattr(mlp, "n_iter_", 0), getattr(mlp, "t_", 0)
     return Samples(X, y, weight)
 
 
@@ -117,8 +121,12 @@ def _checked_weights(sample_weight: Any, X: Any) -> Array:
     return weight
 
 
+def _are_finite(*arrays: Array) -> bool:
+    return all(np.isfinite(array).all() for array in arrays)
+
+
 def _store(mlp: Any, parameters: list[Array], loss: float | None = None) -> None:
-    if not (math.isfinite(loss or 0) and all(np.isfinite(array).all() for array in parameters)):
+    if not _are_finite(loss or 0, *parameters):
         raise ValueError(
             "Solver produced non-finite parameter weights or loss, so the last finite weights were kept. "
             "Scale the data, as StandardScaler does, or lower learning_rate_init."
@@ -154,9 +162,14 @@ def _descend(mlp: Any, samples: Samples, random: np.random.RandomState, epochs: 
             order = order[random.permutation(count)] if mlp.shuffle else order
             with np.errstate(all="ignore"):
                 loss = descent.epoch(order)
-            _store(mlp, [parameter.node.data for parameter in optimizer.parameters], loss)
+                predicted = predict() if predict else 0
+            parameters = [parameter.node.data for parameter in optimizer.parameters]
+            if validation and not _are_finite(loss, predicted, *parameters):
+                stopping.note_divergence(mlp, loss)
+                return False
+            _store(mlp, parameters, loss)
             mlp.n_iter_, mlp.t_ = mlp.n_iter_ + 1, mlp.t_ + count
-            if stopping.note_progress(mlp, mlp._validation_score(predict(), validation) if predict else None):
+            if stopping.note_progress(mlp, mlp._validation_score(predicted, validation) if predict else None):
                 best = mlp.coefs_ + mlp.intercepts_
             if stopping.should_stop(mlp):
                 return False

@@ -39,13 +39,18 @@ class MLPClassifier(neural_network.MLPClassifier):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from `X`, dense or sparse. `y` has a label for each row, or a 0 or 1 for each of several labels."""
+        if self.warm_start and hasattr(self, "classes_") and set(given := unique_labels(y)) != set(self.classes_):
+            raise ValueError(  # in scikit-learn's words, which programs match
+                "warm_start can only be used where `y` has the same classes as in the previous call to fit. "
+                f"Previously got {self.classes_}, `y` has {given}. For data that lacks some classes, use partial_fit."
+            )
         fitting.fit(self, X, y, sample_weight)
         return self
 
     @available_if(_takes_steps)
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None, classes: Any = None) -> Self:
         """Make one pass over `X`. The first call needs `classes`, all the labels that will ever come."""
-        if not hasattr(self, "coefs_"):
+        if not hasattr(self, "classes_"):
             if classes is None:
                 raise ValueError("classes must be passed on the first call to partial_fit, with every label to come.")
             self._learn_classes(y if type_of_target(y).startswith("multilabel") else classes)

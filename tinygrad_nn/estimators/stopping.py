@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 LOWEST_ADAPTIVE_RATE = 1e-6
 
@@ -35,6 +37,19 @@ def note_progress(mlp: Any, score: float | None) -> bool:
         mlp.best_loss_ = min(mlp.best_loss_, mlp.loss_)
     mlp._no_improvement_count = 0 if has_gained else mlp._no_improvement_count + 1
     return bool(is_best)
+
+
+def note_divergence(mlp: Any, loss: float) -> None:
+    """Book an epoch that left nothing to score. Early stopping has the best weights to go back to."""
+    mlp.n_iter_, mlp.loss_ = mlp.n_iter_ + 1, loss
+    mlp.loss_curve_.append(loss)
+    mlp.validation_scores_.append(np.nan)
+    warnings.warn(
+        f"Training diverged in epoch {mlp.n_iter_}, so the best weights from before it were kept. Scale the data, as "
+        "StandardScaler does, or lower learning_rate_init.",
+        ConvergenceWarning,
+        stacklevel=6,
+    )
 
 
 def should_stop(mlp: Any) -> bool:
