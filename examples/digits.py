@@ -41,7 +41,7 @@ def step(x, y):
     return loss
 
 
-for _ in (bar := trange(options.epochs, unit="epoch")):
+for _ in (bar := trange(options.epochs, unit="epoch", disable=None)):
     batches = np.split(random.permutation(len(X)), range(32, len(X), 32))
     bar.set_postfix(loss=np.mean([step(X[rows], y[rows]).item() for rows in batches]))
     schedule.step()

@@ -37,7 +37,7 @@ def test_the_demo_learns_the_bundled_digits_in_native_code(run, capsys):
     found = run("digits")
     assert found["accuracy"] >= 0.96 and found["step"].native_kernels > 0
     printed = capsys.readouterr()
-    assert f"{found['accuracy']:.2%}" in printed.out and "100%" in printed.err
+    assert f"{found['accuracy']:.2%}" in printed.out and "%|" not in printed.err
 
 
 def test_the_demo_learns_the_usps_digits(run_on_data):

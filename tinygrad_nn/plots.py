@@ -14,9 +14,12 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn import nn
-from tinygrad_nn.engine import no_grad
+from tinygrad_nn.engine import Value, no_grad
+from tinygrad_nn.nn.metrics import says_yes, threshold_settings
+from tinygrad_nn.nn.module import unwrapped
 from tinygrad_nn.ops import Array
 from tinygrad_nn.training.evaluation import predict
+from tinygrad_nn.training.modes import evaluating
 
 try:
     import matplotlib.pyplot as plt
@@ -66,7 +69,7 @@ def decision_boundary(
 ) -> Figure:
     """The points `X`, with two features each, over the regions that a module, function or estimator gives each class.
 
-    A model with one output chooses the second class above `threshold`: 0.5 after a sigmoid, and otherwise 0.
+    A model with one output chooses the second class above `threshold`: by default as in `nn.accuracy`.
 
     >>> figure = tn.plots.decision_boundary(nn.MLP(2, [8, 2]), *tn.datasets.moons(), "moons.png")
     """
@@ -77,10 +80,15 @@ def decision_boundary(
     across, up = np.meshgrid(*np.linspace(points.min(axis=0) - margin, points.max(axis=0) + margin, _GRID).T)
     grid = np.stack([across.ravel(), up.ravel()], axis=1)
     classes = _classes(y)
-    if hasattr(model, "predict"):
-        chosen = model.predict(type(X)(grid, columns=X.columns) if hasattr(X, "columns") else grid)
+    module = unwrapped(model)
+    is_module, is_estimator = isinstance(module, nn.Module), hasattr(model, "predict")
+    inputs = type(X)(grid, columns=X.columns) if hasattr(X, "columns") and (is_module or is_estimator) else grid
+    if is_estimator:
+        chosen = model.predict(inputs)
     else:
-        chosen = _chosen(predict(model, grid), classes, threshold)
+        with evaluating(module.modules() if is_module else []), no_grad():
+            settings = threshold_settings(model(Value(points[:2], requires_grad=False)), threshold)
+        chosen = _chosen(predict(model, inputs), classes, settings)
     classes = np.union1d(classes, chosen)
     colours = plt.colormaps["tab10" if len(classes) <= 10 else "tab20"](np.arange(len(classes)) % 20)
     ax = ax or plt.subplots(figsize=(4.8, 4.2), layout="constrained")[1]
@@ -104,15 +112,14 @@ def decision_boundary(
     return _finish(ax.figure, path)
 
 
-def _chosen(scores: Array, classes: Array, threshold: float | None = None) -> Array:
+def _chosen(scores: Array, classes: Array, settings: dict[str, Any]) -> Array:
     """The class that each row of scores picks. A single score is a probability or a logit, for the second class."""
     scores = scores.reshape(len(scores), -1)
     if np.isnan(scores).any():
         raise ValueError("Some scores are NaN, and so pick no class. Train again, with a lower learning rate.")
     if scores.shape[1] == 1:
-        if threshold is None:
-            threshold = 0.5 if 0 <= scores.min() <= scores.max() <= 1 else 0
-        scores = np.hstack([scores <= threshold, scores > threshold])
+        is_second = says_yes(scores, **settings)
+        scores = np.hstack([~is_second, is_second])
     numbers = np.arange(scores.shape[1])
     if len(classes) != len(numbers) and not set(classes.tolist()) <= set(numbers.tolist()):
         raise ValueError(
@@ -122,12 +129,13 @@ def _chosen(scores: Array, classes: Array, threshold: float | None = None) -> Ar
     return (classes if len(classes) == len(numbers) else numbers)[scores.argmax(axis=1)]
 
 
-def _predicted_labels(prediction: Array, classes: Array) -> Array:
+def _predicted_labels(prediction: Any, classes: Array, threshold: float | None) -> Array:
+    prediction, settings = _numbers(prediction), threshold_settings(prediction, threshold)
     is_text = _is_text(classes)
     has_rows = prediction.ndim == 2 and prediction.shape[1] > 1
     are_labels = prediction.dtype.kind != "f" or (not is_text and not (prediction % 1).any())
     if has_rows or (len(classes) == 2 and not are_labels):
-        return _chosen(prediction, classes)
+        return _chosen(prediction, classes, settings)
     if _is_text(prediction) != is_text:
         raise ValueError("Either the predictions or the targets are text, but not both. Use the same labels in each.")
     return _labels(prediction)
@@ -139,17 +147,23 @@ def _is_text(labels: Array) -> bool:
 
 @_text_as_typed
 def confusion_matrix(
-    prediction: Any, target: Any, path: PathLike | None = None, *, names: Any = None, ax: Axes | None = None
+    prediction: Any,
+    target: Any,
+    path: PathLike | None = None,
+    *,
+    names: Any = None,
+    threshold: float | None = None,
+    ax: Axes | None = None,
 ) -> Figure:
     """How often each true class (a row) was taken for each class (a column). `names[k]` is what to call class k.
 
     Either argument holds a label for each example, or a row with a score for each class, in the labels' sorted order.
-    With two classes, the prediction may also be one probability or logit for each example.
+    With two classes, the prediction may also be one score for each example, read by `threshold` as in `nn.accuracy`.
 
     >>> figure = tn.plots.confusion_matrix([0, 1, 1], [0, 1, 0], "confusion.png", names=["cat", "dog"])
     """
     target = _labels(target)
-    prediction = _predicted_labels(_numbers(prediction), _classes(target))
+    prediction = _predicted_labels(prediction, _classes(target), threshold)
     if prediction.shape != target.shape:
         raise ValueError(f"There are {len(prediction)} predictions for {len(target)} targets. Pass one for each.")
     classes = _classes(np.concatenate([prediction, target]))

@@ -8,6 +8,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 from safetensors import safe_open
@@ -123,7 +124,7 @@ DAMAGE = {
     "truncated": (lambda path: path.write_bytes(path.read_bytes()[:-1]), "truncated"),
     "empty": (lambda path: path.write_bytes(b""), "truncated"),
     "a pickle": (lambda path: path.write_bytes(pickle.dumps({"weight": [1.0]})), "not a safetensors file"),
-    "newer": (lambda path: rewritten(path, version=lambda _: "2"), "version 2.*upgrade"),
+    "newer": (lambda path: rewritten(path, version=lambda _: "3"), "version 3.*upgrade"),
     "foreign": (lambda path: save_file({"embedding": np.ones(3)}, path), "no optimizer"),
     "another width": (lambda path: tn.save(path, *build(width=7)), r"shape \(7, 2\)"),
     "another optimizer": (lambda path: tn.save(path, m := build()[0], optim.AdamW(m.parameters())), "AdamW, not Adam"),
@@ -146,7 +147,7 @@ def test_a_bad_file_raises_and_changes_nothing(saved, damage):
 
 @pytest.mark.parametrize("part", [0, 1, 2], ids=["model", "optimizer", "schedule"])
 def test_ctrl_c_cannot_leave_a_file_half_loaded(saved, part, monkeypatch):
-    def interrupted(loaded):
+    def interrupted(loaded, **options):
         monkeypatch.undo()
         parts[part].load_state_dict(loaded)
         raise KeyboardInterrupt
@@ -229,25 +230,86 @@ def test_a_plain_safetensors_file_of_weights_loads(path):
     assert layer([1, 1]).item() == 6 and layer.weight.dtype == np.float32
 
 
-def test_weights_pass_to_and_from_pytorch(path):
-    torch = pytest.importorskip("torch", reason="PyTorch comes with the benchmarks extra")
-    import safetensors.torch
+def test_bfloat16_weights_load(path):
+    save_file({"weight": np.array([[1.5, -2e30]], ml_dtypes.bfloat16), "bias": np.ones(1, ml_dtypes.bfloat16)}, path)
+    script = "import sys, tinygrad_nn as tn; tn.load(sys.argv[1], m := tn.nn.Layer(2, 1)); tn.save(sys.argv[1], m)"
+    assert tn.training.read_weights(path)["weight"].dtype == np.float32
+    subprocess.run([sys.executable, "-c", script, path], check=True, env=ENVIRONMENT)  # with ml_dtypes not yet imported
+    np.testing.assert_allclose(load_file(path)["weight"], [[1.5, -2e30]], rtol=2**-8)
 
-    t, x = torch.nn, np.random.default_rng(0).normal(size=(5, 1, 6, 6)).astype(np.float32)
-    theirs = t.Sequential(t.Conv2d(1, 2, 3), t.BatchNorm2d(2), t.ReLU(), t.Flatten(), t.Linear(32, 3))
-    ours = nn.Sequential(nn.Conv2d(1, 2, 3), nn.BatchNorm(2), nn.relu, nn.Flatten(), nn.Layer(32, 3))
-    agree = lambda: np.allclose(ours.eval()(x).data, theirs.eval()(torch.tensor(x)).detach(), atol=1e-5)
-    safetensors.torch.save_file(theirs.state_dict(), path)
-    tn.load(path, ours)
-    assert agree()
-    ours.train()(x)  # which moves the running statistics
-    assert not agree()
-    tn.save(path, ours)
-    theirs.load_state_dict(safetensors.torch.load_file(path))
-    assert agree()
-    safetensors.torch.save_file(theirs.bfloat16().state_dict(), path)
-    with pytest.raises(ValueError, match=r"BF16.*float\(\)"):
-        tn.load(path, ours)
+
+def test_a_loose_load_reports_the_names_that_did_not_match(path):
+    save_file({"weight": np.ones((1, 2)), "other": np.ones(1)}, path)
+    assert tuple(tn.load(path, layer := nn.Layer(2, 1), strict=False)) == (["bias"], ["other"])
+    assert layer.weight.tolist() == [[1, 1]]
+
+
+def test_a_tied_weight_that_is_stored_once_loads(path):
+    model = nn.Sequential(nn.Embedding(3, 2), nn.Layer(2, 3, bias=False))
+    model[1].weight = model[0].weight
+    save_file({"0.weight": np.ones((3, 2))}, path)
+    tn.load(path, model)
+    assert (model[1].weight.data == 1).all()
+
+
+def test_a_loaded_model_predicts_as_the_fitted_one_did(path):
+    fit(model := build()[0], epochs=1, checkpoint=path.with_name("by_fit"))
+    tn.save(path, model)
+    for file in (path, path.with_name("by_fit")):
+        tn.load(file, fresh := build(1)[0])
+        np.testing.assert_array_equal(fresh(X).data, model(X).data)
+
+
+def test_loading_never_turns_dropout_on(path):
+    tn.save(path, build()[0])
+    tn.load(path, model := build()[0].eval())
+    assert not any(module.training for module in model.modules())
+
+
+def two_parts(order):
+    """Its parameters have one shape, so only their names can tell them apart."""
+    model = nn.Module()
+    parts = {"child": nn.LayerNorm(2, bias=False), "gain": nn.Parameter(np.float32([1, 1]))}
+    for name in order:
+        setattr(model, name, parts.get(name, nn.Parameter(np.float32([1, 1]))))
+    return model, optim.Adam(model.parameters())
+
+
+def first_moments(model, opt):
+    moments = opt.state_dict()["state"]
+    return {name: round(float(moments[i]["exp_avg"][0]), 4) for i, (name, _) in enumerate(model.named_parameters())}
+
+
+def test_moments_follow_their_parameters_into_a_model_with_another_order(path):
+    model, opt = two_parts(["child", "gain", "shift"])
+    (model.child.weight + 2 * model.gain + 3 * model.shift).sum().backward()
+    opt.step()
+    tn.save(path, model, opt)
+    tn.load(path, *(other := two_parts(["shift", "gain", "child"])))
+    assert first_moments(*other) == {"child.weight": 0.1, "gain": 0.2, "shift": 0.3}
+
+
+def test_moments_of_a_version_1_file_follow_a_parameter_that_comes_after_a_child():
+    """Version 0.2.0 wrote the file, after the same step as in the test above."""
+    parts = two_parts(["child", "gain", "shift"])
+    tn.load(Path(__file__).with_name("version_1_adam.safetensors"), *parts)
+    assert first_moments(*parts) == {"child.weight": 0.1, "gain": 0.2, "shift": 0.3}
+
+
+def test_a_run_that_version_1_saved_resumes(path):
+    """Version 0.2.0 wrote the file, after two epochs of this `train`."""
+    path.write_bytes(Path(__file__).with_name("version_1_fit.safetensors").read_bytes())
+    options = {"epochs": 4, "patience": 4, "validation": (X, y)}
+    history = train(*build(1), checkpoint=path, resume=True, **options)
+    np.testing.assert_allclose(history["loss"], train(*build(), **options)["loss"], rtol=1e-4)
+    assert history["val_loss"][:2] == pytest.approx([0.484715, 0.30761], rel=1e-5)
+
+
+def test_an_optimizer_of_other_parameters_is_refused(path):
+    model, _ = two_parts(["gain", "shift"])
+    tn.save(path, model, optim.Adam([model.gain]))
+    with pytest.raises(ValueError, match="has 'gain' in group 0, but this one does not"):
+        tn.load(path, model, optim.Adam([model.shift]))
 
 
 if __name__ == "__main__":

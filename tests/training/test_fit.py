@@ -2,6 +2,8 @@
 
 import gc
 import pickle
+import re
+import sys
 import tracemalloc
 import weakref
 from functools import partial, wraps
@@ -62,7 +64,7 @@ def test_fit_is_the_plain_loop(batch_size):
         for rows in np.split(np.arange(64), [24, 48] if batch_size else []):
             twin_opt.zero_grad()
             loss = nn.cross_entropy(twin(X[rows]), y[rows], sample_weight=weights[rows])
-            (loss + nn.l2_penalty(twin, 0.01)).backward()
+            (loss * weights[rows].mean() / weights.mean() + nn.l2_penalty(twin, 0.01)).backward()
             optim.clip_grad_norm(twin.parameters(), 0.2)
             twin_opt.step()
             total += loss.item() * weights[rows].sum()
@@ -197,10 +199,12 @@ def test_a_model_that_writes_to_its_input_changes_no_later_epoch(batch_size):
     assert history["loss"] == history["val_loss"] == [4, 4, 4] and (x == 1).all()
 
 
-def test_a_large_array_is_read_where_it_lies(tmp_path):
+@pytest.mark.parametrize("columns", [slice(None), slice(1, None)], ids=["whole", "sliced"])
+def test_a_large_array_is_read_where_it_lies(tmp_path, columns):
     np.save(tmp_path / "X.npy", np.ones((20_000, 100), np.float32))
-    mapped, model = np.load(tmp_path / "X.npy", mmap_mode="r"), nn.Neuron(100)
-    train = partial(fit, model, mapped, np.zeros(20_000), nn.mse, epochs=1, batch_size=500)
+    mapped = np.load(tmp_path / "X.npy", mmap_mode="r")[:, columns]
+    model = nn.Neuron(mapped.shape[1])
+    train = partial(fit, model, mapped, np.zeros(20_000), nn.mse, epochs=1, batch_size=500, validation=0.1)
     train()  # which compiles
     tracemalloc.start()
     train(), predict(model, mapped)
@@ -293,8 +297,16 @@ def test_lbfgs_takes_the_full_batch_and_finds_the_ridge_solution():
     assert history["loss"] == [pytest.approx(nn.mse(model(X), y).item())]
 
 
-def test_the_progress_bar_shows_the_epoch_and_the_scores(capsys):
-    tn.fit(network(), X, y, nn.cross_entropy, epochs=2, metrics="accuracy")
+def test_a_log_gets_a_plain_line_and_no_bar(capsys, monkeypatch):
+    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
+    tn.fit(network(), X, y, nn.cross_entropy, epochs=3, metrics="accuracy")
+    assert re.fullmatch(r"epoch 3/3: loss=[\d.]+, accuracy=[\d.]+\n", capsys.readouterr().err)
+
+
+@pytest.mark.parametrize("data", [(X, y), (lambda: iter([(X, y)]),)], ids=["arrays", "batches"])
+def test_the_progress_bar_shows_the_epoch_and_the_scores(data, capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    tn.fit(network(), *data, loss=nn.cross_entropy, epochs=2, metrics="accuracy")
     shown = capsys.readouterr().err
     assert "epoch 2/2: 100%" in shown and "accuracy=" in shown
     fit(network(), X, y, nn.cross_entropy, epochs=1)
@@ -304,9 +316,9 @@ def test_the_progress_bar_shows_the_epoch_and_the_scores(capsys):
 TABLE = pd.DataFrame(X, columns=["a", "b"], index=np.arange(64)[::-1])
 FORMS = {
     "lists": (X.tolist(), y.tolist()),
-    "frames": (TABLE, pd.DataFrame({"y": y})),
-    "nullable": (TABLE.astype("Float64"), pd.Series(y, dtype="Int64")),
-    "categories": (TABLE.astype(object), pd.Series(y, dtype="category")),
+    "frames": (TABLE, pd.DataFrame({"y": y}, TABLE.index)),
+    "nullable": (TABLE.astype("Float64"), pd.Series(y, TABLE.index, "Int64")),
+    "categories": (TABLE.astype(object), pd.Series(y, TABLE.index + 99, "category")),
     "other dtypes": (np.asfortranarray(X).astype(">f8"), y.astype(np.uint8)),
     "float labels": (Value(X), y.astype(float)),
     "bool labels": (tuple(X), y == 1),

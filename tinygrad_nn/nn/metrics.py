@@ -8,67 +8,109 @@ import numpy as np
 
 from tinygrad_nn import ops
 from tinygrad_nn.engine import Value
+from tinygrad_nn.engine.mode import thread
 from tinygrad_nn.engine.value import apply
 from tinygrad_nn.nn import targets
-from tinygrad_nn.nn.arguments import as_input, as_value, cast
+from tinygrad_nn.nn.arguments import as_input, as_value, cast, within
 from tinygrad_nn.nn.formulas.losses import loss, reduced, spread_over
 from tinygrad_nn.nn.losses import evaluate, reduction_params
+from tinygrad_nn.nn.probabilities import sigmoid_logits, softmax_logits
 from tinygrad_nn.ops import Array, composite
+
+_DOUBT = (
+    "The score {} says yes if it is a logit, and no if it is a probability. Say which, with threshold=0 for logits "
+    "or threshold=0.5 for probabilities. In fit, pass functools.partial(nn.accuracy, threshold=0) as the metric."
+)
+
+
+def _marks(is_right: Array, is_unknown: Array) -> Array:
+    return ops.where(is_unknown, np.nan, cast(is_right, np.float64))
+
+
+def _is_nan(x: Array) -> Array:
+    return x != x
+
+
+def says_yes(scores: Array, threshold: float, is_stated: bool, matters: Any = True) -> Array:
+    """Whether each score is above the threshold.
+
+    One that is not stated is presumed: 0 for logits, and 0.5 for probabilities. If the scores' range does not bear
+    that out, a score on which the two disagree is refused. The numbers never choose between them.
+    """
+    if not is_stated:
+        is_in_range = ~np.any((scores < 0) | (scores > 1))
+        is_in_doubt = (~is_in_range if threshold else is_in_range) & matters
+        scores = ops.require(scores, ~(is_in_doubt & (scores > 0) & (scores <= 0.5)), message=_DOUBT)
+    return scores > threshold
+
+
+def threshold_settings(prediction: Any, threshold: float | None) -> dict[str, Any]:
+    """The arguments of `says_yes`. A model gives logits, unless it ends in a sigmoid. Plain data are probabilities."""
+    if threshold is not None:
+        return {"threshold": within("threshold", threshold, -np.inf), "is_stated": True}
+    if sigmoid_logits(prediction) is not None or softmax_logits(prediction) is not None:
+        return {"threshold": 0.5, "is_stated": True}
+    interpreter = thread.mode.interpreter
+    is_plain = not isinstance(prediction, Value) or (interpreter and interpreter.stands_for_array(prediction))
+    return {"threshold": 0.5 if is_plain else 0.0, "is_stated": False}
 
 
 @loss
 def same_label(labels: Array, target: Array) -> Array:
-    return cast(labels == target, np.float64)
-
-
-def _says_yes(scores: Array) -> Array:
-    are_probabilities = ~np.any((scores < 0) | (scores > 1))
-    return (scores > 0.5) | ((scores > 0) & ~are_probabilities)
+    return _marks(labels == target, _is_nan(target))
 
 
 @loss
-def same_side(scores: Array, target: Array) -> Array:
-    return cast(_says_yes(scores) == (target > 0), np.float64)
+def same_side(scores: Array, target: Array, threshold: float, is_stated: bool) -> Array:
+    return _marks(says_yes(scores, threshold, is_stated) == (target > 0), _is_nan(scores))
 
 
 @loss
-def same_class(scores: Array, target: Array) -> Array:
-    best = np.argmax(scores, axis=-1)
+def same_class(scores: Array, target: Array, threshold: float = 0.5, is_stated: bool = False) -> Array:
+    best, has_nan = np.argmax(scores, axis=-1), np.any(_is_nan(scores), axis=-1)
     if target.shape != scores.shape:
-        return cast(best == target, np.float64)
+        return _marks(best == target, has_nan)
     target = cast(target, np.float64)
-    has_one_class_each = np.all(abs(target.sum(axis=-1) - 1) < 0.01)
-    all_labels_match = np.all(_says_yes(scores) == (target > 0.5), axis=-1)
-    return cast(ops.where(has_one_class_each, best == np.argmax(target, axis=-1), all_labels_match), np.float64)
+    has_one_class_each = ~np.any(abs(target.sum(axis=-1) - 1) >= 0.01)
+    all_labels_match = np.all(says_yes(scores, threshold, is_stated, ~has_one_class_each) == (target > 0.5), axis=-1)
+    is_right = ops.where(has_one_class_each, best == np.argmax(target, axis=-1), all_labels_match)
+    return _marks(is_right, has_nan | np.any(_is_nan(target), axis=-1))
 
 
-def accuracy(prediction: Any, target: Any, reduction: str = "mean", *, sample_weight: Any = None) -> Value:
-    """The share of samples that are classified rightly.
+def accuracy(
+    prediction: Any, target: Any, reduction: str = "mean", *, sample_weight: Any = None, threshold: float | None = None
+) -> Value:
+    """The share of samples that are classified rightly, or NaN if a score is NaN.
 
     With a score for each class the highest one counts, and with several labels for a sample all must be right.
-    A single score says "yes" above 0.5 if all the scores lie in [0, 1], and otherwise, as a logit, above 0.
-    Integer predictions are labels.
+    Integer predictions are labels. A single score says "yes" above `threshold`. By default that is 0.5 for a sigmoid's
+    result and for plain data, and 0 for any other Value. Scores that leave this in doubt raise.
 
     >>> nn.accuracy([[2.0, 1.0], [0.0, 3.0]], [0, 0]).data
     0.5
+    >>> nn.accuracy([0.3, -0.2], [1, 0], threshold=0).data
+    1.0
     """
+    settings = threshold_settings(prediction, threshold)
     prediction, target = as_value(prediction), as_input(target)
     shape = prediction.shape
     if shape and shape[-1] > 1 and (len(shape) > 1 or not target.shape):
         target = targets.class_target("accuracy", shape, target)
-        return evaluate(same_class, prediction.detach(), target, shape[:-1], reduction, sample_weight)
+        return evaluate(same_class, prediction.detach(), target, shape[:-1], reduction, sample_weight, **settings)
     scores, target = targets.paired("accuracy", prediction.detach(), target)
     if prediction.dtype.kind in "iu":
         return evaluate(same_label, scores, target, shape, reduction, sample_weight)
     target = targets.two_classes("accuracy, given one score for each sample,", target)
-    return evaluate(same_side, scores, target, shape, reduction, sample_weight)
+    return evaluate(same_side, scores, target, shape, reduction, sample_weight, **settings)
 
 
 @composite
 def explained_share(prediction: Array, target: Array, *weights: Array) -> Array:
     target = cast(target, prediction.dtype)
     weight = spread_over(prediction, weights[0] if weights else np.ones(len(target)))
-    offsets = target - target[0]  # exactly 0 for a constant target, whose mean might round
+    highest = ops.where(weight == 0, -np.inf, target).max(axis=0)
+    prediction, target = ops.where(weight == 0, highest, prediction), ops.where(weight == 0, highest, target)
+    offsets = target - highest  # exactly 0 for a constant target, whose mean might round
     deviations = offsets - (weight * offsets).sum(axis=0) / weight.sum(axis=0)
     missed, total = (weight * (prediction - target) ** 2).sum(axis=0), (weight * deviations**2).sum(axis=0)
     is_constant = total == 0

@@ -1,39 +1,100 @@
-"""Cutting the examples into the batches of an epoch."""
+"""Batches, and how examples that are held in arrays are cut into them."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tinygrad_nn import nn
+from tinygrad_nn.engine import Node, Value
 from tinygrad_nn.nn import random
 from tinygrad_nn.nn.arguments import count
 from tinygrad_nn.ops import Array
-from tinygrad_nn.training.data import Examples
-
-Rows = Array | None  # the numbers of a batch's examples, or None for all of them in order
-Batch = tuple[Rows, float]  # with how much it counts in the mean loss
+from tinygrad_nn.training.data import Data, chunks, constant, mapped
 
 
-class Batches:
-    def __init__(self, examples: Examples, size: int | None, shuffle: bool, model: nn.Module) -> None:
-        self.examples, self.shuffle = examples, shuffle
-        total = len(examples)
-        size = total if size is None else count("batch_size", size)
-        self.starts = list(range(0, total, size))
-        if total > size and total % size == 1 and any(isinstance(part, nn.BatchNorm) for part in model.modules()):
-            self.starts.pop()  # one row has no variance, so it joins the batch before it
+class Batch(NamedTuple):
+    """Some rows of `data`, which are only fetched when they are needed."""
 
-    def __len__(self) -> int:
+    data: Data
+    rows: Array | slice
+    size: int
+    weight: float  # the sum of its rows' weights
+
+    def take(self, array: Array) -> Value:
+        """The handle is new, so a model that writes to it changes no other."""
+        if type(self.rows) is slice or not array.flags.c_contiguous:  # of which `take` would first copy the whole
+            return constant(array[self.rows])
+        return Value.of(Node(array.take(self.rows, 0)))
+
+    def inputs(self) -> Any:
+        return mapped(self.take, self.data.x)
+
+    def targets(self) -> Any:
+        return mapped(self.take, self.data.y)
+
+    def weights(self) -> Array | None:
+        return None if self.data.weight is None else self.data.weight[self.rows]
+
+
+def row_weights(weight: Array) -> Array:
+    return weight.reshape(len(weight), -1).mean(axis=1, dtype=float)
+
+
+class Examples:
+    """The examples of `data`, or those that `rows` picks. By default they are one batch."""
+
+    def __init__(self, data: Data, rows: Array | None = None) -> None:
+        self.data, self.rows = data, rows
+        self.size = data.rows if rows is None else len(rows)
+        self.row_weights = None if data.weight is None else row_weights(data.weight)
+        self.whole = self._batch(slice(None) if rows is None else rows, self.size)
+        self.usual_weight = self.whole.weight / self.size
+        self.starts, self.shuffle = [0], False
+
+    def cut(self, size: int | None, shuffle: bool, avoids_lone_row: bool) -> None:
+        """Choose the batches that training takes."""
+        size = self.size if size is None else count("batch_size", size)
+        self.starts, self.shuffle = list(range(0, self.size, size)), shuffle
+        if avoids_lone_row and self.size > size and self.size % size == 1:
+            self.starts.pop()
+
+    @property
+    def length(self) -> int | None:
         return len(self.starts)
 
-    def draw(self) -> list[Batch]:
-        """The next epoch's batches. One that has no weight has no mean loss either, and is left out."""
-        total, row_weights = len(self.examples), self.examples.row_weights
-        if len(self) == 1:
-            return [(None, self.examples.weight)]
-        order = random.streams.shuffling.permutation(total) if self.shuffle else np.arange(total)
-        weights = np.add.reduceat(row_weights[order], self.starts).tolist()
-        spans = zip(pairwise([*self.starts, total]), weights, strict=True)
-        return [(order[start:end], weight) for (start, end), weight in spans if weight]
+    def for_training(self) -> Iterator[Batch]:
+        """The next epoch's batches."""
+        if len(self.starts) == 1:
+            return iter([self.whole])
+        order = random.streams.shuffling.permutation(self.size) if self.shuffle else np.arange(self.size)
+        order = order if self.rows is None else self.rows[order]
+        return (self._batch(order[start:end], end - start) for start, end in pairwise([*self.starts, self.size]))
+
+    def for_scoring(self) -> Iterator[Batch]:
+        for chunk in chunks(self.size):
+            yield self._batch(chunk if self.rows is None else self.rows[chunk], len(range(self.size)[chunk]))
+
+    def _batch(self, rows: Array | slice, size: int) -> Batch:
+        return Batch(self.data, rows, size, size if self.row_weights is None else float(self.row_weights[rows].sum()))
+
+
+def hold_out(data: Data, share: float) -> tuple[Examples, Examples]:
+    """The examples to train on, and a share of the rows to validate on."""
+    size = round(share * data.rows)
+    if not 0 < size < data.rows:
+        raise ValueError(
+            f"validation={share:g} would hold out {size} of {data.rows} rows. Choose a share between "
+            "0 and 1 that leaves some on each side."
+        )
+    # The same rows on every call, or a second `fit` would validate on what the first one trained on.
+    order = np.random.RandomState(0).permutation(data.rows)
+    held_out, training = (Examples(data, np.sort(rows)) for rows in np.split(order, [size]))
+    if not (training.usual_weight and held_out.usual_weight):
+        raise ValueError(
+            f"validation={share:g} leaves one side with only rows whose sample_weight is 0. Drop those rows, or "
+            "choose the validation rows yourself: validation=(X, y, sample_weight)."
+        )
+    return training, held_out

@@ -24,7 +24,8 @@ from tinygrad_nn.optim import Optimizer, Schedule
 from tinygrad_nn.training.state import Learner, State
 
 PathLike = str | os.PathLike[str]
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_READABLE_VERSIONS = ("1", "2")
 _VERSION_KEY, _STATE_KEY = "tinygrad_nn.version", "tinygrad_nn.state"
 _PREFIX = "tinygrad_nn"  # of the tensors that are not the model's
 
@@ -37,22 +38,67 @@ def save(path: PathLike, model: Module, optimizer: Optimizer | None = None, sche
     >>> model = nn.MLP(2, [3, 1])
     >>> tn.save("run.safetensors", model, optim.Adam(model.parameters()))
     """
-    write(_checked(path), Learner(model, optimizer, schedule).state())
+    path, learner = _checked(path), Learner(model, optimizer, schedule)
+    write(path, learner.state() | {"modules": module_notes(learner.model)})
 
 
-def load(path: PathLike, model: Module, optimizer: Optimizer | None = None, schedule: Schedule | None = None) -> None:
+def load(
+    path: PathLike,
+    model: Module,
+    optimizer: Optimizer | None = None,
+    schedule: Schedule | None = None,
+    *,
+    strict: bool = True,
+) -> Any:
     """Put what `save` wrote into objects that were built the same way. If anything does not fit, nothing changes.
 
-    The weights may also come from a safetensors file of PyTorch's matching layers.
+    The weights may also come from a safetensors file of PyTorch's matching layers. With `strict=False`, names that
+    only one side has are passed over, and returned as `missing_keys` and `unexpected_keys`.
 
     >>> trained, fresh = nn.Layer(2, 1), nn.Layer(2, 1)
-    >>> tn.save("layer.safetensors", trained); tn.load("layer.safetensors", fresh)
+    >>> tn.save("layer.safetensors", trained)
+    >>> tn.load("layer.safetensors", fresh).missing_keys
+    []
     >>> np.array_equal(fresh.weight.data, trained.weight.data)
     True
     """
     path, learner = _checked(path), Learner(model, optimizer, schedule)
     with loading(path):
-        learner.adopt(read(path))
+        return adopt(learner, read(path), strict)
+
+
+def read_weights(path: PathLike) -> dict[str, Array]:
+    """The model's arrays in a safetensors file, by name, to rename or reshape for `model.load_state_dict`.
+
+    >>> tn.save("layer.safetensors", nn.Layer(2, 1))
+    >>> tn.training.read_weights("layer.safetensors")["weight"].shape
+    (1, 2)
+    """
+    with loading(path):
+        return read(path)["model"]
+
+
+def module_notes(model: Module) -> dict[str, Any]:
+    """What predictions depend on besides the arrays, by path: evaluation mode, and the columns that `fit` saw."""
+    return {
+        path: {"training": module._training, "columns": module._columns}
+        for path, module in model.named_modules()
+        if not module.training or module._columns
+    }
+
+
+def adopt(learner: Learner, state: State, strict: bool = True) -> Any:
+    """Take on what `read` gave. No module is switched to training mode, which would spoil its predictions."""
+    saved = state.get("modules", {})
+    notes = [
+        (module, saved[path]["training"], tuple((key, tuple(names)) for key, names in saved[path]["columns"]))
+        for path, module in learner.model.named_modules()
+        if path in saved
+    ]
+    unmatched = learner.adopt(state, strict)
+    for module, mode, columns in notes:
+        module._training, module._columns = module._training and mode, columns or module._columns
+    return unmatched
 
 
 def _checked(path: PathLike) -> PathLike:
@@ -107,9 +153,9 @@ def read(path: PathLike) -> State:
     try:
         with safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
-            if (version := metadata.get(_VERSION_KEY, "1")) != str(FORMAT_VERSION):
+            if (version := metadata.get(_VERSION_KEY, "1")) not in _READABLE_VERSIONS:
                 raise ValueError(
-                    f"It has format version {version}, but this release reads version {FORMAT_VERSION}. "
+                    f"It has format version {version}, but this release reads up to version {FORMAT_VERSION}. "
                     "A newer tinygrad_nn wrote it, so upgrade."
                 )
             tensors = {name: _tensor(file, name) for name in file.keys()}  # noqa: SIM118
@@ -123,9 +169,16 @@ def read(path: PathLike) -> State:
 
 
 def _tensor(file: Any, name: str) -> Array:
-    if (dtype := file.get_slice(name).get_dtype()).split("_")[0] in ("BF16", "F8", "F6", "F4"):
+    dtype = file.get_slice(name).get_dtype()
+    if dtype.split("_")[0] in ("F8", "F6", "F4"):
         raise ValueError(f"Its {name!r} is {dtype}, which NumPy lacks. Save it from PyTorch after model.float().")
-    return file.get_tensor(name)
+    if dtype != "BF16":
+        return file.get_tensor(name)
+    try:
+        import ml_dtypes  # noqa: F401  (which teaches NumPy the dtype)
+    except ImportError as error:
+        raise ImportError(f"{name!r} is bfloat16, and reading that needs ml_dtypes: pip install ml_dtypes") from error
+    return file.get_tensor(name).astype(np.float32)
 
 
 def _without_arrays(tree: Any, name: str, tensors: dict[str, Array]) -> Any:

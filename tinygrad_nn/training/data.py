@@ -1,44 +1,48 @@
-"""Users' data as checked columns of examples, which are read where they lie and never written to."""
+"""Users' data as checked arrays, which are read where they lie and never written to."""
 
 from __future__ import annotations
 
-import numbers
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from tinygrad_nn import nn
 from tinygrad_nn.engine import Node, Value
+from tinygrad_nn.nn.columns import column_names, in_order
 from tinygrad_nn.ops import Array
 
 CHUNK_ROWS = 1024  # evaluated at once: enough for fast matrix products, and few enough to bound the memory
 
+Arrays = Any  # an array, or a tuple or dict of them, with a row for each example
 
-class Examples:
-    """`arrays` are `X`, `y` and perhaps the weights, with a row for each example."""
 
-    def __init__(self, arrays: list[Array]) -> None:
-        self.arrays = arrays
-        self._whole = [constant(array).node for array in arrays]
-        weights = arrays[2] if len(arrays) == 3 else np.ones(len(self))
-        self.row_weights = weights.reshape(len(self), -1).sum(axis=1, dtype=float)
-        self.weight = float(self.row_weights.sum())
+class Data(NamedTuple):
+    x: Arrays
+    y: Arrays
+    weight: Array | None = None
 
-    def __len__(self) -> int:
-        return len(self.arrays[0])
+    @property
+    def rows(self) -> int:
+        return len(members(self.x)[0])
 
-    def take(self, rows: Array | None) -> list[Value]:
-        """These rows of each column, or all. The handles are new, so a model that writes to one changes no other."""
-        if rows is None:
-            return list(map(Value.of, self._whole))
-        return [Value.of(Node(array.take(rows, 0))) for array in self.arrays]
+    def arrays(self) -> list[Array]:
+        return [array for part in self if part is not None for array in members(part)]
 
-    def in_chunks(self) -> list[Examples]:
-        return [Examples([array[rows] for array in self.arrays]) for rows in chunks(len(self))]
+
+def members(arrays: Arrays) -> list[Any]:
+    return list(arrays.values()) if type(arrays) is dict else list(arrays) if type(arrays) is tuple else [arrays]
+
+
+def mapped(function: Callable[[Any], Any], arrays: Arrays) -> Arrays:
+    if type(arrays) is dict:
+        return {key: function(array) for key, array in arrays.items()}
+    return tuple(map(function, arrays)) if type(arrays) is tuple else function(arrays)
 
 
 def constant(array: Array) -> Value:
     """A Value that reads `array` where it lies. A copy would double the memory that a large data set takes."""
-    return Value.of(Node(array.view()))
+    return Value.of(Node(np.require(array, requirements=["C", "ALIGNED"]).view()))
 
 
 def chunks(rows: int) -> list[slice]:
@@ -46,20 +50,22 @@ def chunks(rows: int) -> list[slice]:
 
 
 def as_rows(name: str, data: Any) -> Array:
-    """Numbers with a row for each example, from an array, a Value, lists, a DataFrame or a Series."""
+    """Numbers with a row for each example, from an array, a Value, a tensor, lists, a DataFrame or a Series."""
     if hasattr(data, "toarray"):
         raise TypeError(f"{name} is sparse. Pass {name}.toarray(), or use tn.estimators, which keep it sparse.")
     if hasattr(data, "iloc"):
         data = _from_pandas(data)
+    elif hasattr(data, "__dlpack__") and not isinstance(data, np.ndarray | Value):
+        data = np.asarray(data)
     try:
-        is_ready = type(data) in (np.ndarray, np.memmap) and data.dtype.kind in "fiub" and data.dtype.isnative
+        is_ready = type(data) in (np.ndarray, np.memmap) and data.dtype.kind in "fciub" and data.dtype.isnative
         rows = data if is_ready else Value(data, requires_grad=False).node.computed()
     except (TypeError, ValueError) as error:
         hint = " To number text labels: np.unique(y, return_inverse=True)[1]." if isinstance(error, TypeError) else ""
         raise type(error)(f"{name} can't be used. {error}{hint}") from error
     if not rows.shape or not len(rows):
         raise ValueError(f"{name} needs a row for each example, and at least one, but its shape is {rows.shape}.")
-    return np.require(rows, requirements=["C", "ALIGNED", "ENSUREARRAY"])
+    return np.asarray(rows)
 
 
 def _from_pandas(table: Any) -> Any:
@@ -72,72 +78,83 @@ def _from_pandas(table: Any) -> Any:
     return table.astype(object).mask(missing, np.nan) if np.any(missing) else table
 
 
-def _checked(prefix: str, X: Any, y: Any, sample_weight: Any = None) -> list[Array]:
-    given = {"X": X, "y": y} if sample_weight is None else {"X": X, "y": y, "sample_weight": sample_weight}
-    arrays = {name: as_rows(prefix + name, data) for name, data in given.items()}
+def is_several(data: Any, partner: Any = None) -> bool:
+    """Whether a tuple or list holds several arrays, and not the rows of one. `partner` has the same examples."""
+    if not data or not all(isinstance(part, list) or getattr(part, "shape", ()) for part in data):
+        return False
+    if partner is None or isinstance(partner, Mapping):
+        return True
+    rows = len(partner) if hasattr(partner, "__len__") else 0
+    return len(data) != rows or all(len(part) == rows for part in data)
+
+
+def named(name: str, data: Any, partner: Any = None) -> tuple[Arrays, Arrays]:
+    """`data` as one array-like, a tuple or a dict, and in the same form what a message calls each member."""
+    if isinstance(data, Mapping):
+        if not data:
+            raise ValueError(f"{name} is an empty dict. Give it an array for each input.")
+        return dict(data), {key: f"{name}[{key!r}]" for key in data}
+    if not isinstance(data, tuple):
+        return data, name
+    if is_several(data, partner):
+        return tuple(data), tuple(f"{name}[{i}]" for i in range(len(data)))
+    return list(data), name
+
+
+class Reader:
+    """Checks data for a model. The first table in each place names the columns, and later ones are matched to it."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self.model = model
+
+    def read(self, prefix: str, X: Any, y: Any, sample_weight: Any = None) -> Data:
+        (X, x_names), (y, y_names) = named(f"{prefix}X", X, y), named(f"{prefix}y", y, X)
+        columns = dict(self.model._columns)
+        keys = list(X) if type(X) is dict else range(len(members(X)))
+        places: dict[str, Any] = dict(zip(members(x_names), keys, strict=True)) | {f"{prefix}y": None}
+        given = dict(zip(members(x_names) + members(y_names), members(X) + members(y), strict=True))
+        if sample_weight is not None:
+            given[f"{prefix}sample_weight"] = sample_weight
+        for name, place in places.items():
+            if names := column_names(given.get(name)):
+                given[name] = in_order(columns.setdefault(place, names), given[name])
+        arrays = as_examples(given)
+        for name, array in arrays.items():
+            _check_finite(name, array)
+        if (weight := arrays.get(f"{prefix}sample_weight")) is not None and weight.min() < 0:
+            raise ValueError(f"{prefix}sample_weight must be 0 or more in every row.")
+        if columns != dict(self.model._columns):
+            self.model._columns = tuple(columns.items())
+        return Data(mapped(arrays.__getitem__, x_names), mapped(arrays.__getitem__, y_names), weight)
+
+
+def as_examples(given: dict[str, Any]) -> dict[str, Array]:
+    """Arrays by name, whose rows are known to belong together."""
+    arrays = {name: as_rows(name, data) for name, data in given.items()}
+    first = next(iter(arrays))
     for name, array in arrays.items():
-        if len(array) != len(arrays["X"]):
+        if len(array) != len(arrays[first]):
             raise ValueError(
-                f"The lengths differ: {prefix}X has {len(arrays['X'])} rows, but {prefix}{name} has "
-                f"{len(array)}. Give each example one row in both."
+                f"The lengths differ: {first} has {len(arrays[first])} rows, but {name} has {len(array)}. "
+                "Give each example one row in both."
             )
-        _check_finite(prefix + name, array)
-    if sample_weight is not None and ((weights := arrays["sample_weight"]).min() < 0 or not weights.any()):
-        raise ValueError(f"{prefix}sample_weight must be 0 or more in every row, and above 0 in some.")
-    return list(arrays.values())
+    indexes = [(name, data.index) for name, data in given.items() if hasattr(data, "iloc")]
+    for name, index in indexes[1:]:
+        first, labels = indexes[0]
+        if not index.equals(labels) and index.isin(labels).all() and labels.isin(index).all():
+            raise ValueError(
+                f"{first} and {name} have the same index labels in different orders, so it is unclear which rows "
+                "belong together. Pair them by label, as y.loc[X.index] does, or by position, with y.to_numpy()."
+            )
+    return arrays
 
 
 def _check_finite(name: str, array: Array) -> None:
-    if array.dtype.kind == "f" and not all(np.isfinite(array[rows]).all() for rows in chunks(len(array))):
-        row, *rest = place = np.unravel_index(np.isfinite(array).argmin(), array.shape)
-        column = f", column {rest[0]}" if len(rest) == 1 else ""
-        raise ValueError(
-            f"{name} has {'NaN' if np.isnan(array[place]) else 'infinity'} in row {row}{column} (counting from 0). "
-            "Fill in the missing or infinite numbers, or drop their rows."
-        )
-
-
-def split(X: Any, y: Any, sample_weight: Any, validation: Any) -> tuple[Examples, Examples | None]:
-    """The examples to train on, and those to validate on."""
-    arrays = _checked("", X, y, sample_weight)
-    if validation is None:
-        return Examples(arrays), None
-    if isinstance(validation, tuple | list) and len(validation) in (2, 3):
-        X_val, y_val, *weights = validation
-        held_out = _checked("validation ", _ordered_like(X, X_val), _ordered_like(y, y_val), *weights)
-        return Examples(arrays), Examples(held_out)
-    if not isinstance(validation, numbers.Real):
-        raise TypeError("validation is a pair (X, y), or the share of the rows to hold out, such as 0.2.")
-    return _hold_out(arrays, float(validation))
-
-
-def _hold_out(arrays: list[Array], share: float) -> tuple[Examples, Examples]:
-    total = len(arrays[0])
-    size = round(share * total)
-    if not 0 < size < total:
-        raise ValueError(
-            f"validation={share:g} would hold out {size} of {total} rows. Choose a share between "
-            "0 and 1 that leaves some on each side."
-        )
-    # The same rows on every call, or a second `fit` would validate on what the first one trained on.
-    order = np.random.RandomState(0).permutation(total)
-    held_out, training = (Examples([array[np.sort(rows)] for array in arrays]) for rows in np.split(order, [size]))
-    if not (training.weight and held_out.weight):
-        raise ValueError(
-            f"validation={share:g} leaves one side with only rows whose sample_weight is 0. Drop those rows, or "
-            "choose the validation rows yourself: validation=(X, y, sample_weight)."
-        )
-    return training, held_out
-
-
-def _ordered_like(training: Any, validation: Any) -> Any:
-    """Named columns are matched by name."""
-    names, given = [list(getattr(table, "columns", [])) for table in (training, validation)]
-    if not names or not given or names == given:
-        return validation
-    if different := set(names) ^ set(given):
-        raise ValueError(
-            f"The columns {sorted(different, key=str)} are in only one of the training and validation tables. "
-            "Give both the same columns."
-        )
-    return validation[names]
+    for rows in chunks(len(array)) if array.dtype.kind in "fc" else ():
+        if not (is_finite := np.isfinite(array[rows])).all():
+            row, *rest = place = np.unravel_index(is_finite.argmin(), is_finite.shape)
+            column = f", column {rest[0]}" if len(rest) == 1 else ""
+            raise ValueError(
+                f"{name} has {'NaN' if np.isnan(array[rows][place]) else 'infinity'} in row {rows.start + row}{column} "
+                "(counting from 0). Fill in the missing or infinite numbers, or drop their rows."
+            )

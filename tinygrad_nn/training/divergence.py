@@ -2,26 +2,30 @@
 
 A compiled step overwrites the weights and keeps no graph, so by then the evidence is gone. But training is
 deterministic: the epoch is replayed from its first state, with a copy before each step, up to the one that fails.
-Healthy training pays for only that first state, which several short epochs can even share.
+Healthy training pays for only that first state, which several short epochs can even share. Batches that the user
+makes can't be drawn again, so they are kept, and a new state takes their place whenever they have piled up.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from tinygrad_nn.engine import Value
 from tinygrad_nn.nn import random
 from tinygrad_nn.ops import Array
-from tinygrad_nn.training.batches import Rows
+from tinygrad_nn.training.batches import Batch
 from tinygrad_nn.training.history import History
 from tinygrad_nn.training.state import Learner, State
 
-Step = Callable[[Rows], float]
+Group = list[Batch]  # the batches of one step
+Step = Callable[[Group], list[tuple[float, Any]]]  # gives each batch's loss and output
 _FAULTS = ("non-finite value", "non-finite gradient", "exploding gradients")
 STEPS_FOR_A_COPY = 32  # after this many, a copy of the state costs little beside them
+MOST_KEPT_STEPS, FEW_BYTES = 256, 2**20
 
 
 class DivergenceError(FloatingPointError, ValueError):
@@ -31,28 +35,42 @@ class DivergenceError(FloatingPointError, ValueError):
 
 
 class Trail:
-    """The way back to the start of the present epoch: an earlier state, and the steps from there."""
+    """The way back from a step that failed: an earlier state, and the steps from there."""
 
-    def __init__(self, learner: Learner) -> None:
-        self.learner = learner
+    def __init__(self, learner: Learner, holds_data: bool) -> None:
+        self.learner, self.holds_data = learner, holds_data
         self.state: State = {}
-        self.between: list[Rows] = []
-        self.epoch: list[Rows] = []
+        self.sound: list[Group] = []  # steps that are known to have gone well
+        self.recent: list[Group] = []
+        self.taken = self.room = 0  # the steps of this epoch, and how many more bytes of data may be kept
 
-    def begin(self, epoch: list[Rows], is_continuous: bool) -> None:
+    def begin(self, is_continuous: bool) -> None:
         """Start an epoch. `is_continuous` says that all since the last one began can be repeated by its steps alone."""
-        self.between += self.epoch
-        if not (self.state and is_continuous and len(self.between) < STEPS_FOR_A_COPY):
-            self.state, self.between = self.learner.state(), []
-        self.epoch = epoch
+        self.sound, self.recent, self.taken = self.sound + self.recent, [], 0
+        if not (self.state and is_continuous and len(self.sound) < STEPS_FOR_A_COPY):
+            self.renew()
+
+    def renew(self) -> None:
+        self.state, self.sound, self.recent = self.learner.state(), [], []
+        self.room = max(FEW_BYTES, 4 * sum(array.nbytes for array in self.state["model"].values()))
+
+    def add(self, group: Group) -> None:
+        self.recent.append(group)
+        self.taken += 1
+        if self.holds_data:
+            self.room -= sum(array.nbytes for batch in group for array in batch.data.arrays())
+
+    @property
+    def is_full(self) -> bool:
+        return self.holds_data and (self.room < 0 or len(self.recent) >= MOST_KEPT_STEPS)
 
     def go_back(self, step: Step) -> State:
-        """Take the learner to the start of the epoch, and give that state."""
+        """Take the learner to before the recent steps, and give that state."""
         shuffling = random.streams.shuffling  # which is drawn from before an epoch, and not by its steps
         self.learner.restore(self.state)
         with np.errstate(all="ignore"):
-            for rows in self.between:
-                step(rows)
+            for group in self.sound:
+                step(group)
         random.streams.shuffling = shuffling
         return self.learner.state()
 
@@ -67,27 +85,25 @@ def _weights(state: State) -> dict[str, Array]:
     return state["model"] | {f"parameter {i} outside the model": array for i, array in enumerate(state["outsiders"])}
 
 
-def rewind(
-    trail: Trail, taken: int, step: Step, objective: Callable[[Rows], Value], history: History
-) -> DivergenceError:
-    """Leave the learner just before the first of the steps `taken` that fails, and give the error that says why."""
-    learner, batches = trail.learner, trail.epoch[:taken]
+def rewind(trail: Trail, step: Step, objective: Callable[[Group], Value], history: History) -> DivergenceError:
+    """Leave the learner just before the first of the recent steps that fails, and give the error that says why."""
+    learner, first = trail.learner, trail.taken - len(trail.recent) + 1
     start = before = trail.go_back(step)
     try:
         with np.errstate(all="ignore"):
-            for number, rows in enumerate(batches, start=1):
-                loss, after = step(rows), learner.state()
+            for number, group in enumerate(trail.recent, start=first):
+                loss, after = sum(loss for loss, _ in step(group)), learner.state()
                 if (names := spoiled(before, after)) or not math.isfinite(loss):
                     learner.restore(before)
                     fault = f"{names[0]!r} stopped being finite" if math.isfinite(loss) else f"the loss was {loss}"
-                    cause = f"step {number}: {fault}.{_findings(learner, objective(rows))}"
+                    cause = f"step {number}: {fault}.{_findings(learner, objective(group))}"
                     break
                 before = after
             else:
                 before = start
                 cause = (
-                    f"by step {len(batches)}. A replay did not, so the model has randomness or state that tn.seed "
-                    "and state_dict don't cover. It was taken back to the start of the epoch."
+                    f"by step {trail.taken}. A replay did not, so the model has randomness or state that tn.seed "
+                    f"and state_dict don't cover. It was taken back to before step {first}."
                 )
     finally:
         learner.restore(before)  # the diagnosis has moved dropout's key and running statistics on

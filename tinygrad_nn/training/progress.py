@@ -37,7 +37,8 @@ class Progress:
         """`tn.load` finds what `fit` would leave if it ended now. The latest state, if that is another, lies aside."""
         latest = self.learner.state()
         notes = {"history": self.history, "best_epoch": self.best_epoch, "latest": latest if self.best else None}
-        checkpoints.write(path, {**(self.best or latest), "fit": notes})
+        modules = checkpoints.module_notes(self.learner.model)
+        checkpoints.write(path, {**(self.best or latest), "modules": modules, "fit": notes})
 
     def resume(self, path: PathLike) -> None:
         with checkpoints.loading(path):
@@ -46,7 +47,8 @@ class Progress:
                 raise ValueError("It has no history, for fit did not write it. Use tn.load, then fit without resume.")
             notes = state.pop("fit")
             history, best_epoch, latest = History(notes["history"]), int(notes["best_epoch"]), notes["latest"]
-            self.learner.adopt(latest or state)
+            state = self.learner.aligned(state)
+            checkpoints.adopt(self.learner, state | (latest or {}))
         self.history = history
         self.best, self.best_epoch = (state, best_epoch) if latest and self.patience else (None, 0)
         if not self.best and self.patience:  # early stopping is new to this run, so it counts from here

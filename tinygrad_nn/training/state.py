@@ -12,7 +12,9 @@ import numpy as np
 from tinygrad_nn.engine import Value, effects
 from tinygrad_nn.nn import Module, random
 from tinygrad_nn.nn.arguments import fitting
+from tinygrad_nn.nn.module import unwrapped
 from tinygrad_nn.optim import Optimizer, Schedule
+from tinygrad_nn.training import positions
 
 State = dict[str, Any]
 
@@ -26,6 +28,7 @@ class Learner:
     schedule: Schedule | None = None
 
     def __post_init__(self) -> None:
+        self.model = unwrapped(self.model)
         for name, kind in [("model", Module), ("optimizer", Optimizer | None), ("schedule", Schedule | None)]:
             if not isinstance(given := getattr(self, name), kind):
                 raise TypeError(
@@ -47,28 +50,40 @@ class Learner:
 
     def state(self) -> State:
         """A copy of the present state."""
-        return self._surroundings() | ({"optimizer": _labelled(self.optimizer)} if self.optimizer else {})
+        state = self._surroundings()
+        if self.optimizer:
+            state["optimizer"] = _labelled(self.optimizer) | {"parameters": positions.paths(self.model, self.optimizer)}
+        return state
 
     def restore(self, state: State) -> None:
         """Go back to a state that is known to fit, even if Ctrl-C arrives meanwhile."""
         effects.all_or_nothing(self._take, state)
 
-    def adopt(self, state: State) -> None:
-        """Take on a state from elsewhere. If any of it does not fit, nothing changes."""
+    def aligned(self, state: State) -> State:
+        """A state from elsewhere, with the optimizer's part in the order of this optimizer's parameters."""
         for name, part in [("optimizer", self.optimizer), ("schedule", self.schedule)]:
             if part and name not in state:
                 raise ValueError(f"It was saved with no {name}. Load it without one, or pass the {name} to tn.save.")
             if part and (kind := state[name]["kind"]) != type(part).__name__:
                 raise ValueError(f"Its {name} is {kind}, not {type(part).__name__}. Build the same one, or pass none.")
-        before = self._surroundings()
+        if not self.optimizer:
+            return state
+        return state | {"optimizer": positions.in_present_order(state["optimizer"], self.model, self.optimizer)}
+
+    def adopt(self, state: State, strict: bool = True) -> Any:
+        """Take on a state from elsewhere, and return the keys that did not match. If it is refused, nothing changes."""
+        if not (self.optimizer or self.schedule):  # a model refuses a state whole, so there is no need for a copy
+            return self.model.load_state_dict(state["model"], strict=strict)
+        state, before, unmatched = self.aligned(state), self._surroundings(), []
 
         def attempt() -> None:
             with ExitStack() as on_failure:
                 on_failure.callback(self._take_surroundings, before)
-                self._take(state)
+                unmatched.append(self._take(state, strict))
                 on_failure.pop_all()
 
         effects.all_or_nothing(attempt)
+        return unmatched[0]
 
     def _surroundings(self) -> State:
         """All but the optimizer's own state, which is the largest part."""
@@ -79,19 +94,21 @@ class Learner:
             state["schedule"] = _labelled(self.schedule)
         return state
 
-    def _take(self, state: State) -> None:
-        self._take_surroundings(state)
+    def _take(self, state: State, strict: bool = True) -> Any:
+        unmatched = self._take_surroundings(state, strict)
         if self.optimizer:  # last, so that it needs no copy to go back to: if it refuses a state, it has not changed
             self.optimizer.load_state_dict(state["optimizer"]["state"])
+        return unmatched
 
-    def _take_surroundings(self, state: State) -> None:
-        self.model.load_state_dict(state["model"])
+    def _take_surroundings(self, state: State, strict: bool = True) -> Any:
+        unmatched = self.model.load_state_dict(state["model"], strict=strict)
         if self.schedule:
             self.schedule.load_state_dict(state["schedule"]["state"])
         if self.optimizer:
             for parameter, array in zip(self.outsiders, state["outsiders"], strict=True):
                 parameter.data = fitting("parameter outside the model", array, parameter)
             random.set_state(state["random"])
+        return unmatched
 
 
 def _labelled(part: Optimizer | Schedule) -> State:

@@ -1,30 +1,42 @@
-"""One epoch of training: a compiled step on each batch."""
+"""One epoch of training: a compiled step on each batch, or on each few whose gradients accumulate.
+
+A loss divides by the weights of its own batch, which would make a batch of light rows pull as hard as one of heavy
+rows. So it is given weights whose mean is 1, and is then scaled by how heavy the batch is beside a usual one.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache, partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from tinygrad_nn import optim
 from tinygrad_nn.compiler import jit
-from tinygrad_nn.engine import Value
-from tinygrad_nn.training.batches import Batch, Rows
-from tinygrad_nn.training.data import Examples
-from tinygrad_nn.training.divergence import Step, Trail, rewind, spoiled
+from tinygrad_nn.engine import Node, Value
+from tinygrad_nn.training.batches import Batch
+from tinygrad_nn.training.data import constant
+from tinygrad_nn.training.divergence import Group, Step, Trail, rewind, spoiled
 from tinygrad_nn.training.history import History
 from tinygrad_nn.training.objective import Objective
+from tinygrad_nn.training.sources import Source
 from tinygrad_nn.training.state import Learner
+from tinygrad_nn.training.streams import Stream
+from tinygrad_nn.training.tallies import Tallies
 
 
 class Stepper:
-    def __init__(self, learner: Learner, objective: Objective, examples: Examples) -> None:
-        self.learner, self.objective, self.examples, self.trail = learner, objective, examples, Trail(learner)
-        self.watched = [*objective.parameters, *learner.model.buffers()]
-        self.step_for = cache(partial(_compiled_step, objective, examples))
+    """Each step takes `accumulate` batches. `schedule` is stepped after each, if there is one."""
+
+    def __init__(
+        self, learner: Learner, objective: Objective, source: Source, accumulate: int, schedule: optim.Schedule | None
+    ) -> None:
+        self.learner, self.objective, self.source, self.accumulate = learner, objective, source, accumulate
+        self.trail = Trail(learner, holds_data=isinstance(source, Stream))
+        self.step_for = cache(partial(_compiled_step, objective, source.usual_weight, accumulate > 1, schedule))
         self.look_again()
 
     def look_again(self) -> None:
@@ -32,38 +44,96 @@ class Stepper:
         self.is_stock = self.objective.is_stock()
         self.is_continuous = False
 
-    def epoch(self, batches: list[Batch], history: History, tick: Callable[[], Any]) -> float:
-        """Step through the batches, and return their mean loss."""
-        self.trail.begin([rows for rows, _ in batches], self.is_continuous)
-        self.is_continuous = self.is_stock and self.learner.schedule is None
-        step, total, taken = self.step_for(self.is_stock), 0.0, 0
-        with np.errstate(all="ignore"):  # the error below says more than NumPy's warnings would
-            for rows, weight in batches:
-                total, taken = total + step(rows) * weight, taken + 1
-                if not math.isfinite(total):
+    def epoch(self, history: History, tick: Callable[[int], Any], tallies: Tallies | None) -> float:
+        """Step through the batches, and return their mean loss. Their outputs go to `tallies`."""
+        groups, trail = self._groups(self.source.for_training()), self.trail
+        trail.begin(self.is_continuous)
+        self.is_continuous = self.is_stock and self.learner.schedule is None and not trail.holds_data
+        step, total, weight = self.step_for(self.is_stock), 0.0, 0.0
+        for group in groups:
+            trail.add(group)
+            with np.errstate(all="ignore"):  # the error below says more than NumPy's warnings would
+                results = step(group)
+            for batch, (loss, output) in zip(group, results, strict=True):
+                total, weight = total + loss * batch.weight, weight + batch.weight
+                if tallies:
+                    tallies.add(output, batch)
+            if not math.isfinite(total):
+                break
+            if trail.is_full:
+                if self._has_spoiled_a_weight():
                     break
-                tick()
+                trail.renew()
+            tick(len(group))
         if not math.isfinite(total) or self._has_spoiled_a_weight():
-            raise rewind(self.trail, taken, step, self._whole_loss, history)
-        return total / self.examples.weight
+            raise rewind(trail, step, self._whole_loss, history)
+        if not weight:
+            raise ValueError("sample_weight is 0 in every row of every batch. It must be above 0 in some.")
+        return float(total / weight)
 
-    def _whole_loss(self, rows: Rows) -> Value:
-        return self.objective.losses(*self.examples.take(rows))[1]
+    def _groups(self, batches: Iterator[Batch]) -> Iterator[Group]:
+        """A step whose batches have no weight has no mean loss either, and is left out."""
+        while group := list(islice(batches, self.accumulate)):
+            if any(batch.weight for batch in group):
+                yield group
+
+    def _whole_loss(self, group: Group) -> Value:
+        losses = [self.objective.losses(*_arguments(batch, self.source.usual_weight))[2] for batch in group]
+        return sum(losses[1:], losses[0])
 
     def _has_spoiled_a_weight(self) -> bool:
-        is_suspect = not all(np.isfinite(value._array()).all() for value in self.watched)
+        watched = [*self.objective.parameters, *self.learner.model.buffers()]
+        is_suspect = not all(np.isfinite(value._array()).all() for value in watched)
         return is_suspect and bool(spoiled(self.trail.state, self.learner.state()))
 
 
-def _compiled_step(objective: Objective, examples: Examples, trace_once: bool) -> Step:
+def _number(number: float) -> Value:
+    return Value.of(Node(np.float64(number)))
+
+
+def _arguments(batch: Batch, usual_weight: float) -> tuple[Any, ...]:
+    if (weights := batch.weights()) is None:
+        return batch.inputs(), batch.targets()
+    mean = batch.weight / batch.size
+    return batch.inputs(), batch.targets(), constant(weights / (mean or 1)), _number(mean / usual_weight)
+
+
+def _compiled_step(
+    objective: Objective, usual_weight: float, accumulates: bool, schedule: optim.Schedule | None, trace_once: bool
+) -> Step:
     """It is given a batch and not the data set, so that its native code serves data of any length."""
-    if not isinstance(objective.optimizer, optim.LBFGS):
-        descend = jit(objective.descend, trace_once)
-        return lambda rows: descend(*examples.take(rows)).item()
-    backward = jit(objective.backward, trace_once)
+    compiled = partial(jit, trace_once=trace_once)
+    descend, backward = compiled(objective.descend), compiled(objective.backward)
+    accumulate, descend_accumulated = compiled(objective.accumulate), compiled(objective.descend_accumulated)
 
-    def search(rows: Rows) -> float:
-        objective.optimizer.step(lambda: backward(*examples.take(rows))[1])
-        return backward(*examples.take(rows))[0].item()
+    def plain(group: Group) -> list[tuple[float, Any]]:
+        loss, output = descend(*_arguments(group[0], usual_weight))
+        return [(loss.item(), output)]
 
-    return search
+    def search(group: Group) -> list[tuple[float, Any]]:
+        objective.optimizer.step(lambda: backward(*_arguments(group[0], usual_weight))[2])
+        loss, output, _ = backward(*_arguments(group[0], usual_weight))
+        return [(loss.item(), output)]
+
+    def accumulated(group: Group) -> list[tuple[float, Any]]:
+        """The step that one batch of all their rows would take."""
+        objective.clear()
+        rows, results, divisor = sum(batch.size for batch in group), [], 0.0
+        for batch in group:
+            x, y, weight, *_ = *_arguments(batch, usual_weight), None
+            mean = batch.weight / batch.size
+            loss, output, counted = accumulate(x, y, weight, _number(mean / usual_weight / rows), _number(batch.size))
+            results.append((loss.item(), output))
+            divisor += counted.item() * mean
+        descend_accumulated(_number(sum(batch.weight for batch in group) / (divisor or 1)))
+        return results
+
+    step = search if isinstance(objective.optimizer, optim.LBFGS) else accumulated if accumulates else plain
+
+    def scheduled(group: Group) -> list[tuple[float, Any]]:
+        assert schedule is not None
+        results = step(group)
+        schedule.step()
+        return results
+
+    return step if schedule is None else scheduled

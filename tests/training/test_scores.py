@@ -1,0 +1,118 @@
+"""What `fit` minimises and reports is what the whole data set would give, however it is cut."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+import tinygrad_nn as tn
+from tinygrad_nn import Value, nn, optim
+
+fit = partial(tn.fit, progress=False)
+EAGER_AND_COMPILED = pytest.mark.parametrize("compiled", [lambda f: f, tn.jit, partial(tn.jit, trace_once=True)])
+
+
+class Shift(nn.Module):
+    def __init__(self, then=nn.identity):
+        self.by, self.then = nn.Parameter(0.0), then
+
+    def forward(self, x):
+        self.latest = x + self.by
+        return self.then(self.latest)
+
+
+def history_of(model, loss, validation, **options):
+    """After an epoch that changes nothing."""
+    X, y = next(iter(validation)) if isinstance(validation, list) else validation
+    opt = optim.SGD(model.parameters(), lr=0)
+    return fit(model, X[:2], y[:2], loss, opt, epochs=1, validation=validation, **options)
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [nn.mse, lambda p, t, sample_weight: (sample_weight * (p - t) ** 2).mean()],
+    ids=["divided by the weights", "divided by the rows"],
+)
+@pytest.mark.parametrize("accumulate", [1, 2])
+def test_a_weight_counts_the_same_in_every_batch(loss, accumulate):
+    tn.seed(0)
+    model, y = Shift(), np.arange(1000) < 10
+    opt = optim.SGD(model.parameters(), lr=0.01)
+    options = {"sample_weight": np.where(y, 99, 1), "schedule": optim.CosineAnnealingLR(opt, 40)}
+    history = fit(model, np.zeros(1000), y, loss, opt, epochs=40, accumulate=accumulate, **options)
+    assert model.by.item() == pytest.approx(0.5, abs=0.02) and history["loss"][-1] == pytest.approx(0.25, abs=0.01)
+
+
+@pytest.mark.parametrize("loss", [nn.rmse, partial(nn.rmse), lambda p, t: np.sqrt(((p - t) ** 2).mean())])
+@pytest.mark.parametrize("is_stream", [False, True])
+def test_the_validation_loss_is_that_of_all_rows_at_once(loss, is_stream):
+    X, y = np.ones(2048), np.repeat([3.0, 1.0], 1024)
+    validation = [(X[:100], y[:100]), (X[100:], y[100:])] if is_stream else (X, y)
+    history = history_of(Shift(), loss, validation, metrics=["rmse", "mae", "r2"])
+    found = [history[f"val_{name}"][0] for name in ("loss", "rmse", "mae", "r2")]
+    assert found == pytest.approx([2**0.5, 2**0.5, 1, -1])
+
+
+@pytest.mark.parametrize("loss", [nn.cross_entropy, partial(nn.cross_entropy, weight=[1, 9])])
+def test_ignored_labels_and_class_weights_count_across_chunks(loss):
+    X, y = np.tile([2.0, 0.0], (2048, 1)), np.repeat([0, -100, 1], [24, 1000, 1024])
+    assert history_of(Shift(), loss, (X, y))["val_loss"] == [pytest.approx(loss(X, y).item())]
+
+
+def test_batches_of_different_lengths_count_by_their_elements():
+    batches = [(np.ones((2, 1)), np.zeros((2, 1))), (np.zeros((2, 3)), np.zeros((2, 3)))]
+    assert history_of(Shift(), nn.mse, batches)["val_loss"] == [0.25]
+
+
+def test_a_loss_that_reads_the_models_latest_call_is_scored_after_each():
+    model, X = Shift(), np.repeat([0.0, 2.0], 1024)
+    assert history_of(model, lambda p, t: model.latest.mean(), (X, X))["val_loss"] == [1]
+
+
+def test_a_users_loss_still_finds_the_logits_of_pooled_probabilities():
+    X, loss = np.full(2048, 200.0), lambda p, t: nn.binary_cross_entropy(p, t)
+    assert history_of(Shift(nn.sigmoid), loss, (X, 0 * X))["val_loss"] == [200]
+
+
+@pytest.mark.parametrize(
+    ("then", "loss", "scores", "targets"),
+    [
+        (nn.identity, nn.binary_cross_entropy_with_logits, [0.3, 0.3], [1, 1]),
+        (nn.identity, nn.hinge, [0.3, 0.3], [1, 1]),
+        (nn.sigmoid, nn.binary_cross_entropy, [-0.3, 0.3], [0, 1]),
+        (nn.sigmoid, lambda p, t: nn.mse(p, t), [-0.3, 0.3], [0, 1]),
+        (nn.identity, nn.mse, [0.3, 1.2], [0, 1]),
+        (nn.identity, nn.mse, [-0.3, 0.3], [-1, 1]),
+        (nn.identity, nn.binary_cross_entropy_with_logits, [[0.3, 0.3]] * 2, [[1, 1]] * 2),
+    ],
+)
+def test_the_loss_tells_accuracy_its_threshold(then, loss, scores, targets):
+    history = history_of(Shift(then), loss, (np.array(scores), np.array(targets)), metrics="accuracy")
+    assert history["accuracy"] == history["val_accuracy"] == [1]
+
+
+@EAGER_AND_COMPILED
+def test_a_threshold_is_never_guessed(compiled):
+    ones = np.ones(2)
+    assert compiled(lambda s: nn.accuracy(s, ones, threshold=0))(np.array([0.3, 0.3])).item() == 1
+    assert compiled(lambda s: nn.accuracy(s, ones))(np.array([0.3, 0.7])).item() == 0.5
+    assert compiled(lambda s: nn.accuracy(nn.sigmoid(s), ones))(np.array([-0.3, 0.3])).item() == 0.5
+    assert compiled(lambda s: nn.accuracy(s, ones))(Value([0.3, 5])).item() == 1
+    for doubtful in (Value([0.3, 0.3]), np.array([0.3, 5])):
+        with pytest.raises(ValueError, match="score 0.3.*threshold=0"):
+            compiled(lambda s: nn.accuracy(s, ones))(doubtful).item()
+
+
+@EAGER_AND_COMPILED
+@pytest.mark.parametrize("target", [[0, 1], [[1, 0], [0, 1]], [[1, 1], [0, 1]]])
+def test_the_accuracy_of_a_nan_score_is_nan_unless_it_has_no_weight(compiled, target):
+    rows = np.array([[np.nan, 0], [0, 1]])
+    for scores in [rows, rows[:, 0] + 1] if np.ndim(target) == 1 else [rows]:
+        assert np.isnan(compiled(lambda s: nn.accuracy(s, target))(scores).item())
+        assert compiled(lambda s: nn.accuracy(s, target, sample_weight=[0, 1]))(scores).item() == 1
+
+
+@EAGER_AND_COMPILED
+def test_r2_leaves_out_what_has_no_weight(compiled):
+    score = compiled(lambda p, t: nn.r2(p, t, sample_weight=[0, 1, 1, 1, 0]))
+    assert score(np.array([0, 1, 2, 4, np.inf]), np.array([np.nan, 1, 2, 3, 0])).item() == 0.5
