@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import uuid
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -21,6 +20,7 @@ from safetensors import SafetensorError, safe_open
 from tinygrad_nn.nn import Module
 from tinygrad_nn.ops import Array
 from tinygrad_nn.optim import Optimizer, Schedule
+from tinygrad_nn.training.files import replacing
 from tinygrad_nn.training.state import Learner, State
 
 PathLike = str | os.PathLike[str]
@@ -121,30 +121,8 @@ def write(path: PathLike, state: State) -> None:
     tensors = dict(state["model"])
     tree = _without_arrays({name: part for name, part in state.items() if name != "model"}, _PREFIX, tensors)
     metadata = {"format": "pt", _VERSION_KEY: str(FORMAT_VERSION), _STATE_KEY: json.dumps(tree)}
-    with _replacing(Path(path).expanduser().resolve()) as draft:
+    with replacing(Path(path)) as draft:
         safetensors.numpy.save_file(tensors, draft, metadata)
-
-
-@contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
-    """A draft beside `path`. Once it is on the disk it is renamed, which either happens wholly or not at all."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        draft.touch(exist_ok=False)
-        permissions = (path if path.is_file() else draft).stat().st_mode  # safetensors sets its own
-        draft.chmod(0o600)
-        yield draft
-        with draft.open("r+b") as file:
-            draft.chmod(permissions)
-            os.fsync(file.fileno())
-        os.replace(draft, path)
-    except OSError as error:
-        raise OSError(error.errno, f"Nothing was saved or overwritten: {error.strerror}", str(path)) from error
-    except SafetensorError as error:
-        raise OSError(f"Nothing was saved to {path}, or overwritten. {error}") from error
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def read(path: PathLike) -> State:

@@ -1,0 +1,75 @@
+"""From a model to its file."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import onnx
+from onnx import helper, numpy_helper
+
+from tinygrad_nn.export.batching import REMEDY, for_any_size, trial_size
+from tinygrad_nn.export.graph import Graph
+from tinygrad_nn.export.nodes import IR_VERSION, OPSET, onnx_type
+from tinygrad_nn.export.signature import Signature
+from tinygrad_nn.export.tracing import Trace, trace
+from tinygrad_nn.nn.module import unwrapped
+from tinygrad_nn.training.files import replacing
+
+MOST_BYTES = 2_000_000_000  # of constants. A protocol buffer holds 2 GiB in all
+LARGE_BATCH, TRIAL_BYTES = (
+    1000,
+    2**27,
+)  # the largest trial, unless constants that grow with it would take more than this
+
+
+def write(model: Callable[..., Any], example: Any, path: str | os.PathLike[str], batch_axis: Any) -> None:
+    if not callable(model) or not isinstance(path, str | os.PathLike):
+        raise TypeError("The order is tn.export(model, example, path): a module or function, its input, and the file.")
+    model = unwrapped(model)
+    proto = _model(model, Signature(model, example, batch_axis))
+    if columns := {str(key): names for key, names in getattr(model, "_columns", ()) if key is not None}:
+        helper.set_model_props(proto, {"columns": json.dumps(columns)})
+    with replacing(Path(path)) as draft:
+        draft.write_bytes(proto.SerializeToString())
+
+
+def _model(model: Callable[..., Any], signature: Signature) -> onnx.ModelProto:
+    inputs, first = signature.inputs, trace(model, signature, signature.batch_size)
+    taken = {each.name for each in inputs}
+    names = [f"{name}_output" if name in taken else name for name in first.output_names]
+    if Graph(first, inputs, names).nbytes > MOST_BYTES:
+        raise ValueError("The model's weights are over the 2 GB that an ONNX file holds. Export it in parts.")
+    sizes: list[Any] = [None, None]  # with no batch axis, a second trace still shows whether each call does the same
+    if signature.batch_size is not None:
+        sizes = [small := trial_size(first.program, 3), trial_size(first.program, small + 1)]
+    graphs = [Graph(_trial(model, signature, size, first), inputs, names) for size in sizes]
+    if signature.batch_size is not None:
+        growth = max(graphs[1].nbytes - graphs[0].nbytes, 1)
+        sizes.append(trial_size(first.program, sizes[1] + 1 + min(LARGE_BATCH, TRIAL_BYTES // growth)))
+        graphs.append(Graph(_trial(model, signature, sizes[2], first), inputs, names))
+    whole = for_any_size(graphs, sizes, inputs)
+    outputs = []
+    for name, *terms in zip(names, *[graph.outputs for graph in graphs], strict=True):
+        axes = [list(lengths) for lengths in zip(*[term.shape for term in terms], strict=True)]
+        shape = ["batch" if lengths == sizes else lengths[0] if len(set(lengths)) == 1 else None for lengths in axes]
+        outputs.append(helper.make_tensor_value_info(name, onnx_type(terms[0].dtype), shape))
+    declared = [helper.make_tensor_value_info(x.name, onnx_type(x.dtype), x.shape_for("batch")) for x in inputs]
+    graph = helper.make_graph(whole.nodes, getattr(model, "__name__", type(model).__name__), declared, outputs)
+    opsets = [helper.make_opsetid("", OPSET)]
+    proto = helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="tinygrad_nn")
+    proto.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in whole.constants.items())
+    return proto
+
+
+def _trial(model: Callable[..., Any], signature: Signature, size: int | None, first: Trace) -> Trace:
+    try:
+        found = trace(model, signature, size)
+    except (ValueError, IndexError, AssertionError) as error:
+        raise ValueError(f"The model takes the example, but not a batch of {size}: {error}\n{REMEDY}") from error
+    if found.output_names != first.output_names:
+        raise ValueError(f"The model has other outputs for a batch of {size} than for the example. {REMEDY}")
+    return found
