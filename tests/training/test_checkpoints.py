@@ -75,6 +75,25 @@ def test_fit_resumes_its_own_checkpoint_after_ctrl_c(path, options):
     np.testing.assert_equal(model.state_dict(), expected["model"])
 
 
+@pytest.mark.parametrize(
+    "schedule_for",
+    [
+        lambda opt: optim.OneCycleLR(opt, 0.1, 8),
+        lambda opt: optim.SequentialLR(opt, [optim.LinearLR(opt, 0, total_iters=3), optim.StepLR(opt, 2)], [3]),
+    ],
+    ids=["one cycle", "sequential"],
+)
+def test_a_run_on_batches_resumes_bit_for_bit(path, schedule_for):
+    def run(seed, epochs, **options):
+        model = build(seed)[0]
+        parts = model, (opt := optim.Adam(model.parameters())), schedule_for(opt)
+        options |= {"X": [(X[i::3], y[i::3]) for i in range(3)], "y": None, "batch_size": "auto"}
+        return train(*parts, epochs=epochs, accumulate=2, schedule_every="batch", **options), state(*parts)
+
+    run(0, 1, checkpoint=path)
+    np.testing.assert_equal(run(1, 4, checkpoint=path, resume=True), run(0, 4))
+
+
 def test_the_last_epoch_is_saved_whatever_the_interval(path):
     exists = []
     train(

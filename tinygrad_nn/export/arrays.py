@@ -155,11 +155,23 @@ def _fold(kind: str, is_logical: bool = False) -> Rule:
     return rule
 
 
+def _extreme(kind: str) -> Rule:
+    def rule(term: Term, x: Tensor, **params: Any) -> Tensor:
+        extreme = _fold(kind)(term, x, **params)
+        if x.dtype.kind != "f":
+            return extreme
+        x = x.widened()  # onnxruntime passes over a NaN, so the NaNs are summed and added
+        return extreme + _fold("ReduceSum")(term, x.equals(x).choose(0, x), **params)
+
+    return rule
+
+
 def _position(kind: str) -> Rule:
     return lambda term, x, axis, keepdims: x.widened().then(kind, axis=axis, keepdims=int(keepdims), dtype=np.int64)
 
 
-RULES |= {name: _fold(f"Reduce{name.title()}") for name in ["sum", "max", "min", "prod"]}
+RULES |= {"sum": _fold("ReduceSum"), "prod": _fold("ReduceProd")}
+RULES |= {"max": _extreme("ReduceMax"), "min": _extreme("ReduceMin")}
 RULES |= {"any": _fold("ReduceMax", True), "all": _fold("ReduceMin", True)}
 RULES |= {"argmax": _position("ArgMax"), "argmin": _position("ArgMin")}
 

@@ -87,9 +87,12 @@ class _Formulas:
             return self._rows(arrays)
         if (line := self._line(arrays)) is not None or arrays[0].dtype.kind != "f":
             return line
-        with np.errstate(all="ignore"):
-            line = self._line([1 / array for array in arrays])
-        return line and 1 / line
+        for power in (-1, 2, -2):  # such as 1 / n, and the root of n
+            with np.errstate(all="ignore"):
+                line = self._line([array**power for array in arrays])
+            if line is not None and (power == -1 or all((array > 0).all() for array in arrays)):
+                return line.then("Pow", line.like(1 / power))
+        return None
 
     def _line(self, arrays: list[Array]) -> Tensor | None:
         """`slope * size + offset`. Floats are fitted to the first and last size, which loses the fewest digits."""
@@ -97,7 +100,7 @@ class _Formulas:
         wide = [np.asarray(array, np.float64 if is_float else np.int64) for array in arrays]
         rise, run = wide[-1] - wide[0], sizes[-1] - sizes[0]
         slope = rise / run if is_float else rise // run
-        offset, tolerance = wide[0] - slope * sizes[0], 4 * np.finfo(arrays[0].dtype).eps if is_float else 0
+        offset, tolerance = wide[0] - slope * sizes[0], 8 * np.finfo(arrays[0].dtype).eps if is_float else 0
         if not all(np.allclose(slope * n + offset, array, tolerance, 0) for n, array in zip(sizes, wide, strict=True)):
             return None
         return self.size.astype(slope.dtype) * slope + offset

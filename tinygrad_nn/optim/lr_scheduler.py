@@ -91,7 +91,7 @@ class Schedule:
         return self.eta_min
 
     def _new_share(self) -> Share:
-        return Share(type(self).__name__, self._settings(), self.factor(0) < 1, self._can_be_rebuilt)
+        return Share(type(self).__name__, repr(self._settings()), self.factor(0) < 1, self._can_be_rebuilt)
 
     def _resume(self) -> Share:
         """Take up the rates as they are, which hold the factor of the present position."""

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from tinygrad_nn.optim.groups import Group
 
@@ -18,7 +17,7 @@ class Share:
     """One schedule's part: it turns a rate into `floor + factor * (rate - floor)`."""
 
     kind: str
-    settings: dict[str, Any]
+    settings: str  # as text, which can always be compared and pickled
     is_warm_up: bool
     can_be_rebuilt: bool  # if not, a second one like it goes on from the rate that the first has reached
     factor: float = 1.0

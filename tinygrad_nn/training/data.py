@@ -42,7 +42,7 @@ def mapped(function: Callable[[Any], Any], arrays: Arrays) -> Arrays:
 
 def constant(array: Array) -> Value:
     """A Value that reads `array` where it lies. A copy would double the memory that a large data set takes."""
-    return Value.of(Node(np.require(array, requirements=["C", "ALIGNED"]).view()))
+    return Value.of(Node(array.view() if array.flags.c_contiguous and array.flags.aligned else array.copy()))
 
 
 def chunks(rows: int) -> list[slice]:

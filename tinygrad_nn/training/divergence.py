@@ -62,7 +62,7 @@ class Trail:
 
     @property
     def is_full(self) -> bool:
-        return self.holds_data and (self.room < 0 or len(self.recent) >= MOST_KEPT_STEPS)
+        return self.room < 0 or len(self.recent) >= MOST_KEPT_STEPS
 
     def go_back(self, step: Step) -> State:
         """Take the learner to before the recent steps, and give that state."""

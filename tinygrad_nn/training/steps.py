@@ -42,6 +42,7 @@ class Stepper:
     def look_again(self) -> None:
         """Take note that code of the user's has run, and may have changed the model or the optimizer."""
         self.is_stock = self.objective.is_stock()
+        self.buffers = self.learner.model.buffers()  # which a module of the user's may replace in any step
         self.is_continuous = False
 
     def epoch(self, history: History, tick: Callable[[int], Any], tallies: Tallies | None) -> float:
@@ -50,21 +51,20 @@ class Stepper:
         trail.begin(self.is_continuous)
         self.is_continuous = self.is_stock and self.learner.schedule is None and not trail.holds_data
         step, total, weight = self.step_for(self.is_stock), 0.0, 0.0
-        for group in groups:
-            trail.add(group)
-            with np.errstate(all="ignore"):  # the error below says more than NumPy's warnings would
-                results = step(group)
-            for batch, (loss, output) in zip(group, results, strict=True):
-                total, weight = total + loss * batch.weight, weight + batch.weight
-                if tallies:
-                    tallies.add(output, batch)
-            if not math.isfinite(total):
-                break
-            if trail.is_full:
-                if self._has_spoiled_a_weight():
+        with np.errstate(all="ignore"):  # the error below says more than NumPy's warnings would
+            for group in groups:
+                trail.add(group)
+                for batch, (loss, output) in zip(group, step(group), strict=False):
+                    total, weight = total + loss * batch.weight, weight + batch.weight
+                    if tallies:
+                        tallies.add(output, batch)
+                if not math.isfinite(total):
                     break
-                trail.renew()
-            tick(len(group))
+                if trail.holds_data and trail.is_full:
+                    if self._has_spoiled_a_weight():
+                        break
+                    trail.renew()
+                tick(len(group))
         if not math.isfinite(total) or self._has_spoiled_a_weight():
             raise rewind(trail, step, self._whole_loss, history)
         if not weight:
@@ -73,16 +73,17 @@ class Stepper:
 
     def _groups(self, batches: Iterator[Batch]) -> Iterator[Group]:
         """A step whose batches have no weight has no mean loss either, and is left out."""
-        while group := list(islice(batches, self.accumulate)):
-            if any(batch.weight for batch in group):
-                yield group
+        if self.accumulate == 1:
+            return ([batch] for batch in batches if batch.weight)
+        groups = iter(lambda: list(islice(batches, self.accumulate)), [])
+        return (group for group in groups if any(batch.weight for batch in group))
 
     def _whole_loss(self, group: Group) -> Value:
         losses = [self.objective.losses(*_arguments(batch, self.source.usual_weight))[2] for batch in group]
         return sum(losses[1:], losses[0])
 
     def _has_spoiled_a_weight(self) -> bool:
-        watched = [*self.objective.parameters, *self.learner.model.buffers()]
+        watched = [*self.objective.parameters, *(self.buffers if self.is_stock else self.learner.model.buffers())]
         is_suspect = not all(np.isfinite(value._array()).all() for value in watched)
         return is_suspect and bool(spoiled(self.trail.state, self.learner.state()))
 
@@ -92,6 +93,9 @@ def _number(number: float) -> Value:
 
 
 def _arguments(batch: Batch, usual_weight: float) -> tuple[Any, ...]:
+    x, y, weight = batch.data
+    if weight is None and type(x) is type(y) is np.ndarray:  # the usual batch, on which the time of a small step goes
+        return batch.take(x), batch.take(y)
     if (weights := batch.weights()) is None:
         return batch.inputs(), batch.targets()
     mean = batch.weight / batch.size
