@@ -59,6 +59,13 @@ def test_ignored_labels_and_class_weights_count_across_chunks(loss):
     assert history_of(Shift(), loss, (X, y))["val_loss"] == [pytest.approx(loss(X, y).item())]
 
 
+@pytest.mark.parametrize("ignored", [-100, 1])
+def test_accuracy_leaves_out_the_labels_that_the_loss_ignores(ignored):
+    batches = [(np.eye(3)[[0, 0]], np.array([0, ignored])), (np.eye(3)[None], np.array([[0, 0, 0]]))]
+    history = history_of(Shift(), partial(nn.cross_entropy, ignore_index=ignored), batches, metrics="accuracy")
+    assert history["val_accuracy"] == [0.5]
+
+
 def test_batches_of_different_lengths_count_by_their_elements():
     batches = [(np.ones((2, 1)), np.zeros((2, 1))), (np.zeros((2, 3)), np.zeros((2, 3)))]
     assert history_of(Shift(), nn.mse, batches)["val_loss"] == [0.25]

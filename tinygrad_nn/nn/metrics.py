@@ -13,7 +13,7 @@ from tinygrad_nn.engine.value import apply
 from tinygrad_nn.nn import targets
 from tinygrad_nn.nn.arguments import as_input, as_value, cast, within
 from tinygrad_nn.nn.formulas.losses import loss, reduced, spread_over
-from tinygrad_nn.nn.losses import evaluate, reduction_params
+from tinygrad_nn.nn.losses import IGNORED, evaluate, reduction_params
 from tinygrad_nn.nn.probabilities import sigmoid_logits, softmax_logits
 from tinygrad_nn.ops import Array, composite
 
@@ -78,13 +78,20 @@ def same_class(scores: Array, target: Array, threshold: float = 0.5, is_stated: 
 
 
 def accuracy(
-    prediction: Any, target: Any, reduction: str = "mean", *, sample_weight: Any = None, threshold: float | None = None
+    prediction: Any,
+    target: Any,
+    reduction: str = "mean",
+    *,
+    sample_weight: Any = None,
+    threshold: float | None = None,
+    ignore_index: int = IGNORED,
 ) -> Value:
     """The share of samples that are classified rightly, or NaN if a score is NaN.
 
     With a score for each class the highest one counts, and with several labels for a sample all must be right.
     Integer predictions are labels. A single score says "yes" above `threshold`. By default that is 0.5 for a sigmoid's
     result and for plain data, and 0 for any other Value. Scores that leave this in doubt raise.
+    As in `cross_entropy`, a row of scores whose label is `ignore_index` is left out.
 
     >>> nn.accuracy([[2.0, 1.0], [0.0, 3.0]], [0, 0]).data
     0.5
@@ -95,8 +102,8 @@ def accuracy(
     prediction, target = as_value(prediction), as_input(target)
     shape = prediction.shape
     if shape and shape[-1] > 1 and (len(shape) > 1 or not target.shape):
-        target = targets.class_target("accuracy", shape, target)
-        return evaluate(same_class, prediction.detach(), target, shape[:-1], reduction, sample_weight, **settings)
+        target, weight = targets.counted_classes("accuracy", shape, target, sample_weight, ignore_index)
+        return evaluate(same_class, prediction.detach(), target, shape[:-1], reduction, weight, **settings)
     scores, target = targets.paired("accuracy", prediction.detach(), target)
     if prediction.dtype.kind in "iu":
         return evaluate(same_label, scores, target, shape, reduction, sample_weight)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn import nn
+from tinygrad_nn.nn.losses import IGNORED
 
 Function = Callable[..., Any]
 
@@ -21,6 +22,10 @@ def is_public(part: Any, package: ModuleType) -> bool:
 def bare(function: Function) -> Function:
     """The function without the options that `functools.partial` gave it."""
     return function.func if isinstance(function, partial) else function
+
+
+def options(function: Function) -> dict[str, Any]:
+    return function.keywords if isinstance(function, partial) else {}
 
 
 def scoring_function(score: Function | str) -> Function:
@@ -51,7 +56,15 @@ def _name(metric: Any) -> str:
     return metric if isinstance(metric, str) else getattr(bare(metric), "__name__", type(metric).__name__)
 
 
-def threshold_for(loss: Function, prediction: Any, target: Any) -> float | None:
+def accuracy_options(loss: Function, prediction: Any, target: Any) -> dict[str, Any]:
+    """What the loss tells about how `accuracy` should read the prediction and the target."""
+    return {
+        "threshold": _threshold(loss, prediction, target),
+        "ignore_index": options(loss).get("ignore_index", IGNORED),
+    }
+
+
+def _threshold(loss: Function, prediction: Any, target: Any) -> float | None:
     """Where this loss puts the border between two classes, if the model gives one score for each example."""
     if prediction.shape[1:] not in ((), (1,)) and bare(loss) not in _THRESHOLDS:
         return None

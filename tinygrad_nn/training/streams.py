@@ -16,12 +16,16 @@ from tinygrad_nn.training.data import Data, Reader, is_several, mapped, members
 def is_stream(source: Any) -> bool:
     """Whether `source` gives batches, as opposed to being data or a pair `(X, y)`."""
     if isinstance(source, list):
-        last = source[-1] if source else ()
-        parts = last if isinstance(last, list) else []
-        return isinstance(last, tuple) or any(getattr(part, "shape", ()) for part in parts)
+        return not source or (_is_batch(source[0]) and _is_batch(source[-1]))
     if isinstance(source, tuple | dict | str) or hasattr(source, "shape"):
         return False
     return callable(source) or isinstance(source, Iterable) or hasattr(source, "__getitem__")
+
+
+def _is_batch(part: Any) -> bool:
+    if not isinstance(part, tuple | list) or len(part) not in (2, 3):
+        return False
+    return isinstance(part, tuple) or any(getattr(each, "shape", ()) for each in part)
 
 
 class Stream:

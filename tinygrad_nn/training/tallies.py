@@ -20,7 +20,7 @@ from tinygrad_nn.nn.probabilities import sigmoid_logits, softmax_logits
 from tinygrad_nn.training.batches import Batch
 from tinygrad_nn.training.data import constant, mapped
 from tinygrad_nn.training.evaluation import one_array
-from tinygrad_nn.training.scores import Function, bare, is_public, scored, threshold_for
+from tinygrad_nn.training.scores import Function, accuracy_options, bare, is_public, options, scored
 from tinygrad_nn.transforms.trees import flatten, unflatten
 
 POOL_SIZE = 2**23  # predicted numbers that a loss of the user's is given at once, which bounds the memory
@@ -53,7 +53,7 @@ class Tally:
         self.is_ours, self.is_root = is_public(bare(function), nn), bare(function) in (nn.rmse, nn.rmsle)
         self.is_our_loss = self.is_ours and bare(function) not in (nn.r2, nn.accuracy)
         self.room: float = POOL_SIZE
-        if self.is_our_loss and getattr(function, "keywords", {}).get("reduction", "mean") == "mean":
+        if self.is_our_loss and options(function).get("reduction", "mean") == "mean":
             self.room = 0
         elif name != "loss" and bare(function) is not nn.accuracy:
             self.room = math.inf
@@ -98,6 +98,9 @@ class Tally:
             counted = self.pooled_weight
             if self.is_our_loss:
                 counted = total_weight(self.function, output, target, weight).item()
+            elif bare(self.function) is nn.accuracy and bare(self.loss) in (nn.cross_entropy, nn.nll_loss):
+                unweighted = partial(self.loss, weight=None)  # which counts the labels that are not ignored
+                counted = total_weight(unweighted, output, target, weight).item()
             scores = [(self._score(*answers), counted)] if counted else []
         for score, counted in scores:
             self.total += counted * (score * score if self.is_root else score)
@@ -106,8 +109,8 @@ class Tally:
 
     def _score(self, output: Any, target: Any, weight: Any) -> float:
         function = self.function
-        if bare(function) is nn.accuracy and "threshold" not in getattr(function, "keywords", {}):
-            function = partial(function, threshold=threshold_for(self.loss, output, target))
+        if bare(function) is nn.accuracy:
+            function = partial(function, **accuracy_options(self.loss, output, target) | options(function))
         elif self.name != "loss" and not self.is_ours:  # it gets arrays, which it may write to
             output, target = np.array(output), mapped(np.array, target)
             weight = None if weight is None else np.array(weight)
