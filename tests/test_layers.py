@@ -13,14 +13,16 @@ ROOT = Path(__file__).resolve().parent.parent
 LAYERS = [  # from the bottom up; a module may import from its own layer and from those below
     ["ops"],
     ["engine"],
-    ["nn", "optim", "transforms", "compiler"],
-    ["viz", "checks"],
-    ["training", "datasets", "estimators", "plots", "testing"],
+    ["transforms"],
+    ["compiler"],
+    ["nn", "optim"],
+    ["viz", "checks", "numpy", "scipy"],
+    ["training", "export", "datasets", "estimators", "plots", "testing"],
     ["__init__", "playground"],
 ]
 HEIGHT = {part: height for height, layer in enumerate(LAYERS) for part in layer}
 OTHER_AUTODIFF = {"jax", "torch", "tensorflow", "autograd", "micrograd", "mygrad", "casadi", "tinygrad"}
-HEAVY = {"llvmlite", "scipy", "graphviz", "pygraphviz", "sklearn", "matplotlib", "pandas", "hypothesis", "pooch"}
+HEAVY = {"llvmlite", "scipy", "graphviz", "pygraphviz", "sklearn", "matplotlib", "pandas", "hypothesis", "pooch", "onnx"}
 
 
 def imports(source, package):

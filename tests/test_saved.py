@@ -1,10 +1,13 @@
-"""What was pickled with release 0.1.0 opens, and goes on as it did then.
+"""What was pickled with release 0.2.0 opens, and goes on as it did then.
 
-`release_0_1_0.pickle.xz` was written by running this file with that release installed (commit b586265).
+`release_0_2_0.pickle.xz` was written by running this file with that release installed (commit 07e4a02).
 """
 
+import functools
+import io
 import lzma
 import pickle
+import pickletools
 import warnings
 from pathlib import Path
 
@@ -15,7 +18,7 @@ import tinygrad_nn as tn
 from tinygrad_nn import Value, nn, optim
 from tinygrad_nn.estimators import MLPClassifier, MLPRegressor
 
-FILE = Path(__file__).with_name("release_0_1_0.pickle.xz")
+FILE = Path(__file__).with_name("release_0_2_0.pickle.xz")
 RANDOM = np.random.RandomState(0)
 ROWS, IMAGES, TOKENS = RANDOM.normal(size=(12, 3)), RANDOM.normal(size=(2, 1, 6, 6)), RANDOM.randint(5, size=(4, 2))
 LABELS = (ROWS[:, 0] > 0).astype(int)
@@ -75,6 +78,28 @@ def replayed_graph():
     return [predict(ROWS) for _ in range(2)][-1], model.layers[0].weight
 
 
+def graph_of(make, calls=1):
+    def build():
+        w = Value(ROWS)
+        return [make(w) for _ in range(calls)][-1], w
+
+    return build
+
+
+class Scaled(nn.Module):
+    def __init__(self):
+        self.layer = nn.Layer(3, 2, **F8)
+
+    @functools.partial(tn.jit, trace_once=True)
+    def forward(self, x):
+        return self.layer(x) * 2
+
+
+def called(module):
+    module(ROWS)
+    return module
+
+
 def first_output(x):
     return lambda module: (result[0] if type(result := module(x)) is tuple else result).data
 
@@ -114,6 +139,12 @@ CASES = {  # name: (how it was made, what is then done with it)
     "neuron": (lambda: nn.Neuron(3, "tanh", **F8), first_output(ROWS)),
     "graph": (graph, differentiate),
     "replayed graph": (replayed_graph, differentiate),
+    "jitted graph": (graph_of(tn.jit(lambda w: nn.gelu(w).mean(0))), differentiate),
+    "copied graph": (graph_of(lambda w: Value(w * w)), differentiate),
+    "warm graph": (graph_of(lambda w: nn.mse(w, ROWS * 2), calls=30), differentiate),
+    "recurrent graph": (graph_of(lambda w: nn.LSTM(3, 2, **F8)(w[:, None])[0]), differentiate),
+    "decomposed graph": (graph_of(lambda w: np.linalg.svd(w, False)[0] ** 3 + np.linalg.eigh(w.T @ w)[1][0] ** 2), differentiate),
+    "traced method": (lambda: called(Scaled()), first_output(ROWS)),
     "jitted loss": (jitted_loss, Value.item),
     "jitted model": (lambda: tn.jit(dense().eval()), first_output(ROWS)),
     "traced model": (lambda: tn.jit(dense().eval(), trace_once=True), first_output(ROWS)),
@@ -123,16 +154,30 @@ CASES = {  # name: (how it was made, what is then done with it)
 }
 
 
+class Unpickler(pickle.Unpickler):
+    def find_class(self, module, name):
+        return super().find_class(__name__ if module == "__main__" else module, name)
+
+
 def outcome(name, pickled):
     tn.seed(0)
     with warnings.catch_warnings(action="ignore"):  # scikit-learn's, about its own version
-        return CASES[name][1](pickle.loads(pickled))
+        return CASES[name][1](Unpickler(io.BytesIO(pickled)).load())
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_a_pickle_of_the_first_release_goes_on_as_it_did(name):
+def test_a_pickle_of_the_release_goes_on_as_it_did(name):
     pickled, expected = pickle.loads(lzma.decompress(FILE.read_bytes()))[name]
     np.testing.assert_allclose(outcome(name, pickled), expected, rtol=1e-6, atol=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore:.*converged")
+@pytest.mark.parametrize("name", CASES)
+def test_a_new_pickle_names_nothing_inside_the_compiler(name):
+    pickled = pickle.dumps(CASES[name][0]())
+    texts = [text for _, text, _ in pickletools.genops(pickled) if isinstance(text, str)]
+    assert [text for text in texts if "tinygrad_nn.compiler" in text] == []
+    assert np.isfinite(outcome(name, pickled)).all()
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from tinygrad_nn.engine import Value, no_grad
+from tinygrad_nn.export import export  # not on first use: importing its package would put that in its place
 from tinygrad_nn.ops import Op
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ _NAMES = {
 _HOMES = {name: module for module, names in _NAMES.items() for name in names}
 _MODULES = ["datasets", "estimators", "nn", "optim", "playground", "plots", "testing", "training"]
 
-__all__ = ["Op", "Value", "nn", "no_grad", "optim", *_HOMES]
+__all__ = ["Op", "Value", "export", "nn", "no_grad", "optim", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:

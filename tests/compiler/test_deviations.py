@@ -1,4 +1,4 @@
-"""A step that has repeated often enough to be followed as a routine does something else, at every point of the call."""
+"""A step that has repeated often enough to skip the library's Python does something else, at every point of the call."""
 
 import contextlib
 import copy
@@ -10,9 +10,7 @@ import pytest
 import tinygrad_nn as tn
 from tests.compiler.twins import CALLS_TO_SETTLE, DECORATORS, assert_as_eager, plain, state_of
 from tinygrad_nn import Value, nn, optim
-from tinygrad_nn.compiler.following.routine import Routine
-from tinygrad_nn.compiler.recording.budget import Budget
-from tinygrad_nn.engine.mode import thread
+from tinygrad_nn.compiler.frontend.policy import Budget
 
 POINTS = ["start", "cleared", "hidden", "loss", "backward", "clipped", "stepped"]
 
@@ -40,7 +38,6 @@ class Training:
         self.step = decorator(self._step)
 
     def _step(self, x, y):
-        self.was_routine = isinstance(thread.mode.interpreter, Routine)
         if self.point:
             self.x, self.y = x, y
         self.at("start", self.w)
@@ -200,18 +197,18 @@ STYLES = ["plain", "stateful", "clears last"]
 @pytest.fixture
 def compile_only_the_usual_step(monkeypatch):
     """Compiling hundreds of deviating calls would take minutes, so their programs run on NumPy."""
-    prepare = Budget.prepare
+    should_compile = Budget.should_compile
 
     def deviate(training, point, deviation, calls):
         training.point, training.deviation = point, deviation
-        monkeypatch.setattr(Budget, "prepare", lambda *args: None)
+        monkeypatch.setattr(Budget, "should_compile", lambda *args: False)
         try:
             training.run(calls)
             training.point = None
             training.note_state()
             training.run(2)
         finally:
-            monkeypatch.setattr(Budget, "prepare", prepare)
+            monkeypatch.setattr(Budget, "should_compile", should_compile)
 
     return deviate
 
@@ -224,7 +221,7 @@ def test_a_deviation_inside_the_call_gives_the_eager_result(name, style, compile
         def scenario(decorator, point=point):
             t = Training(decorator, style)
             t.run(CALLS_TO_SETTLE)
-            assert t.was_routine == (decorator is tn.jit)
+            assert decorator is not tn.jit or t.step.native_kernels > 0
             compile_only_the_usual_step(t, point, DEVIATIONS[name], calls=1)
             t.note_state()
             return {point: t.seen}

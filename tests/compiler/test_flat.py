@@ -8,7 +8,7 @@ import pytest
 
 import tinygrad_nn as tn
 from tinygrad_nn import Value, nn, optim
-from tinygrad_nn.compiler import flat
+from tinygrad_nn.compiler.frontend import flat
 from tinygrad_nn.optim import optimizer
 
 RANDOM = np.random.default_rng(0)

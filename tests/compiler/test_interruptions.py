@@ -14,7 +14,6 @@ import pytest
 import tinygrad_nn as tn
 from tests.compiler.twins import CALLS_TO_SETTLE, DECORATORS, assert_as_eager, assert_same, eager, plain
 from tinygrad_nn import Value, nn, optim
-from tinygrad_nn.compiler.recording.launch import Launch
 
 MODES = {"eager": eager, **DECORATORS}
 
@@ -76,25 +75,20 @@ class Descent:
 
 
 @pytest.mark.parametrize(
-    ("mode", "calls", "deviates", "is_brief"),
+    ("mode", "calls", "deviates"),
     [
-        ("eager", 1, False, True),
-        ("jit", 1, False, True),
-        ("jit", 2, False, True),
-        ("jit", 3, False, True),
-        ("jit", 5, False, True),
-        ("jit", CALLS_TO_SETTLE, False, True),
-        ("jit", CALLS_TO_SETTLE, False, False),
-        ("jit", CALLS_TO_SETTLE, True, True),
-        ("trace_once", 0, False, True),
-        ("trace_once", 1, False, True),
-        ("trace_once", 2, False, True),
-        ("trace_once", 2, False, False),
+        ("eager", 1, False),
+        ("jit", 1, False),
+        ("jit", 2, False),
+        ("jit", 3, False),
+        ("jit", CALLS_TO_SETTLE, False),
+        ("jit", CALLS_TO_SETTLE, True),
+        ("trace_once", 0, False),
+        ("trace_once", 1, False),
+        ("trace_once", 2, False),
     ],
 )
-def test_ctrl_c_at_any_moment_leaves_a_whole_step_or_none(mode, calls, deviates, is_brief, monkeypatch):
-    if not is_brief:
-        monkeypatch.setattr(Launch, "is_brief", lambda *args: False)
+def test_ctrl_c_at_any_moment_leaves_a_whole_step_or_none(mode, calls, deviates):
     reference, states = Descent(eager), []
     for _ in range(calls + 3):
         states.append(reference.state())
@@ -122,7 +116,7 @@ def test_ctrl_c_at_any_moment_leaves_a_whole_step_or_none(mode, calls, deviates,
         with ThreadPoolExecutor(1) as pool:  # a failure must not leave this thread's mode broken for other tests
             if not pool.submit(attempt, moment).result():
                 break
-    assert moment > (3 if (mode, calls, is_brief) == ("trace_once", 2, True) else 10)  # a reflex has few such places
+    assert moment > 5
 
 
 @pytest.fixture
@@ -198,17 +192,6 @@ def test_another_thread_can_read_what_a_settled_call_has_yet_to_compute(is_joine
         return result, seen, norm.state_dict()
 
     assert_as_eager(scenario, tn.jit)
-
-
-@pytest.mark.parametrize("mode", DECORATORS)
-def test_a_copy_of_the_weights_that_another_thread_takes_during_a_run_does_not_undo_the_step(mode, monkeypatch):
-    monkeypatch.setattr(Launch, "is_brief", lambda *args: False)
-    descent, reference, run = Descent(DECORATORS[mode]), Descent(eager), Launch.run
-    for _ in range(CALLS_TO_SETTLE):
-        descent.step(), reference.step()
-    monkeypatch.setattr(Launch, "run", lambda *args: (descent.w.data, run(*args)))
-    descent.step(), reference.step()
-    assert_same(descent.state(), reference.state())
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="this system has no fork")

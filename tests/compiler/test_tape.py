@@ -8,7 +8,7 @@ import pytest
 from tests.compiler.twins import DECORATORS, assert_as_eager, eager
 from tinygrad_nn import Value, nn, optim
 from tinygrad_nn.compiler.native import target
-from tinygrad_nn.compiler.recording import runner, script
+from tinygrad_nn.compiler.frontend import runner
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -83,7 +83,6 @@ def test_lesser_processors_give_the_same(cpu, monkeypatch):
     except ValueError as error:
         pytest.skip(str(error))
     monkeypatch.setattr(runner, "_compiled", OrderedDict())  # or the host's code would be found
-    monkeypatch.setattr(script.tree, "root", script.Step(None, (), 0))
     for dtype in (np.float32, np.float64):
         assert_random_graph_as_eager(10, dtype, "jit")
 

@@ -117,7 +117,7 @@ class Twins(RuleBasedStateMachine):
 
     @rule()
     def differentiate_old_graphs(self):
-        self.everyone(lambda t: [(graph.backward(), graph) for graph in t.graphs])
+        self.everyone(lambda t: [((graph := t.graphs.pop()).backward(), graph) for _ in t.graphs.copy()])
 
     @rule(lr=st.sampled_from([0.0, 0.01, 0.1]))
     def set_the_rate(self, lr):
@@ -171,7 +171,7 @@ class Twins(RuleBasedStateMachine):
 
     @rule()
     def write_to_old_loans(self):
-        self.everyone(lambda t: [np.multiply(array, 0.5, out=array) for array in t.loans])
+        self.everyone(lambda t: [array.flags.writeable and np.multiply(array, 0.5, out=array) for array in t.loans])
 
     @rule(pick=picks)
     def keep_a_parameters_numbers(self, pick):

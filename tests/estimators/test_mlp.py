@@ -122,7 +122,7 @@ def test_compiled_and_padded_training_gives_the_same_numbers(target, settings, a
 
 
 def test_folds_and_settings_share_one_compilation(always_compiled, monkeypatch):
-    from tinygrad_nn.compiler.recording.runner import Runner
+    from tinygrad_nn.compiler.frontend.runner import Runner
 
     compiled, compile_ = [], Runner.compile
     monkeypatch.setattr(Runner, "compile", lambda runner: (compiled.append(runner), compile_(runner))[1])

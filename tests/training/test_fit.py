@@ -15,7 +15,7 @@ from scipy import sparse
 
 import tinygrad_nn as tn
 from tinygrad_nn import Value, datasets, nn, optim
-from tinygrad_nn.compiler.recording.runner import Runner
+from tinygrad_nn.compiler.frontend.runner import Runner
 from tinygrad_nn.training import DivergenceError, History, predict
 from tinygrad_nn.training.objective import Objective
 from tinygrad_nn.training.state import Learner

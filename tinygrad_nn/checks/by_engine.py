@@ -19,8 +19,9 @@ from tinygrad_nn.checks.subject import Call, Subject, joined
 from tinygrad_nn.checks.verdicts import Check
 from tinygrad_nn.checks.wording import place
 from tinygrad_nn.engine import Node, Value, history
-from tinygrad_nn.engine.backward import needs_gradient, value_gradients
+from tinygrad_nn.engine.backward import needs_gradient
 from tinygrad_nn.engine.mode import interpreting, recording
+from tinygrad_nn.engine.value import value_gradients
 from tinygrad_nn.ops import Array
 
 CUTS = "Look for .detach(), .data, .item(), no_grad or a new Value(...) on the way"

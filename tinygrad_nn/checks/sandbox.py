@@ -24,7 +24,7 @@ class Sandbox(Interpreter):
 
     def __init__(self) -> None:
         self.start = now()
-        self.earlier: dict[Value, tuple[Any, Any]] = {}
+        self.earlier: dict[Value, Any] = {}
         self.captured: dict[Value, None] = {}  # the leaves that were read, but made before the call
         self.work = 0  # roughly, in elements
         self.has_own_ops = False  # whether any op was the user's
@@ -57,11 +57,11 @@ class Sandbox(Interpreter):
 
     def rebinding(self, value: Value) -> None:
         if value._peek().order < self.start and value is not streams.key:  # rewinding the key would hide dropout
-            self.earlier.setdefault(value, (value._node, getattr(value, "_draft", None)))
+            self.earlier.setdefault(value, value._node)
 
     def undo(self) -> None:
-        for value, (node, draft) in self.earlier.items():
-            value._node, value._draft = node, draft
+        for value, node in self.earlier.items():
+            value._node = node
 
 
 def _widened(value: Value) -> Value:

@@ -17,7 +17,6 @@ from tinygrad_nn.engine import Node, Value
 from tinygrad_nn.engine.arrays import own_array
 from tinygrad_nn.engine.mode import interpreting, recording
 from tinygrad_nn.engine.node import Leaf, for_user
-from tinygrad_nn.engine.views import View
 from tinygrad_nn.nn import Module
 from tinygrad_nn.ops import Array, Op, Shape
 from tinygrad_nn.ops.families import fill_batches
@@ -90,7 +89,7 @@ class Subject:
                 self._find(parameter, f"{name}.{path}".lstrip("."), kinds)
         elif isinstance(given, Value):
             if given.requires_grad and given not in self._holders:
-                holder = None if isinstance(given, View) else given
+                holder = None if isinstance(given, Value) and given._view is not None else given
                 name = given.label if given.label and not given.is_parameter else name
                 self._holders[given] = self._add(name, given.node.computed(), holder)
             return self._holders.get(given, given)

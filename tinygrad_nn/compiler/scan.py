@@ -19,8 +19,9 @@ from tinygrad_nn import ops
 from tinygrad_nn.compiler.ir.program import Program, Term, in_order
 from tinygrad_nn.compiler.ir.tracing import Symbol, Tracer, symbol, term_of
 from tinygrad_nn.engine import Node, Pending, Value, history
-from tinygrad_nn.engine.backward import needs_gradient, value_gradients
+from tinygrad_nn.engine.backward import needs_gradient
 from tinygrad_nn.engine.mode import interpreting, recording, thread
+from tinygrad_nn.engine.value import value_gradients
 from tinygrad_nn.ops import Array, Op, Params
 
 Body = Callable[[Sequence[Array], Sequence[Array], Sequence[Array]], tuple[Sequence[Array], Sequence[Array]]]

@@ -12,7 +12,8 @@ import numpy as np
 
 from tinygrad_nn import ops
 from tinygrad_nn.engine.node import NO_PARAMS
-from tinygrad_nn.ops import NUMPY_FUNCTIONS, Op, Operand
+from tinygrad_nn.engine.tensor_habits import TensorHabits
+from tinygrad_nn.ops import NUMPY_FUNCTIONS, Op, sparse
 from tinygrad_nn.ops.numpy_api import conversion, dispatch
 
 
@@ -44,13 +45,14 @@ def _equality(ufunc: np.ufunc) -> Any:
     return lambda self, other: NotImplemented if other is None or isinstance(other, str) else compare(self, other)
 
 
-class ArrayLike(Operand):
+class ArrayLike(TensorHabits):
     __slots__ = ()
     __array_priority__ = __pandas_priority__ = 5000  # so that `other * value` comes to us
     shape: Any
     __getitem__: Any
     _in_place: Any
     _array: Any
+    _is_being_differentiated: Any
     dtype: Any
     item: Any
 
@@ -84,11 +86,16 @@ class ArrayLike(Operand):
     T, mT, real, imag = (property(NUMPY_FUNCTIONS[f]) for f in (np.transpose, np.matrix_transpose, np.real, np.imag))
     ndim = property(lambda self: len(self.shape))
     size = property(lambda self: math.prod(self.shape))
+    flat = property(
+        lambda self: NUMPY_FUNCTIONS["flat"](self), lambda self, new: self.flat.__setitem__(slice(None), new)
+    )
 
-    def reshape(self, *shape: Any, order: str = "C") -> Any:
-        return NUMPY_FUNCTIONS[np.reshape](self, shape[0] if len(shape) == 1 else shape, order)
+    def reshape(self, *shape: Any, order: str = "C", copy: bool | None = None) -> Any:
+        return NUMPY_FUNCTIONS[np.reshape](self, shape[0] if len(shape) == 1 else shape, order, copy=copy)
 
     def transpose(self, *axes: Any) -> Any:
+        if len(axes) == 2 and self.ndim > 2:
+            raise ValueError(f"transpose lists all {self.ndim} axes, as in NumPy. To swap two, use .swapaxes{axes}.")
         return NUMPY_FUNCTIONS[np.transpose](self, axes[0] if len(axes) == 1 else axes or None)
 
     def flatten(self, order: str = "C") -> Any:
@@ -104,7 +111,9 @@ class ArrayLike(Operand):
         self[...] = np.sort(self, *args, **kwargs)
 
     def tolist(self) -> Any:
-        """The elements as nested lists of Python numbers."""
+        """The elements as nested lists of Python numbers, or of scalar Values inside a differentiated function."""
+        if self._is_being_differentiated():
+            return [item.tolist() for item in self] if self.shape else self.copy()
         return self._array().tolist()
 
     def _array_outside_graph(self) -> Any:
@@ -113,12 +122,17 @@ class ArrayLike(Operand):
         return self._array()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        if sparse.is_asked_by_product(sys._getframe(1)):
+            return np.empty((), object)  # SciPy then leaves the product to __rmatmul__
         if copy is False:
             raise ValueError("A Value never shares its memory. Allow a copy, or use .data.")
         return np.array(self._array_outside_graph(), dtype)
 
     def __float__(self) -> float:
         return float(self._array_outside_graph().item())
+
+    def __complex__(self) -> complex:
+        return complex(self._array_outside_graph().item())
 
     def __int__(self) -> int:
         return int(self.item())

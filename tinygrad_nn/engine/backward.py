@@ -8,16 +8,42 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_nn.engine.marks import Marks
-from tinygrad_nn.engine.mode import recording
-from tinygrad_nn.engine.node import Node, history, next_order
-from tinygrad_nn.engine.shortcuts import pull_simple
-from tinygrad_nn.engine.value import Value, as_nodes, expand
+from tinygrad_nn.engine.backlog import backlogs, make_way
+from tinygrad_nn.engine.discarding import discard_outdated
+from tinygrad_nn.engine.marks import Marks, conjugate
+from tinygrad_nn.engine.mode import thread
+from tinygrad_nn.engine.node import Node, history, now
 from tinygrad_nn.ops import Array
+from tinygrad_nn.ops.elementwise import add, multiply, subtract
 from tinygrad_nn.ops.reductions import unbroadcast
+from tinygrad_nn.ops.several import Results
 
 Gradients = dict[Node, Any]  # None for a node that no gradient has reached
 needs_gradient = attrgetter("requires_grad")
+_ARITHMETIC = {add, subtract, multiply}
+
+
+def backward(root: Node, seed: Node | None) -> None:
+    """Run a backward pass. Leaves add its gradient to theirs, and intermediates keep it until the next pass."""
+    if interpreter := thread.mode.interpreter:
+        return interpreter.perform(backward, root, seed)
+    nodes = history([root], needs_gradient)
+    ends: list[Any] = [node for node in nodes if node.leaf]
+    if backlogs:
+        make_way(ends)
+    discard_outdated([root, *[node for node in nodes if node.op and node.value.shape]], ends, set(nodes))
+    maker = next(filter(None, map(attrgetter("maker"), nodes)), None)
+    if maker is None or not maker.take_over_backward(nodes, seed):
+        deliver_gradients(nodes, ends, seed)
+
+
+def deliver_gradients(nodes: list[Node], ends: list[Any], seed: Node | None) -> None:
+    """Pull the gradient back from the last of `nodes`, and hand each its own. `ends` are those that are leaves."""
+    gradients = array_gradients(nodes, {nodes[-1]: seed_array(nodes[-1], seed)}, ends)
+    for node in ends:
+        node.leaf.add_gradient(gradients.pop(node))
+    for node, gradient in gradients.items():
+        node.adjoint = gradient
 
 
 def pull_back(nodes: list[Node], seeds: Gradients, read: Callable[[Node], Array], marks: Marks | None) -> Gradients:
@@ -27,23 +53,29 @@ def pull_back(nodes: list[Node], seeds: Gradients, read: Callable[[Node], Array]
     """
     gradients: Gradients = dict.fromkeys(nodes)
     gradients.update(seeds)
-    waiting = nodes.copy()
+    waiting, start, is_plain = nodes.copy(), now(), marks is None and read is Node.computed
     while waiting:
-        if marks is None:
-            pull_simple(waiting, gradients, read)  # only for speed
-            if not waiting:
-                break
         node: Any = waiting.pop()
-        g, op, inputs = gradients[node], node.op, node.inputs
+        g = gradients[node] if node.order < start else gradients.pop(node)  # nobody asks about a composite's inside
+        op, inputs = node.op, node.inputs
         if g is None or not inputs or node.leaf:
             continue
-        if op.family == "composite":
-            waiting += _open(node, gradients, marks)
+        if is_plain and op in _ARITHMETIC and type(inputs[0].value) is type(inputs[1].value) is np.float64:
+            # A quick path for graphs of scalars: the same chain rule as below, with nothing to broadcast or cast.
+            for source, slope in zip(inputs, op.rule(None, inputs[0].value, inputs[1].value), strict=False):
+                if source in gradients:
+                    contribution = g if slope is _ONE else g * slope
+                    gradients[source] = contribution if (so_far := gradients[source]) is None else so_far + contribution
             continue
-        if marks is None:
-            upstream, entries = op.pull(g, read(node), [*map(read, inputs)], node.params)
+        if op.family != "composite":
+            upstream, entries = (
+                op.pull(g, read(node), [*map(read, inputs)], node.params) if marks is None else marks.pull(node, g)
+            )
+        elif is_plain and node.pull:
+            upstream, entries = None, node.pull(g)
         else:
-            upstream, entries = marks.pull(node, g)
+            waiting += _open(node, g, gradients, marks)
+            continue
         if type(entries) is not tuple:
             entries = (entries,)
         if len(entries) != len(inputs):
@@ -59,7 +91,7 @@ def pull_back(nodes: list[Node], seeds: Gradients, read: Callable[[Node], Array]
             elif upstream is None:
                 contribution = entry
             else:  # the chain rule
-                contribution = upstream if type(entry) is int and entry == 1 else upstream * entry
+                contribution = upstream if entry is _ONE else upstream * conjugate(entry)
             if contribution.shape != source.value.shape or contribution.dtype is not source.value.dtype:
                 contribution = _fitted(contribution, source, node)
             so_far = gradients[source]
@@ -67,8 +99,13 @@ def pull_back(nodes: list[Node], seeds: Gradients, read: Callable[[Node], Array]
     return gradients
 
 
+_ONE = 1  # the slope of a sum, by which nothing needs multiplying
+
+
 def _fitted(contribution: Array, source: Node, node: Node) -> Array:
     """A contribution in the shape and dtype of the operand that it is for."""
+    if type(contribution) is Results:
+        return contribution
     shape, dtype = source.value.shape, source.value.dtype
     if contribution.shape != shape:
         given = contribution.shape
@@ -76,17 +113,17 @@ def _fitted(contribution: Array, source: Node, node: Node) -> Array:
         if last != shape and (len(last) < len(shape) or any(n not in (1, m) for n, m in zip(shape, last, strict=True))):
             raise ValueError(f"The rule of {node.op} gave a gradient of shape {given} for an operand of shape {shape}.")
         contribution = unbroadcast(contribution, shape)
+    if contribution.dtype.kind == "c" and dtype.kind != "c":
+        contribution = contribution.real
     return contribution if contribution.dtype == dtype else contribution.astype(dtype)
 
 
-def _open(node: Any, gradients: Gradients, marks: Marks | None) -> list[Node]:
+def _open(node: Any, g: Array, gradients: Gradients, marks: Marks | None) -> list[Node]:
     """Redo a composite that was recorded as one node, and give the nodes inside it its gradient."""
-    start = next_order()
-    with recording(True):
-        result = expand(node.op, node.inputs, node.params)
+    start, result = now(), node.opened()
     inside = history([result], lambda inner: inner.requires_grad and inner.order > start)
     gradients.update(dict.fromkeys(inside))
-    gradients[result] = gradients[node]
+    gradients[result] = g
     if marks is not None:
         marks.hand_over(node, result)
     return inside
@@ -101,15 +138,11 @@ def array_gradients(nodes: list[Node], seeds: Gradients, ends: list[Node], kept:
     return gradients
 
 
-@np.errstate(all="ignore")
-def value_gradients(nodes: list[Node], seeds: Gradients, kept: Gradients | None = None) -> Gradients:
-    """`pull_back` on Values, so that the pass can be differentiated, batched or compiled in its turn."""
-    return pull_back(nodes, seeds, Value.of, Marks(Value.of, kept))
-
-
 def has_nan(gradient: Array | None) -> bool:
     if gradient is None:
         return False
+    if type(gradient) is Results:
+        return any(map(has_nan, gradient))
     total = (flat := gradient.ravel("K")).dot(flat) if gradient.ndim else gradient
     return bool(total != total)
 
@@ -118,24 +151,3 @@ def seed_array(root: Node, seed: Node | None) -> Array:
     if seed is not None:
         return seed.computed()
     return np.ones(root.value.shape, root.value.dtype) if root.value.shape else root.value.dtype.type(1)
-
-
-def checked_seed(root: Node, grad: Any) -> Node | None:
-    """The `grad` argument of `backward` as a node. None stands for 1."""
-    shape = root.value.shape
-    if not root.requires_grad:
-        raise RuntimeError(
-            "backward() has nowhere to send a gradient: this Value depends on nothing that needs one. It was made "
-            "under no_grad, from detached or frozen Values, or by a step-like op such as a comparison or floor."
-        )
-    if grad is None:
-        if shape and np.prod(shape) != 1:
-            raise ValueError(
-                f"backward() needs a scalar, but this Value has shape {shape}. Reduce it first, as in "
-                "value.sum().backward(), or pass the weight of each element: value.backward(grad)."
-            )
-        return None
-    given = grad if isinstance(grad, Value) else Value.of(as_nodes([grad])[0])
-    if given.shape not in (shape, ()):
-        raise ValueError(f"backward() was given a gradient of shape {given.shape} for a Value of shape {shape}.")
-    return np.broadcast_to(given.detach().astype(root.value.dtype), shape).node  # type: ignore[attr-defined]

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
-from operator import attrgetter
+from itertools import starmap
 from typing import Any
 
 import numpy as np
 
-from tinygrad_nn.engine.backward import array_gradients, needs_gradient, seed_array
-from tinygrad_nn.engine.mode import thread
-from tinygrad_nn.engine.node import Leaf, Node, history
-from tinygrad_nn.engine.value import Value, as_nodes
+from tinygrad_nn.engine.arrays import as_nodes
+from tinygrad_nn.engine.backlog import backlogs, foreseen, make_way
+from tinygrad_nn.engine.backward import backward
+from tinygrad_nn.engine.mode import between_steps, thread
+from tinygrad_nn.engine.node import Leaf, Node
+from tinygrad_nn.engine.writing import Value
 from tinygrad_nn.ops import Array
 
+__all__ = ["backward", "between_steps", "clear_gradients", "edit_gradients", "step"]
 Function = Callable[..., Any]
 
 
@@ -23,28 +27,23 @@ def gradient_of(parameter: Value) -> Array | None:
     return leaf and leaf.gradient()
 
 
-def backward(root: Node, seed: Node | None) -> None:
-    """Run a backward pass. Leaves add its gradient to theirs, and intermediates keep it until the next pass."""
-    if interpreter := thread.mode.interpreter:
-        return interpreter.perform(backward, root, seed)
-    nodes = history([root], needs_gradient)
-    ends: list[Any] = list(filter(attrgetter("leaf"), nodes))
-    gradients = array_gradients(nodes, {root: seed_array(root, seed)}, ends)
-    for node in ends:
-        node.leaf.add_gradient(gradients.pop(node))
-    for node, gradient in gradients.items():
-        node.adjoint = gradient
+def copy_of_state(state: list[Array]) -> list[Array]:
+    """The arrays of an optimizer's `state`, as they are after its latest whole step."""
+    with between_steps():
+        later = foreseen(state)
+        return [array.copy() for array in (state if later is None else later)]
 
 
 def clear_gradients(values: Sequence[Value]) -> None:
     if interpreter := thread.mode.interpreter:
         return interpreter.perform(clear_gradients, values)
-    clear_now(values)
+    clear_now([value._node or value._peek() for value in values])
 
 
-def clear_now(values: Sequence[Value]) -> None:
-    for value in values:
-        node = value._node or value._peek()
+def clear_now(nodes: Sequence[Node]) -> None:
+    if backlogs:
+        make_way(nodes)
+    for node in nodes:
         if (leaf := node.leaf) is not None:
             leaf.adjoint = leaf.lent = None
         else:
@@ -54,12 +53,14 @@ def clear_now(values: Sequence[Value]) -> None:
 def edit_gradients(edit: Function, parameters: Sequence[Value], settings: Sequence[Any]) -> Value:
     """Replace the gradients that `parameters` have, by `gradients, result = edit(gradients, *settings)`.
 
-    `edit` is pure, hashable and made of ops. Its result is a float64 scalar.
+    `edit` is pure, hashable and made of ops. Its result is a float64 scalar. There is at least one parameter.
     """
     if interpreter := thread.mode.interpreter:
         return interpreter.perform(edit_gradients, edit, parameters, settings)
-    numbers = [node.computed() for node in as_nodes(settings)]
-    return Value.of(Node(np.float64(edit_leaves(edit, [p._peek().leaf for p in parameters], numbers))))
+    nodes, numbers = [p._peek() for p in parameters], [node.computed() for node in as_nodes(settings)]
+    if backlogs:
+        make_way(nodes)
+    return parameters[0]._handle(Node(np.float64(edit_leaves(edit, [node.leaf for node in nodes], numbers))))
 
 
 def edit_leaves(edit: Function, leaves: Sequence[Leaf | None], settings: Sequence[Array]) -> Array:
@@ -78,10 +79,15 @@ def step(rule: Function, parameters: list[Value], state: list[Array], settings: 
     """
     if interpreter := thread.mode.interpreter:
         return interpreter.perform(step, rule, parameters, state, settings)
+    if backlogs:
+        make_way([parameter._peek() for parameter in parameters])
     olds, numbers = as_nodes(parameters), [node.computed() for node in as_nodes(settings)]
     datas, new_state = updated(rule, list(map(Node.computed, olds)), [old.leaf for old in olds], state, numbers)
-    nodes = [Node(data, old.requires_grad, leaf=old.leaf) for data, old in zip(datas, olds, strict=True)]
-    all_or_nothing(_commit, parameters, nodes, state, [np.require(array, None, ["C", "O", "W"]) for array in new_state])
+    news = [Node(data, old.requires_grad, leaf=old.leaf) for data, old in zip(datas, olds, strict=True)]
+    drafts = [held for parameter in parameters if not (held := parameter._node)]
+    commit([(parameter, "_node", new) for parameter, new in zip(parameters, news, strict=True)], state, new_state)
+    for draft in drafts:
+        draft.end()
 
 
 def updated(
@@ -96,16 +102,22 @@ def updated(
     return datas, state
 
 
-def _commit(parameters: Sequence[Value], nodes: list[Node], state: list[Array], new_state: list[Array]) -> None:
-    state[:] = new_state
-    for parameter, node in zip(parameters, nodes, strict=True):
-        parameter._node, parameter._draft = node, None
+def commit(attributes: list[tuple[Any, str, Any]], state: list[Array], new_state: list[Array]) -> None:
+    """Set attributes and replace an optimizer's state, all at once."""
+    arrays = [np.require(array, None, ["C", "O", "W"]) for array in new_state]
+    with thread.mode.lock:
+        at_once([(setattr, *attribute) for attribute in attributes] + [(operator.setitem, state, slice(None), arrays)])
 
 
-def all_or_nothing(commit: Function, *args: Any) -> None:
-    """Finish `commit`, which can safely be run twice, even if Ctrl-C arrives in the middle of it."""
+def at_once(calls: list[tuple[Any, ...]]) -> None:
+    """Call built-in functions from one built-in call, which neither Ctrl-C nor a signal handler can cut into."""
+    list(starmap(operator.call, calls))
+
+
+def all_or_nothing(change: Function, *args: Any) -> None:
+    """Finish `change`, which can safely be run twice, even if Ctrl-C arrives in the middle of it."""
     try:
-        commit(*args)
+        change(*args)
     except KeyboardInterrupt:
-        commit(*args)
+        change(*args)
         raise

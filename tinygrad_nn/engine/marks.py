@@ -23,6 +23,7 @@ from tinygrad_nn.ops import Array
 from tinygrad_nn.ops.families import where_used
 from tinygrad_nn.ops.op import as_tuple, forced
 from tinygrad_nn.ops.reductions import unbroadcast
+from tinygrad_nn.ops.several import result as one_result
 
 
 class Marks:
@@ -39,7 +40,7 @@ class Marks:
         """`Op.pull`, with the marks of `node` taken into account."""
         op, kept = node.op, self.kept.get(node)
         arguments = g, self.read(node), [*map(self.read, node.inputs)], node.params
-        if kept is None or (op.family == "contraction" and not self._needs_care(node)):
+        if self._can_do_without(node, kept):
             self._used = None
             return op.pull(*arguments)
         upstream, entries, self._used = op.pull_kept(*arguments, kept)
@@ -48,6 +49,9 @@ class Marks:
     def contribution(self, node: Any, position: int, upstream: Array, entry: Any, gradients: dict[Node, Any]) -> Array:
         """What `node` passes back to one of its inputs. Also notes which elements of that input are kept."""
         source, kept = node.inputs[position], self.kept.get(node)
+        if node.op is one_result:
+            self._gather(node, kept, gradients[source])
+            return entry
         contribution, kept = (entry, None) if upstream is None else _chain_rule(node, kept, upstream, entry)
         if not source.leaf and any(older in gradients for older in source.inputs):
             kept = self._carried(node, position) if upstream is None else kept
@@ -70,12 +74,18 @@ class Marks:
         if node in self.explicit:
             self.explicit.add(result)
 
-    def _needs_care(self, product: Node) -> bool:
-        if product not in self.explicit:
-            return False
+    def _can_do_without(self, node: Any, kept: Array | None) -> bool:
+        if node.op.family == "loop":  # its body may select, whatever was kept outside
+            return self._presume_finite()
+        return kept is None or (
+            node.op.family == "contraction" and (node not in self.explicit or self._presume_finite())
+        )
+
+    def _presume_finite(self) -> bool:
         mode = thread.mode  # a pass that is recorded takes care, as the NaN may show only in its own derivative
-        self._has_presumed = mode.interpreter is not None and mode.interpreter.presumes_finite and not mode.recording
-        return not self._has_presumed
+        presumes = mode.interpreter is not None and mode.interpreter.presumes_finite and not mode.recording
+        self._has_presumed |= presumes
+        return presumes
 
     def _carried(self, node: Any, position: int) -> Array | None:
         """The marks for one operand. A reshaping's rule moves marks exactly as it moves gradients."""
@@ -88,6 +98,19 @@ class Marks:
             ones = np.broadcast_to(np.float32(1), node.value.shape) if kept is None else kept.astype(np.float32)
             self._used = as_tuple(op.pull(ones, self.read(node), [*map(self.read, node.inputs)], node.params)[1])
         return forced(self._used[position]) != 0
+
+    def _gather(self, node: Any, kept: Array | None, so_far: Any) -> None:
+        """An op with several results gets a mask for each."""
+        (source,), index = node.inputs, node.params["index"]
+        masks = list(self.kept.get(source) or [None] * len(source.value.shape))
+        if so_far is not None and so_far[index] is not None:
+            kept = None if kept is None or masks[index] is None else kept | masks[index]
+        masks[index] = kept
+        self.kept[source] = None if all(mask is None for mask in masks) else tuple(masks)
+        if node not in self.explicit:
+            self.explicit.discard(source)
+        elif so_far is None:
+            self.explicit.add(source)
 
     def _merge(self, source: Node, kept: Array | None, shape: ops.Shape, is_first: bool) -> None:
         earlier = self.kept.get(source)
@@ -110,12 +133,18 @@ def _chain_rule(node: Any, kept: Array | None, upstream: Array, slope: Any) -> t
     op = node.op
     if kept is not None and op.family == "reduction":
         kept = op.spread(kept, node.inputs[0].value.shape, node.params["axis"])
-    return marked_product(upstream, slope, kept, op.selects)
+    return marked_product(upstream, conjugate(slope), kept, op.selects)
+
+
+def conjugate(slope: Any) -> Any:
+    """The gradient at a complex `x + iy` is `dL/dx + i dL/dy`, which makes the chain rule use the conjugate slope."""
+    is_real = type(slope) in (int, float, bool) or (type(slope) is not complex and slope.dtype.kind != "c")
+    return slope if is_real else slope.conjugate()
 
 
 def marked_product(change: Array, slope: Any, kept: Array | None, selects: bool) -> tuple[Array, Array | None]:
     """`change * slope` at the kept elements and 0 elsewhere, and those elements. `selects` drops any of slope 0."""
-    if type(slope) in (int, float):  # the change is already zero where it was dropped
+    if type(slope) in (int, float, complex):  # the change is already zero where it was dropped
         return change if slope == 1 else change * slope, kept
     if selects:
         is_mask = slope.dtype == bool

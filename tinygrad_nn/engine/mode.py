@@ -3,74 +3,58 @@
 from __future__ import annotations
 
 import functools
+import os
 import threading
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
-
-from tinygrad_nn import engine
-
-if TYPE_CHECKING:
-    from tinygrad_nn.engine.node import Node
-    from tinygrad_nn.engine.value import Value
-    from tinygrad_nn.ops import Op, Params
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 Scope = tuple[Any, Any] | None  # (the scope around this one, the module or composite op that is being called)
 
 
-class Interpreter:
-    """The engine's one hook. `jit`, `vmap` and `debug` each install one, and every op is then handed to it."""
-
-    presumes_finite = False  # whether it starts again, with more care, if a gradient turns out NaN: see `marks`
-
-    def handle(self, op: Op, operands: Sequence[Any], params: Params) -> Value:
-        """The result of `op`."""
-        node = self.apply(op, tuple(engine.value.as_nodes(operands)), params, operands)
-        return engine.value.wrap(node, op, operands, params)
-
-    def apply(self, op: Op, inputs: tuple[Node, ...], params: Params, operands: Sequence[Any]) -> Node:
-        """The node for `op` of `inputs`, which the caller passed as `operands`. Its value may be `Pending`."""
-        raise NotImplementedError
-
-    def perform(self, effect: Callable[..., Any], *args: Any) -> Any:
-        """Do something that changes gradients or parameters: one of the functions in `effects`."""
-        raise NotImplementedError
-
-    def flush(self, needed: Node | None = None) -> None:
-        """Catch up, because the value of `needed`, or else a gradient or an optimizer's state, is about to be used."""
-
-    def release(self, value: Value) -> Any:
-        """`value` for a caller who expects a plain array."""
-        return value.data
-
-    def stands_for_array(self, value: Value) -> bool:
-        """Whether the caller's code would be holding a plain array here, if this interpreter were not installed."""
-        return False
-
-    def observe(self, owner: Any, attribute: str) -> None:
-        """What follows depends on this attribute: a module's `training`, say, or the `node` of a Value."""
-
-    def rebinding(self, value: Value) -> None:
-        """`value` is about to be pointed at another node."""
-
-    def link(self) -> None:
-        """The graph so far is about to be read."""
-
-
 class Mode:
-    __slots__ = ("interpreter", "recording", "scope")
+    __slots__ = ("__weakref__", "differentiated_since", "in_transform", "interpreter", "lock", "recording", "scope")
 
     def __init__(self) -> None:
         self.recording = True
         self.scope: Scope = None
-        self.interpreter: Interpreter | None = None
+        self.interpreter: Any = None  # an `Interpreter`, which takes over every op
+        self.in_transform = False
+        self.differentiated_since: float | None = None  # the `order` at which the outermost derivative began
+        self.lock = threading.RLock()  # held while this thread changes parameters
+
+
+_modes: weakref.WeakValueDictionary[int, Mode] = weakref.WeakValueDictionary()
 
 
 class _Thread(threading.local):
     def __init__(self) -> None:
-        self.mode = Mode()
+        # Signal handlers run in the main thread, which may be holding its own lock, so that lock is always taken first.
+        rank = 0 if threading.current_thread() is threading.main_thread() else threading.get_ident()
+        self.mode = _modes[rank] = Mode()
 
 
 thread = _Thread()
+
+
+@contextmanager
+def between_steps() -> Iterator[None]:
+    """Keep every thread from stepping an optimizer, so that all that is read meanwhile is of one step."""
+    with ExitStack() as locks:
+        for _, mode in sorted((ref.key, ref()) for ref in _modes.valuerefs()):
+            if mode is not None:
+                locks.enter_context(mode.lock)
+        yield
+
+
+def _forget_other_threads() -> None:
+    _modes.clear()
+    _modes[0] = thread.mode
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_other_threads)
 
 
 class Setting:
@@ -112,11 +96,17 @@ def recording(is_on: bool) -> Setting:
     return Setting("recording", is_on)
 
 
-def interpreting(interpreter: Interpreter | None) -> Setting:
+def interpreting(interpreter: Any) -> Setting:
     return Setting("interpreter", interpreter)
 
 
-def flush(needed: Node | None = None) -> None:
+def transforming() -> Setting:
+    """While a transform runs a user's function, `tinygrad_nn.numpy.zeros` and its kin give Values to fill."""
+    return Setting("in_transform", True)
+
+
+def flush(needed: Any = None) -> None:
+    """Let the interpreter catch up, because the numbers of the node `needed`, or else gradients, are about to be used."""
     if (interpreter := thread.mode.interpreter) is not None:
         interpreter.flush(needed)
 

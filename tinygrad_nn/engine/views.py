@@ -2,36 +2,35 @@
 
 from __future__ import annotations
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from tinygrad_nn import ops
-from tinygrad_nn.engine.drafts import Rows
+from tinygrad_nn.engine.drafts import Draft, Rows
 from tinygrad_nn.engine.mode import recording, thread
-from tinygrad_nn.engine.node import Node, for_user
-from tinygrad_nn.engine.value import Value
-from tinygrad_nn.engine.writing import edited, write
-from tinygrad_nn.ops import Op, Params
+from tinygrad_nn.engine.node import Node, Pending, for_user, history
+from tinygrad_nn.engine.writing import Value, write
+from tinygrad_nn.ops import Array, Op, Operand, Params
 from tinygrad_nn.ops.indexing import as_index
 from tinygrad_nn.ops.numpy_api.subscripts import with_item
 
 
-class View(Value):
+class View(Draft):
     """Reading it takes it from its `base` afresh if that has changed, and writing to it writes to the base."""
 
-    __slots__ = ("_latest", "_seen", "_steps", "_was_recording", "base")
+    __slots__ = ("base", "node", "seen", "shares", "steps", "was_recording")
 
-    def __init__(self, node: Node, source: Any, op: Op, params: Params) -> None:
-        self._node = self._draft = None  # so that every read goes through `node`
-        is_chained = type(source) is View
-        self.base: Value = source.base if is_chained else source
-        self._steps: Any = (source._steps if is_chained else None, op, params)
-        self._latest, self._seen = node, self.base._peek()
-        self._was_recording: bool = thread.mode.recording and (not is_chained or source._was_recording)
+    def __init__(self, node: Node, base: Value, steps: Any, was_recording: bool) -> None:
+        """`steps` lead from the base to `node`: `(the earlier steps or None, an op, its settings)`."""
+        self.node, self.base, self.steps, self.was_recording = node, base, steps, was_recording
+        self.seen: Node = base._node or base._peek()
+        self.shares: bool | None = None  # whether NumPy would have made a view, once that has been asked
 
-    def _taken_from(self, whole: Any) -> Any:
-        steps, link = [], self._steps
+    def taken_from(self, whole: Any) -> Any:
+        """The same part of another array, or Value, of the base's shape."""
+        steps, link = [], self.steps
         while link:
             link, op, params = link
             steps.append((op, params))
@@ -39,55 +38,80 @@ class View(Value):
             whole = whole[as_index(params["ranges"])] if op is ops.slice else op(whole, **params)
         return whole
 
-    def _is_shared(self) -> bool:
+    def is_shared(self) -> bool:
         """False if NumPy would have had to copy, as it does to reshape a transpose."""
-        whole = np.empty(self.base.shape, bool)
-        return self._steps is not None and np.may_share_memory(self._taken_from(whole), whole)
+        if self.shares is None:
+            link = self.steps
+            while link and link[1] not in (ops.reshape, np.ravel):
+                link = link[0]
+            self.shares = not link or np.may_share_memory(self.taken_from(whole := _layout(self.seen)), whole)
+        return bool(self.shares)
 
-    @property
-    def node(self) -> Node:
+    def resolve(self, value: Value) -> Node:
         base = self.base
-        current = base._peek() if base._node is None and type(base._draft) is Rows else base.node
-        if current is not self._seen:
-            with recording(self._was_recording):
-                self._latest = self._taken_from(base).node if self._is_shared() else self._latest
-            self._seen = base._peek()
-        return self._latest
+        if (base._peek() if type(base._node) is Rows else base.node) is not self.seen:
+            if self.is_shared():
+                with recording(self.was_recording):
+                    self.node = self.taken_from(base).node
+            self.seen = base._peek()
+        return self.node
 
-    def write_through(self, index: Any, new: Value) -> bool:
-        """Write to the base, unless this is no view of it."""
-        if not self._is_shared():
+    def write_through(self, value: Value, index: Any, new: Value) -> bool:
+        """Write to the base, unless `value` is no view of it."""
+        if not self.is_shared():
             return False
-        earlier, op, params = self._steps
+        earlier, op, params = self.steps
         if earlier is None and op is ops.slice:
-            write(self.base, as_index(params["ranges"]), with_item(self, index, new))
+            write(self.base, as_index(params["ranges"]), with_item(value, index, new))
             return True
-        positions = self._taken_from(np.arange(self.base.size).reshape(self.base.shape))
+        positions = self.taken_from(np.arange(self.base.size).reshape(self.base.shape))
         if not positions.flags.writeable:
             raise ValueError("A broadcast Value is read-only, as in NumPy. Write to a .copy() of it.")
-        picked = positions[index.data if isinstance(index, Value) else index]
+        picked = positions[index.data if isinstance(index, Operand) else index]  # type: ignore[attr-defined]
         write(self.base, np.unravel_index(picked, self.base.shape) if self.base.ndim else None, new)
         return True
 
-    def _peek(self) -> Node:
-        return self._latest
-
-    def _rebind(self, node: Node) -> None:
-        self.base, self._steps = Value.of(node), None  # it is its own array from here on
-        self._latest = self._seen = node
-
-    @property
-    def data(self) -> Any:
-        if not self.shape:
-            return self.item()
+    def lend_data(self, value: Value) -> Any:
+        if not value.shape:
+            return value.item()
         base = self.base._peek()
-        if base.leaf is None and base.value.shape and self._is_shared():
-            return self._taken_from(self.base.data)
-        data = for_user(self._array())  # lending the whole of a large data set for one batch would cost too much
-        data.flags.writeable = base.leaf is None  # a write would not reach the base: index the base's .data instead
+        if base.leaf is None and base.value.shape and self.is_shared():
+            data = self.taken_from(self.base.data)
+            if np.may_share_memory(data, self.base.data):
+                return data
+        data = for_user(value._array())  # lending the whole of a large data set for one batch would cost too much
+        data.flags.writeable = not self.is_shared()  # a write would not reach the base: index the base's .data instead
         return data
 
-    @data.setter
-    def data(self, data: Any) -> None:
-        with recording(False):
-            write(self, ..., Value.of(edited(self.node, data)))
+
+def view_of(source: Value, node: Node, op: Op, params: Params) -> View:
+    """The draft for `node`, which `op` took from `source`."""
+    if type(earlier := source._node) is View and earlier.shares is not False:
+        return View(node, earlier.base, (earlier.steps, op, params), thread.mode.recording and earlier.was_recording)
+    return View(node, source, (None, op, params), thread.mode.recording)
+
+
+def _layout(node: Node) -> Array:
+    """An array whose axes lie in memory in the order in which NumPy would have laid out those of `node`."""
+
+    def inherits(node: Any) -> bool:
+        if not (isinstance(node.value, Pending) and node.inputs and len(node.value.shape) > 1):
+            return False
+        return node.op.is_view or (node.op.family == "elementwise" and node.op is not ops.copy)
+
+    def of(node: Node) -> Array:
+        is_array = type(node.value) is np.ndarray and node.op is not ops.copy
+        return (
+            found[node]
+            if node in found
+            else np.empty_like(node.value, bool)
+            if is_array
+            else np.empty(node.value.shape, bool)
+        )
+
+    found: dict[Node, Array] = {}
+    for each in history([node], inherits):
+        op: Any = each.op
+        sources = list(map(of, each.inputs))
+        found[each] = op.kernel(*sources, **each.params) if op.is_view else ~reduce(np.logical_or, sources)
+    return of(node)

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn import ops
-from tinygrad_nn.compiler import pure
-from tinygrad_nn.compiler.flat import FlatComposite
+from tinygrad_nn.compiler import FlatComposite, pure
 from tinygrad_nn.engine import Value
 from tinygrad_nn.engine.value import apply
 from tinygrad_nn.nn import init

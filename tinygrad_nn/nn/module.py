@@ -235,7 +235,10 @@ class Module(members.Owner):
 
     def state_dict(self) -> dict[str, np.ndarray[Any, Any]]:
         """A copy of every parameter and buffer, by path."""
-        return {path: np.array(leaf._array(), order="C") for path, leaf in self._leaves()}
+        leaves = self._leaves()
+        with effects.between_steps():
+            arrays = {path: leaf._array() for path, leaf in leaves}  # no step overwrites an array that is held
+        return {path: np.array(array, order="C") for path, array in arrays.items()}
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> IncompatibleKeys:
         """Take the numbers of a `state_dict`, ours or PyTorch's. If any of it does not fit, nothing changes.

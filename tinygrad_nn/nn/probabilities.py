@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from tinygrad_nn import ops
 from tinygrad_nn.engine import Node, Value
-from tinygrad_nn.engine.views import View
 from tinygrad_nn.ops import Shape
 
 
@@ -29,27 +30,28 @@ def remembering(result: Value, logits: Value, axis: Shape | None) -> Probabiliti
 
 def softmax_logits(p: object) -> Value | None:
     """The logits, if `p` is a softmax over its last axis, or whole rows of one, that has not been written to since."""
-    if isinstance(p, View):
-        logits = softmax_logits(p.base)
-        return _as_read_by(p, p._taken_from(logits).node) if logits is not None and _has_whole_rows(p) else None
+    if isinstance(p, Value) and (view := p._view) is not None:
+        logits = softmax_logits(view.base)
+        return _as_read_by(p, view.taken_from(logits).node) if logits is not None and _has_whole_rows(p) else None
     if type(p) is Probabilities and p.axis == (p.ndim - 1,) and p.node is p._first_node:
         return p.logits
     return None
 
 
-def _has_whole_rows(view: View) -> bool:
+def _has_whole_rows(p: Any) -> bool:
+    view = p._view
     classes = view.base.shape[-1]
-    if view.shape[-1:] != (classes,):
+    if p.shape[-1:] != (classes,):
         return False
-    positions = view._taken_from(np.arange(view.base.size).reshape(view.base.shape))
+    positions = view.taken_from(np.arange(view.base.size).reshape(view.base.shape))
     return bool((positions == positions[..., :1] // classes * classes + np.arange(classes)).all())
 
 
 def sigmoid_logits(p: object) -> Value | None:
     """The logits, if `p` is a sigmoid, or a slice or reshape of one, that has not been written to since."""
-    if isinstance(p, View):
-        logits = sigmoid_logits(p.base)
-        return None if logits is None else _as_read_by(p, p._taken_from(logits).node)
+    if isinstance(p, Value) and (view := p._view) is not None:
+        logits = sigmoid_logits(view.base)
+        return None if logits is None else _as_read_by(p, view.taken_from(logits).node)
     if type(p) is Probabilities:
         return p.logits if p.axis is None and p.node is p._first_node else None
     if (

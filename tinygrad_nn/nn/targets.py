@@ -80,6 +80,10 @@ def counted_classes(name: str, shape: Shape, target: Any, sample_weight: Any, ig
         raise ValueError(f"{name} can ignore a label, but its target is probabilities. Give rows a sample_weight of 0.")
     if target.shape == shape or (not 0 <= ignore_index < shape[-1] and passes(target, between(0, shape[-1] - 1))):
         return target, weights[0] if weights else None
+    if type(target) is np.ndarray:  # a bad label raises here, and not once a compiled call has run
+        in_range = between(0, shape[-1] - 1)
+        if not passes(target, lambda x: in_range(np.where(x == ignore_index, 0, x))):
+            ops.check_labels(np.where(target == ignore_index, 0, target), classes=shape[-1])
     target = as_value(target)
     known = ops.check_labels(ops.where(target == ignore_index, 0, target), classes=shape[-1])
     return known, counted(target, *weights, ignore_index=ignore_index)

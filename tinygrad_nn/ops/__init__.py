@@ -24,7 +24,7 @@ __all__ = [
 ]
 
 _FILES = ["elementwise", "transcendental", "special", "discrete", "reductions", "cumulative", "sorting"]
-_FILES += ["reshaping", "indexing", "sliding", "contractions", "linalg", "decompositions", "checking"]
+_FILES += ["reshaping", "indexing", "sliding", "contractions", "linalg", "decompositions", "checking", "several"]
 
 TABLE: dict[str, Op] = {}
 for _file in _FILES:

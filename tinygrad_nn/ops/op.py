@@ -68,6 +68,7 @@ class Op:
     """
 
     family = "general"
+    has_several = False  # whether it gives a tuple of results
     is_view = False  # whether NumPy's result shares memory with the operand
 
     def __init__(
@@ -121,6 +122,10 @@ class Op:
     @property
     def is_built_in(self) -> bool:
         return self.__module__.startswith("tinygrad_nn.")
+
+    def may_raise(self, params: Params) -> bool:
+        """Whether it can raise on the numbers or runs a user's code, so that `jit` must run it at its own line."""
+        return not self.is_built_in and not isinstance(self.kernel, np.ufunc)
 
     def gives_view(self, shape: Shape) -> bool:
         """Whether a result of this shape is a view. As in NumPy, an element that an index picks is not."""

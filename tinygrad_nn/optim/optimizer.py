@@ -142,12 +142,11 @@ class Optimizer:
     def _state_by_name(self) -> dict[int, dict[str, Array]]:
         if self._rule is None:
             return {}
-        flush()
+        arrays = iter(effects.copy_of_state(self._state))
         if not self._slots:
             return {}
-        arrays = iter(self._state)
         named = [{slot: next(arrays) for slot in self._slots} for _ in self.parameters]
-        return {i: {slot: own[slot].copy() for slot in own if slot != "group"} for i, own in enumerate(named)}
+        return {i: {slot: own[slot] for slot in own if slot != "group"} for i, own in enumerate(named)}
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of the state, laid out as PyTorch's: arrays by parameter number, and each group's settings."""
@@ -184,8 +183,7 @@ class Optimizer:
         effects.all_or_nothing(commit)
 
     def __getstate__(self) -> dict[str, Any]:
-        flush()
-        return vars(self) | {"_native_step": None}
+        return vars(self) | {"_native_step": None, "_state": effects.copy_of_state(self._state)}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         # Unpickled arrays may be read-only or mapped from a file.

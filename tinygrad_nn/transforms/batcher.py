@@ -14,7 +14,7 @@ import numpy as np
 from tinygrad_nn.engine import Interpreter, Node, Pending, Value
 from tinygrad_nn.engine.mode import interpreting, thread
 from tinygrad_nn.engine.node import now
-from tinygrad_nn.engine.value import apply, as_nodes, expand, wrap
+from tinygrad_nn.engine.value import Folded, apply, as_nodes, expand, wrap
 from tinygrad_nn.ops import Array, Op, Params, composite
 from tinygrad_nn.ops.families import where_used
 from tinygrad_nn.ops.memory import keep_freed_memory
@@ -99,7 +99,7 @@ class Batcher(Interpreter):
             return expand(op, inputs, params)
         example, mode = Example(self._outside(self._batched, op, inputs, are_batches, params), self), thread.mode
         if needs_gradient and mode.recording and op.rule and example.dtype.kind == "f":
-            return Node(example, True, op, inputs, params, mode.scope)
+            return Folded(example, True, op, inputs, params, mode.scope)
         return Node(example, False, _EXAMPLE)
 
     def _outside(self, function: Function, *args: Any) -> Any:
@@ -192,7 +192,7 @@ def _beneath(node: Node) -> Node:
 
 def is_recorded(node: Node) -> bool:
     """Whether `jit` has only written a node down so far, or the batch of which it is an example."""
-    return type(_beneath(node).value) is Pending
+    return (node := _beneath(node)).maker is not None and isinstance(node.value, Pending)
 
 
 def numbers_of(item: Array) -> Array:

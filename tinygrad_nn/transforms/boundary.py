@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import functools
 import reprlib
-import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from tinygrad_nn import ops
-from tinygrad_nn.compiler.holders import UNSHARED
 from tinygrad_nn.engine import Node, Value
 from tinygrad_nn.engine.mode import thread
 from tinygrad_nn.engine.node import for_user
+from tinygrad_nn.engine.ownership import UNSHARED, references
 from tinygrad_nn.engine.value import as_nodes
 from tinygrad_nn.ops import Array
 from tinygrad_nn.transforms.trees import flatten
@@ -76,7 +75,7 @@ class Results:
             return [Value.of(as_value(item).node) for item in self.items]
         arrays = [item.node.computed() if isinstance(item, Value) else np.asarray(item) for item in self.items]
         self.items.clear()
-        counts = list(map(sys.getrefcount, arrays))
+        counts = list(map(references, arrays))
         return [a if n == UNSHARED and _is_whole(a) else for_user(a) for a, n in zip(arrays, counts, strict=True)]
 
 
@@ -87,5 +86,5 @@ def _is_whole(array: Array) -> bool:
     if array.base is None:
         return True
     bases = [array.base]
-    is_alone = sum(map(sys.getrefcount, bases)) == UNSHARED + 1
+    is_alone = sum(map(references, bases)) == UNSHARED + 1
     return is_alone and type(bases[0]) is np.ndarray and bases[0].flags.owndata and bases[0].nbytes == array.nbytes

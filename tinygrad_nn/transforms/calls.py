@@ -14,7 +14,7 @@ import numpy as np
 
 from tinygrad_nn.engine import Node, Value
 from tinygrad_nn.engine.arrays import own_array
-from tinygrad_nn.engine.mode import recording, thread
+from tinygrad_nn.engine.mode import Setting, recording, thread, transforming
 from tinygrad_nn.engine.node import now
 from tinygrad_nn.engine.writing import watch
 from tinygrad_nn.ops import Array
@@ -38,7 +38,8 @@ class Call:
         leaves, self.input_structure = flatten(args[positions[0]] if is_one else tuple(args[i] for i in positions))
         self.start = now()
         self.aux: Any
-        with recording(True):
+        since = thread.mode.differentiated_since
+        with recording(True), transforming(), Setting("differentiated_since", self.start if since is None else since):
             inputs = [_watched(leaf) for leaf in leaves]
             watched = unflatten(self.input_structure, map(Value.of, inputs))
             for position, argument in zip(positions, [watched] if is_one else watched, strict=True):
@@ -93,14 +94,14 @@ class Call:
 
 def _watched(leaf: Any) -> Node:
     if isinstance(leaf, Value):
-        return watch(leaf if leaf.dtype.kind == "f" else leaf.astype(np.float64)).node
+        return watch(leaf if leaf.dtype.kind in "fc" else leaf.astype(np.float64)).node
     if hasattr(leaf, "parameters"):
         raise TypeError(
             f"A transform differentiates by arrays and numbers, not by a {type(leaf).__name__}. "
             "For the gradients of a module's parameters, call loss.backward() and read their .grad."
         )
     array = own_array(leaf)
-    return Node(array if array.dtype.kind == "f" else array.astype(np.float64), True)
+    return Node(array if array.dtype.kind in "fc" else array.astype(np.float64), True)
 
 
 def _positions(argnums: Any, count: int) -> list[int]:

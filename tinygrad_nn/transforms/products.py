@@ -129,6 +129,8 @@ def _gradient(call: Call) -> Results:
             f"A gradient needs a function that returns a scalar, but this one returned shape {output.value.shape}. "
             "Sum the result, or take tn.jacobian."
         )
+    if output.value.dtype.kind == "c":
+        raise TypeError("A gradient needs a real result, but this one is complex. Return its .real, or its abs().")
     return call.derive(PULLED)
 
 

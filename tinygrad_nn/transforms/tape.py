@@ -98,7 +98,7 @@ class Tape:
 def derivative_dtype(node: Node) -> np.dtype[Any]:
     """The dtype of a node's gradient or tangent."""
     dtype = node.value.dtype
-    return dtype if dtype.kind == "f" else np.dtype(np.float64)
+    return dtype if dtype.kind in "fc" else np.dtype(np.float64)
 
 
 def zeros_like(node: Node) -> Array:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn import ops
-from tinygrad_nn.compiler.flat import FlatComposite
+from tinygrad_nn.compiler import FlatComposite
 from tinygrad_nn.nn.arguments import cast
 from tinygrad_nn.nn.formulas.activations import below_peak, log_softmax, softplus_tail
 from tinygrad_nn.ops import Array, Composite, composite

@@ -23,17 +23,21 @@ implements(np.size)(lambda a, axis=None: np.size(shape_only(a.shape), axis))
 def reshape(a: Array, shape: Any, order: str = "C", *, copy: bool | None = None) -> Array:
     a, shape = a.copy() if copy else a, as_shape(shape)
     if order == "F":
-        return reshape(a.T, shape[::-1]).T
+        return reshape(a.T.copy() if copy else a.T, shape[::-1], copy=None if copy else copy).T
     if order != "C":
         raise ValueError(f"A Value has no memory order, so order={order!r} is ambiguous. Pass 'C' or 'F'.")
     if min(shape, default=0) < 0 or math.prod(shape) != a.size:
         shape = shape_only(a.shape).reshape(shape).shape  # NumPy fills in the -1, or objects
-    return reshaping.reshape(a, shape=shape)
+    result = reshaping.reshape(a, shape=shape)
+    if copy is False and not result._shares_memory():
+        raise ValueError(f"Reshaping this Value to {shape} needs a copy, as it would in NumPy. Leave out copy=False.")
+    return result
 
 
 @implements(np.ravel)
 def ravel(a: Array, order: str = "C") -> Array:
-    return reshape(a, -1, order)
+    flat = reshape(a.T, -1) if order == "F" else reshape(a, -1, order)
+    return flat._as_ravel() if hasattr(flat, "_as_ravel") else flat
 
 
 @implements(np.transpose)

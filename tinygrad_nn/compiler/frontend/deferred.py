@@ -1,0 +1,127 @@
+"""Running a tape that has been put off, and answering those who ask about it before then."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tinygrad_nn.compiler.frontend.cache import Cache
+from tinygrad_nn.compiler.frontend.fallback import run_eagerly
+from tinygrad_nn.compiler.frontend.preview import Preview
+from tinygrad_nn.compiler.frontend.source import MISS
+from tinygrad_nn.compiler.frontend.tape import Tape
+from tinygrad_nn.engine import Node
+from tinygrad_nn.engine.backlog import Backlog, backlogs
+from tinygrad_nn.engine.mode import Mode, interpreting
+from tinygrad_nn.engine.node import Leaf, now
+from tinygrad_nn.ops import Array
+
+
+class Deferred(Backlog):
+    """The tape of one call. Only the calling thread adds to it, and it runs under that thread's lock."""
+
+    parts: tuple[Any, ...] = ()  # the entries that the call has run
+    running: Any = None  # the runner and the buffers, during a run
+    is_busy = False  # whether the tape is being run or is half written, as a signal handler may find it
+    has_effects = has_stepped = False
+    reads_old_graph = False  # whether the tape goes on from a graph that is not on it
+    reads_lent_gradient = False
+    _preview: Preview | None = None
+    _loans: tuple[tuple[Leaf, Array, bytes], ...] = ()  # gradients that others have read, and may have written to
+
+    def __init__(self, cache: Cache, mode: Mode) -> None:
+        self.cache, self.mode = cache, mode
+        self.tape: Tape = []
+        self.start = now()  # the nodes on the tape are younger
+
+    def run(self, is_last: bool = False) -> None:
+        """Compute what is wanted, and do the effects. `is_last` says that the function has returned."""
+        with self.mode.lock:
+            if self.is_busy and not is_last:
+                return
+            discards = is_last and self.has_stepped and not self.reads_old_graph
+            try:
+                self.is_busy = True
+                if tape := self.tape:
+                    signature = (discards, *tape[::2])
+                    for entry in self.cache.entries.get(signature, ()):
+                        if entry(self, tape) is not MISS:
+                            break
+                    else:
+                        entry = self._run_anew(signature, tape, discards)
+                    self.parts += (entry,)
+                    self.cache.budget.hits += 1
+            except BaseException:
+                self._run_eagerly(discards=False)  # what comes before a bad index still happens, as it does eagerly
+                raise
+            finally:
+                self.is_busy = self.has_effects = self.has_stepped = self.reads_old_graph = False
+                self.tape, self._preview = [], None
+                backlogs.discard(self)
+                self.start = now()
+            if self._loans:
+                self._take_back_loans()
+
+    def _run_anew(self, signature: Any, tape: Tape, discards: bool) -> Any:
+        entry = self.cache.add_entry(signature, tape, discards)
+        if isinstance(entry, str) or entry(self, tape) is MISS:
+            self.cache.budget.hits -= 1
+            self._run_eagerly(discards)
+        return entry
+
+    def _run_eagerly(self, discards: bool) -> None:
+        tape, self.tape, self._preview = self.tape, [], None
+        if tape:
+            run_eagerly(tape, discards)
+
+    def preview(self) -> Preview:
+        """Call this with the lock held, and only if there is a tape."""
+        if (preview := self._preview) is None or preview.length != len(self.tape):
+            preview = self._preview = Preview(self.tape.copy(), self.running)
+        return preview
+
+    def value_of(self, node: Node) -> Array | None:
+        """The array that a node on the tape is going to have."""
+        with self.mode.lock:
+            return self.preview().values.get(id(node)) if self.tape and node.order > self.start else None
+
+    def foresee(self, subject: Any) -> Any:
+        with self.mode.lock:
+            if not isinstance(subject, Node):
+                is_stepped = any(getattr(item, "state", None) is subject for item in self.tape[1::2])
+                return self.preview().states[id(subject)] if is_stepped else None
+            if not (subject.maker is self or self._concerns({subject.leaf})) or not self.tape:
+                return None
+            if (gradient := self.preview().gradients.get(id(subject.leaf or subject), MISS)) is MISS:
+                return None
+            if subject.leaf is None:
+                return gradient
+            lent = next((array for leaf, array, _ in self._loans if leaf is subject.leaf), None)
+            if lent is None:
+                lent = np.zeros(subject.value.shape, subject.value.dtype) if gradient is None else np.array(gradient)
+                self._loans += ((subject.leaf, lent, lent.tobytes()),)
+            return lent
+
+    def make_way(self, leaves: set[Any]) -> None:
+        with self.mode.lock:
+            if self._concerns(leaves):
+                with interpreting(None):
+                    self.run()
+
+    def _concerns(self, leaves: set[Any]) -> bool:
+        return any(node.leaf and node.leaf in leaves for item in self.tape[1::2] for node in item.inputs)
+
+    def settle_loans(self) -> None:
+        """Before the next effect: if a gradient that was read early has been written to, that write comes first."""
+        with self.mode.lock:
+            if any(array.tobytes() != original for _, array, original in self._loans):
+                with interpreting(None):
+                    self.run()
+            self._loans = ()
+
+    def _take_back_loans(self) -> None:
+        loans, self._loans = self._loans, ()
+        for leaf, array, original in loans:
+            if array.tobytes() != original:
+                leaf.set_gradient(array)

@@ -1,0 +1,93 @@
+"""A line is all that can be known of an op without its numbers. Equal lines are one object, so `is` compares them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tinygrad_nn import ops
+from tinygrad_nn.compiler.ir.program import in_order
+from tinygrad_nn.compiler.ir.tracing import Tracer, infer, symbol, term_of
+from tinygrad_nn.engine import Node, Pending
+from tinygrad_nn.engine.mode import interpreting
+from tinygrad_nn.engine.node import DIFFERENTIABLE, NO_PARAMS
+from tinygrad_nn.engine.value import expand
+from tinygrad_nn.engine.writing import watched
+from tinygrad_nn.ops import Op, Params
+
+MOST_LINES = 50_000
+
+# The results of effects. If the effect never happens, an updated parameter reads as the old one.
+UPDATED = Op("updated", lambda old: old)
+MEASURED = Op("measured", lambda: float("nan"))
+
+lines: dict[Any, Line] = {}  # by the op, whether it is recorded, its settings and the kinds of its inputs
+_kinds: dict[Any, object] = {}
+
+
+class Line(Pending):
+    """It is also the value of its node, until that has been computed."""
+
+    __slots__ = ("has_checks", "is_known", "is_special", "kind", "may_raise", "op", "params", "requires_grad")
+
+    def __init__(self, op: Op, params: Params, spec: Any, requires_grad: bool) -> None:
+        self.op, self.params, self.requires_grad = op, params, requires_grad
+        self.shape, self.dtype, self.kind = spec.shape, spec.dtype, kind_of(spec, requires_grad)
+        self.is_known = False  # whether its node has its numbers already, and is recorded only to be differentiated
+        self.may_raise = op.may_raise(params)
+        self.has_checks = bool(op.check) or op is ops.require
+        self.is_special = self.may_raise or self.has_checks or op in (ops.slice, ops.result)
+
+    def __repr__(self) -> str:
+        settings = "".join(f", {name}={setting}" for name, setting in self.params.items())
+        return f"{self.op.name}{settings} of {self.dtype}{list(self.shape)}"
+
+
+def kind_of(array: Any, requires_grad: bool) -> object:
+    """One object for each combination of shape, dtype and need for a gradient."""
+    key = array.shape, array.dtype, requires_grad
+    return _kinds.get(key) or _kinds.setdefault(key, object())
+
+
+def remembered(key: Any, line: Line) -> Line:
+    if len(lines) >= MOST_LINES:
+        lines.clear()
+        _kinds.clear()
+    return lines.setdefault(key, line)
+
+
+def new_line(op: Op, inputs: Sequence[Node], params: Params, is_recording: bool, spec: Any = None) -> Line | None:
+    """The line of an op, or None if only running it can tell its shape. Raises if the shapes don't fit."""
+    has_checks = False
+    if op.family == "composite":
+        with interpreting(Tracer()):
+            result = expand(op, [symbol(node.value.shape, node.value.dtype).node for node in inputs], params)
+        inside = [term for term in in_order([term_of(result)]) if term.op]
+        spec, has_checks = result.value, any(t.op is ops.require or t.op.may_raise(t.params) for t in inside)  # type: ignore[union-attr]
+    elif spec is None and (spec := infer(op, inputs, params)) is None:
+        return None
+    is_reached = is_recording and op.rule is not None and any(node.requires_grad for node in inputs)
+    line = Line(op, dict(params), spec, op is watched or (is_reached and spec.dtype.kind in DIFFERENTIABLE))
+    line.has_checks |= has_checks
+    line.is_special |= has_checks
+    return line
+
+
+def line_of(op: Any, params: Params, node: Node, inputs: Sequence[Node], is_known: bool = False) -> Line:
+    """The line of `op` for a result like `node`, which exists already."""
+    key = (
+        "like",
+        op,
+        is_known,
+        *params.items(),
+        *[kind_of(each.value, each.requires_grad) for each in (node, *inputs)],
+    )
+    if (line := lines.get(key)) is None:
+        line = remembered(key, Line(op, params, node.value, node.requires_grad))
+        line.is_known = is_known
+    return line
+
+
+MEASUREMENT = Line(MEASURED, NO_PARAMS, np.float64(0), False)

@@ -1,0 +1,80 @@
+"""Which arrays native code may write to: only those that it has allocated, and that nothing else holds."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tinygrad_nn.compiler.native.alignment import LINE, Room, aligned_empty
+from tinygrad_nn.engine import Node
+from tinygrad_nn.engine.ownership import UNSHARED, references
+from tinygrad_nn.ops import Array, Shape
+
+FEWEST_BYTES_TO_ALIGN = 16 << 10  # for an array that is used once; aligning takes a few microseconds
+MOST_BYTES_TO_MOVE = 32 << 20
+
+
+def empty(shape: Shape, dtype: np.dtype[Any]) -> Array:
+    is_small = math.prod(shape) * dtype.itemsize < FEWEST_BYTES_TO_ALIGN
+    return np.empty(shape, dtype) if is_small else aligned_empty(shape, dtype)
+
+
+def aligned_copy(array: Array) -> Array:
+    copy = aligned_empty(array.shape, array.dtype)
+    copy[...] = array
+    return copy
+
+
+def aligned(array: Array) -> Array:
+    """The array, or a copy of it that is worth making once for many runs."""
+    is_worth_it = (
+        type(array) is np.ndarray and type(array.base) is not Room and LINE <= array.nbytes <= MOST_BYTES_TO_MOVE
+    )
+    return aligned_copy(array) if is_worth_it else array
+
+
+def twin(node: Node) -> Node:
+    """A node that takes the place of one that others hold, and whose value can therefore be replaced."""
+    new = Node(node.value, node.requires_grad, leaf=node.leaf)
+    new.name = node.name
+    return new
+
+
+def writable_twin(node: Node) -> Node:
+    """A twin with an array of its own."""
+    new, array = twin(node), node.value
+    if type(array.base) is Room and array.nbytes < FEWEST_BYTES_TO_ALIGN:  # it may need copying on every step
+        new.value = np.ndarray(array.shape, array.dtype, Room(array.nbytes, np.uint8))
+        new.value[...] = array
+    else:
+        new.value = aligned_copy(array)
+    return new
+
+
+class Spares(list[Array]):
+    """Arrays that one run fills, and that a later run fills again if their holders have let them go."""
+
+    def __init__(self) -> None:
+        self.specs: list[tuple[Shape, np.dtype[Any]]] = []
+        self.earlier: list[Array] = []
+
+    def add(self, shape: Shape, dtype: np.dtype[Any]) -> int:
+        self.specs.append((shape, dtype))
+        self.append(None)
+        self.earlier.append(None)
+        return len(self) - 1
+
+    def replace(self, at: int) -> Array:
+        """Another array for one that is in use. A caller often holds one result while asking for the next."""
+        other, self.earlier[at] = [self.earlier[at]], self[at]
+        if self[at] is None:
+            other[0] = aligned_empty(*self.specs[at])
+        elif other[0] is None or references(other[0]) != UNSHARED:
+            other[0] = empty(*self.specs[at])
+        self[at] = other[0]
+        return other[0]
+
+    def release(self) -> None:
+        self[:] = self.earlier[:] = [None] * len(self)

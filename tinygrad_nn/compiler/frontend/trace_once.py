@@ -1,0 +1,174 @@
+"""`jit(trace_once=True)`: record one call for each kind of arguments, and from then on only replay it."""
+
+from __future__ import annotations
+
+import numbers
+import operator
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tinygrad_nn.compiler.frontend.bindings import CHANGES_A_SETTING, KEEPS_A_VALUE, Argument, Bindings
+from tinygrad_nn.compiler.frontend.cache import MOST_VARIANTS, align
+from tinygrad_nn.compiler.frontend.capture import Obstacle
+from tinygrad_nn.compiler.frontend.jitted import Function, Jitted
+from tinygrad_nn.compiler.frontend.replay import OTHER_GRADIENTS, Replay, is_held_weakly
+from tinygrad_nn.compiler.frontend.runner import collector_paused
+from tinygrad_nn.compiler.frontend.source import MISS
+from tinygrad_nn.compiler.frontend.stand_ins import is_traced_array, write_back
+from tinygrad_nn.compiler.frontend.trace import Trace
+from tinygrad_nn.engine import Value, effects
+from tinygrad_nn.engine.mode import Mode, thread
+from tinygrad_nn.transforms.trees import flatten, unflatten
+
+MOST_KINDS = 64  # of arguments, for one function
+
+
+def _no_entry(mode: Mode, arguments: Any) -> Any:
+    return MISS
+
+
+class TracedOnce(Jitted):
+    trace_once = True
+
+    def __init__(self, function: Function) -> None:
+        super().__init__(function)
+        self._replays: dict[Any, list[Replay] | str] = {}  # a string says why that kind of call can't be replayed
+        self._watchers: dict[Any, list[Any]] = {}
+        self._obstacle = ""
+        self._latest: Any = _no_entry  # tried first, which spares sorting the arguments
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        mode = thread.mode
+        if mode.interpreter is not None:
+            return self._function(*args, **kwargs)
+        if not kwargs and (result := self._latest(mode, args)) is not MISS and result is not OTHER_GRADIENTS:
+            self._cache.budget.hits += 1
+            return result
+        self._latest = _no_entry
+        leaves, structure = flatten((args, kwargs))
+        first: dict[int, int] = {}  # the same Value twice is another kind of call than two Values
+        key = (mode.recording, structure, *[_kind(leaf, first) for leaf in leaves])
+        try:
+            replays = self._replays.get(key, ())
+        except TypeError:
+            replays = "an argument can be neither traced nor told from others by its hash"
+        if isinstance(replays, str):
+            self._obstacle = replays
+            return super().__call__(*args, **kwargs)
+        is_flat = not kwargs and len(args) == len(leaves) and all(map(operator.is_, args, leaves))
+        for replay in replays:
+            if (result := self._replay(replay, leaves, is_flat)) is not MISS:
+                return result
+        if self._cache.budget.is_wary and not self._cache.budget.should_record(args):
+            self._cache.calls_in_numpy += 1
+            return self._function(*args, **kwargs)
+        with collector_paused():
+            return self._trace(key, leaves, structure, args, is_flat)
+
+    def _replay(self, replay: Replay, leaves: Sequence[Any], is_flat: bool) -> Any:
+        result = MISS
+        for entry in replay.entries:
+            if (result := entry(thread.mode, leaves)) is not OTHER_GRADIENTS:
+                break
+        else:
+            entry = replay.add_entry(leaves, self._cache)
+            result = MISS if entry is None else entry(thread.mode, leaves)
+        if result is MISS or result is OTHER_GRADIENTS:
+            return MISS
+        self._latest, self._cache.last_call = entry if is_flat else _no_entry, (entry,)
+        self._cache.budget.hits += 1
+        return result
+
+    def _trace(self, key: Any, leaves: list[Any], structure: Any, args: Sequence[Any], is_flat: bool) -> Any:
+        trace, mode = Trace(self._cache), thread.mode
+        recorder, stand_ins, replay = trace.recorder, trace.stand_ins, None
+        handles = {id(leaf): stand_ins.for_argument(leaf) for leaf in leaves if isinstance(leaf, Value)}
+        traced = [handles[id(leaf)] if id(leaf) in handles else stand_ins.for_argument(leaf) for leaf in leaves]
+        pairs = enumerate(zip(leaves, traced, strict=True))
+        arguments = [Argument(at, leaf, given, given.node.order) for at, (leaf, given) in pairs if given is not leaf]
+        was_in_transform, was_recording = mode.in_transform, mode.recording
+        try:
+            try:  # not `with`, whose exit Ctrl-C can skip
+                mode.interpreter, mode.in_transform = trace, True
+                given_args, given_kwargs = unflatten(structure, traced)
+                outputs, result_structure = flatten(self._function(*given_args, **given_kwargs))
+            finally:
+                mode.interpreter, mode.in_transform = None, was_in_transform
+            if (learned := self._learn(key, trace, arguments, outputs, leaves, result_structure)) is not None:
+                recorder.forget(trace.written().values(), trace.before)  # the first call is a replay like any other
+                replay = learned
+        finally:
+            mode.interpreter, mode.recording = None, was_recording
+            if replay is None:
+                effects.all_or_nothing(recorder.finish, args)
+                for argument in arguments:
+                    if argument.stand_in.node.order != argument.order:
+                        write_back(argument.original, argument.stand_in)
+        if replay is not None:
+            del outputs, trace, handles, traced, arguments, given_args, given_kwargs
+            if self._cache.budget.is_wary:
+                self._cache.budget.note(args, True)
+            result = self._replay(replay, leaves, is_flat)
+            return self._function(*(call := unflatten(structure, leaves))[0], **call[1]) if result is MISS else result
+        originals = {id(argument.stand_in): argument.original for argument in arguments}
+        for output in outputs:
+            view = output._view if isinstance(output, Value) else None
+            if view is not None and type(original := originals.get(id(view.base))) is Value:
+                view.base = original
+        results = [originals[id(each)] if id(each) in originals else stand_ins.for_caller(each) for each in outputs]
+        return unflatten(result_structure, results)
+
+    def _learn(
+        self, key: Any, trace: Trace, arguments: list[Argument], outputs: list[Any], leaves: list[Any], structure: Any
+    ) -> Replay | None:
+        """A replay that is ready to run, or None if this call has to run from its tape."""
+        obstacle, replay = trace.recorder.obstacle, None
+        try:
+            if not obstacle:
+                bindings = Bindings(trace, arguments, outputs)
+                align(bindings.script, vars(bindings).pop("nodes"))
+                replay = Replay(trace, bindings, leaves, structure)
+        except Obstacle as error:
+            obstacle = str(error)
+        if replay is not None and replay.add_entry(leaves, self._cache) is None:
+            return None
+        if len(self._replays) >= MOST_KINDS:
+            self._forget(next(iter(self._replays)))
+        self._obstacle = obstacle
+        earlier: Any = self._replays.get(key, [])
+        if obstacle in (KEEPS_A_VALUE, CHANGES_A_SETTING) and key not in self._replays:
+            self._replays[key] = []  # it may have been setting itself up, which happens only once
+        else:
+            self._replays[key] = obstacle or [replay, *earlier[: MOST_VARIANTS - 1]]  # type: ignore[list-item]
+        forget = weakref.WeakMethod(self._forget)
+        on_death = lambda _: (method := forget()) and method(key)
+        self._watchers[key] = [weakref.ref(leaf, on_death) for leaf in leaves if is_held_weakly(leaf)]
+        return replay
+
+    def _forget(self, key: Any) -> None:
+        self._replays.pop(key, None)
+        self._watchers.pop(key, None)
+        self._latest, self._cache.last_call = _no_entry, ()
+
+    def _preface(self) -> str:
+        return f"The function's Python runs on every call, because {self._obstacle}.\n\n" if self._obstacle else ""
+
+
+def _kind(leaf: Any, first: dict[int, int]) -> Any:
+    """What must stay the same about an argument for a replay to be right."""
+    if type(leaf) is float:
+        return float
+    if type(leaf) is Value:
+        if leaf._view is not None and leaf._view.base.is_parameter:
+            return []  # unhashable, so the function runs on every call: it may step the parameter and read on
+        return Value, leaf.shape, leaf.dtype, leaf._view is None, first.setdefault(id(leaf), len(first))
+    if (isinstance(leaf, Value) and leaf.is_parameter) or is_held_weakly(leaf) and not hasattr(leaf, "__array__"):
+        return id(leaf)  # the function may also reach a parameter by other ways, as through its optimizer
+    if is_traced_array(leaf):
+        return type(leaf), leaf.shape, leaf.dtype
+    if hasattr(leaf, "__array__") and not isinstance(leaf, numbers.Number | np.generic):
+        return []  # a DataFrame or an array of objects
+    return type(leaf), leaf
