@@ -22,7 +22,18 @@ LAYERS = [  # from the bottom up; a module may import from its own layer and fro
 ]
 HEIGHT = {part: height for height, layer in enumerate(LAYERS) for part in layer}
 OTHER_AUTODIFF = {"jax", "torch", "tensorflow", "autograd", "micrograd", "mygrad", "casadi", "tinygrad"}
-HEAVY = {"llvmlite", "scipy", "graphviz", "pygraphviz", "sklearn", "matplotlib", "pandas", "hypothesis", "pooch", "onnx"}
+HEAVY = {
+    "llvmlite",
+    "scipy",
+    "graphviz",
+    "pygraphviz",
+    "sklearn",
+    "matplotlib",
+    "pandas",
+    "hypothesis",
+    "pooch",
+    "onnx",
+}
 
 
 def imports(source, package):

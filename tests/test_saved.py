@@ -143,7 +143,10 @@ CASES = {  # name: (how it was made, what is then done with it)
     "copied graph": (graph_of(lambda w: Value(w * w)), differentiate),
     "warm graph": (graph_of(lambda w: nn.mse(w, ROWS * 2), calls=30), differentiate),
     "recurrent graph": (graph_of(lambda w: nn.LSTM(3, 2, **F8)(w[:, None])[0]), differentiate),
-    "decomposed graph": (graph_of(lambda w: np.linalg.svd(w, False)[0] ** 3 + np.linalg.eigh(w.T @ w)[1][0] ** 2), differentiate),
+    "decomposed graph": (
+        graph_of(lambda w: np.linalg.svd(w, False)[0] ** 3 + np.linalg.eigh(w.T @ w)[1][0] ** 2),
+        differentiate,
+    ),
     "traced method": (lambda: called(Scaled()), first_output(ROWS)),
     "jitted loss": (jitted_loss, Value.item),
     "jitted model": (lambda: tn.jit(dense().eval()), first_output(ROWS)),

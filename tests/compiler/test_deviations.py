@@ -1,4 +1,4 @@
-"""A step that has repeated often enough to skip the library's Python does something else, at every point of the call."""
+"""A step that repeats often enough to skip the library's Python does something else, at every point of the call."""
 
 import contextlib
 import copy

@@ -7,8 +7,8 @@ import pytest
 
 from tests.compiler.twins import DECORATORS, assert_as_eager, eager
 from tinygrad_nn import Value, nn, optim
-from tinygrad_nn.compiler.native import target
 from tinygrad_nn.compiler.frontend import runner
+from tinygrad_nn.compiler.native import target
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

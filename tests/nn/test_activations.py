@@ -89,8 +89,9 @@ def test_logsumexp_takes_numpys_axes(axis, keepdims):
     assert_allclose(nn.logsumexp(X, axis, keepdims).data, np.log(np.exp(X).sum(axis, keepdims=keepdims)), strict=True)
 
 
-def test_training_through_heaviside_says_why_nothing_learns(compiled):
-    model = nn.MLP(3, [4, 1], activation="heaviside")
+def test_training_through_heaviside_says_why_nothing_learns(compiled, request):
+    width = len(request.node.name)  # the rule warns when it is compiled, so each mode needs a structure of its own
+    model = nn.MLP(3, [width, 1], activation="heaviside")
     with pytest.warns(UserWarning, match="heaviside is flat.*sigmoid"):
         compiled(lambda x: nn.mse(model(x), [0.0, 1.0]).backward())(X)
     assert not model.layers[0].weight.grad.any()

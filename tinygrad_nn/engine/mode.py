@@ -106,7 +106,7 @@ def transforming() -> Setting:
 
 
 def flush(needed: Any = None) -> None:
-    """Let the interpreter catch up, because the numbers of the node `needed`, or else gradients, are about to be used."""
+    """Let the interpreter catch up: the numbers of the node `needed`, or else gradients, are about to be used."""
     if (interpreter := thread.mode.interpreter) is not None:
         interpreter.flush(needed)
 

@@ -166,7 +166,7 @@ def cross_entropy(
     >>> round(nn.cross_entropy([[0.0, 0.0]], [1]).data, 4)
     0.6931
     """
-    if type(prediction) is not Value and softmax_logits(prediction) is not None:
+    if softmax_logits(prediction) is not None:
         raise ValueError(
             "cross_entropy takes logits and applies softmax itself, but it was given a softmax's result. "
             "Use categorical_cross_entropy, or leave the softmax out of the model."
@@ -210,7 +210,7 @@ def _of_classes(
 
 
 def _refuse_probabilities(name: str, prediction: Any) -> None:
-    if type(prediction) is not Value and softmax_logits(prediction) is not None:
+    if softmax_logits(prediction) is not None:
         raise ValueError(f"{name} takes log-probabilities, but it was given a softmax's result. Use log_softmax.")
 
 

@@ -41,10 +41,11 @@ class Parameter(Value):
 
     def __init__(self, data: Any, **options: Any) -> None:
         super().__init__(data, **options)
-        _handles[self._peek()] = weakref.ref(self)
+        _handles[weakref.ref(self._peek(), _handles.pop)] = weakref.ref(self)
 
 
-_handles: weakref.WeakKeyDictionary[Node, weakref.ref[Parameter]] = weakref.WeakKeyDictionary()
+# Not a WeakKeyDictionary, whose clean-up is Python code that would swallow a Ctrl-C during a step.
+_handles: dict[weakref.ref[Node], weakref.ref[Parameter]] = {}
 
 
 def unwrapped(held: Any) -> Any:
@@ -104,7 +105,7 @@ def refuse_orphan(owner: Owner, path: str, held: Any) -> None:
     """Raise if `held` was just computed from a Parameter that nothing holds, as `nn.Parameter(a) * 0.01` is."""
     if isinstance(held, Value) and (last := held._peek()).requires_grad and not (last.leaf or last.scope):
         nodes = history([last], lambda node: node.requires_grad and node.order > last.order - _RECENT)
-        if any(node in _handles and _handles[node]() is None for node in nodes):
+        if any((handle := _handles.get(weakref.ref(node))) and handle() is None for node in nodes):
             raise _orphan(owner, path)
 
 

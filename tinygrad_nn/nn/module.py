@@ -88,7 +88,12 @@ class Module(members.Owner):
             raise members.lost_parameter(self, name)
         if roles.get(name) == BUFFER and isinstance(new, members.NUMBERS):
             new = Value(new, requires_grad=False)
-        elif roles.get(name) == BUFFER and isinstance(new, Value) and type(new) is not Value and not role_of(new):
+        elif (
+            roles.get(name) == BUFFER
+            and isinstance(new, Value)
+            and (type(new) is not Value or new._view is not None)
+            and not role_of(new)
+        ):
             new = new.copy()  # loading a state into a view would write to its base
         noted = {name: BUFFER} if new is None and roles.get(name) == BUFFER else {}
         for path, held in contents({name: new}):

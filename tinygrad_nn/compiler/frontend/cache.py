@@ -29,7 +29,7 @@ class Cache:
         self.last_call: tuple[Any, ...] = ()  # an entry for each part, or why that part ran in NumPy
         self.calls_in_numpy = 0
         self.for_backward: Cache | None = None  # for passes that start outside the function
-        self._with_spares: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._adopted: list[weakref.ref[Any]] = []
         self._last_compiled: Runner | None = None
         self._reason = ""
 
@@ -67,9 +67,10 @@ class Cache:
 
     def adopt(self, entry: Any) -> Any:
         """A new entry may mean that older ones are done with, so they give up their spare arrays."""
-        for older in list(self._with_spares):
+        others = [older for reference in self._adopted if (older := reference())]
+        for older in others:
             older.spares.release()
-        self._with_spares.add(entry)
+        self._adopted = list(map(weakref.ref, [*others, entry]))
         return entry
 
     def runners(self) -> list[Runner]:

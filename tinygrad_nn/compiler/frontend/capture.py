@@ -1,4 +1,4 @@
-"""Watching a stretch of recording, to learn what it depended on. A later call that finds the same can skip its Python."""
+"""Watching a stretch of recording, to learn what it depended on. A call that finds the same can skip its Python."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class Obstacle(Exception):
 
 
 class Capture(Interpreter):
-    """Hands everything on to a recorder. It notes nodes by their `order`, since holding one would make it look wanted."""
+    """Hands everything on to a recorder. It notes nodes by `order`, since holding one would make it look wanted."""
 
     def __init__(self, recorder: Recorder) -> None:
         self.recorder, self.start = recorder, now()

@@ -99,7 +99,8 @@ class _Entry:
         source.add("del read")
         slots = range(len(script.lines))
         limits = [float("inf") if slot in script.effects else UNSHARED + 1 + script.readers[slot] for slot in slots]
-        are_held = f"[*map({source.constant(gt)}, map({source.constant(references)}, nodes), {source.constant(limits, 'explained')})]"
+        counts = f"map({source.constant(references)}, nodes)"
+        are_held = f"[*map({source.constant(gt)}, {counts}, {source.constant(limits, 'explained')})]"
         source.guard(f"{are_held} == {source.constant([slot in self.held for slot in slots], 'held')}")
         values = f"map({source.constant(attrgetter('value'), 'value_of')}, nodes[{len(slots)}:])"
         source.guard(f"{source.constant(Line)} not in map(type, {values})")

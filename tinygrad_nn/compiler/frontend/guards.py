@@ -59,7 +59,7 @@ def is_module(thing: Any) -> bool:
 
 
 def attributes_of(module: Any) -> dict[str, Any]:
-    """Its own, and the defaults that its classes have for them. Whether it is training is watched where that is read."""
+    """Its own, and the defaults that its classes have for them. `_training` is watched where it is read."""
     members = {name: held for kind in type(module).__mro__[-2::-1] for name, held in vars(kind).items()}
     defaults = {name: held for name, held in members.items() if name[:2] != "__" and not hasattr(held, "__get__")}
     return {name: held for name, held in (defaults | vars(module)).items() if name != "_training"}
@@ -107,7 +107,11 @@ def pure_modules(module: Any) -> list[Any] | None:
             waiting += held.values() if type(held) is dict else held
         elif is_module(held):
             # A subclass may have replaced a method that the marked `forward` calls.
-            if not ("forward" not in vars(held) and type(held).forward in marked and type(held).__module__.startswith("tinygrad_nn.")):
+            if not (
+                "forward" not in vars(held)
+                and type(held).forward in marked
+                and type(held).__module__.startswith("tinygrad_nn.")
+            ):
                 return None
             if id(held) not in found:
                 found[id(held)] = held

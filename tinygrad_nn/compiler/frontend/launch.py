@@ -38,8 +38,9 @@ class Launch:
 
     def guard_gradients(self, leaves: Mapping[int, str], ignored: Collection[Any] = ()) -> list[str]:
         """The conditions under which just those leaves have a gradient that the runner expects to."""
+        expected = dict.fromkeys(self.runner.with_gradient, "not None")
         return [
-            f"({leaf}.adjoint if {leaf}.lent is None else {leaf}.gradient()) is {'not ' * (number in self.runner.with_gradient)}None"
+            f"({leaf}.adjoint if {leaf}.lent is None else {leaf}.gradient()) is {expected.get(number)}"
             for number, leaf in leaves.items()
             if number not in ignored
         ]

@@ -185,7 +185,12 @@ class RegionCapture(Capture):
                 if operand.dtype != array.dtype:
                     raise Obstacle
                 made = self._from_argument(operand, is_copied=True)
-            elif self._arrays and (is_temporary or type(operand) is not np.ndarray or operand.base is not None) and array.ndim and (array.dtype.kind != "f" or array.any()):
+            elif (
+                self._arrays
+                and (is_temporary or type(operand) is not np.ndarray or operand.base is not None)
+                and array.ndim
+                and (array.dtype.kind != "f" or array.any())
+            ):
                 raise Obstacle  # it may have been computed from an argument
             else:
                 made = self.source.constant(array, "array")

@@ -1,6 +1,6 @@
 """Pure regions: under plain `jit`, a repeated call of one of the library's layers or losses skips its Python.
 
-Its cache entry checks the arguments and the modules, and then puts the same nodes on the tape that the Python would have.
+Its cache entry checks the arguments and the modules, and puts the nodes on the tape that the Python would have.
 """
 
 from __future__ import annotations

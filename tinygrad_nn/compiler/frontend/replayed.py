@@ -1,4 +1,4 @@
-"""What a replay leaves in the place of a tape: a draft while it runs, and afterwards a graph that is built on demand."""
+"""What a replay leaves in the place of a tape: a draft while it runs, and then a graph that is built on demand."""
 
 from __future__ import annotations
 
