@@ -9,7 +9,6 @@ from functools import reduce
 
 import numpy as np
 
-from tinygrad_nn.compiler import pure
 from tinygrad_nn.engine import Value, effects
 from tinygrad_nn.nn.arguments import within
 from tinygrad_nn.ops import Array
@@ -49,12 +48,6 @@ def clip_grad_norm(parameters: Value | Iterable[Value], max_norm: float | Value,
     >>> optim.clip_grad_norm([w], 5.0).data, w.grad
     (10.0, array([3., 4.]))
     """
-    given = [parameters] if isinstance(parameters, Value) else parameters
-    return _clip(max_norm, norm_type, *given)
-
-
-@pure
-def _clip(max_norm: float | Value, norm_type: float, *parameters: Value) -> Value:
     limit = max_norm if isinstance(max_norm, Value) else np.float64(within("max_norm", max_norm))
     clip = _ClipNorm(within("norm_type", float(norm_type), lowest=1))
     return effects.edit_gradients(clip, distinct_leaves(parameters), [limit])

@@ -50,9 +50,11 @@ class Learner:
 
     def state(self) -> State:
         """A copy of the present state."""
-        state = self._surroundings()
-        if self.optimizer:
-            state["optimizer"] = _labelled(self.optimizer) | {"parameters": positions.paths(self.model, self.optimizer)}
+        with effects.between_steps():
+            state = self._surroundings()
+            if self.optimizer:
+                paths = positions.paths(self.model, self.optimizer)
+                state["optimizer"] = _labelled(self.optimizer) | {"parameters": paths}
         return state
 
     def restore(self, state: State) -> None:
