@@ -112,6 +112,20 @@ def test_past_its_limits_a_page_stays_small_and_says_what_it_left_out(visit, mon
     assert "only stacks of inputs" in page.text_content("#stage") and gradient(page, "w[80]") == [3]
 
 
+@pytest.mark.parametrize(("loss", "target"), [(nn.cross_entropy, [2, 0]), (nn.hinge, [[1, -1, -1], [-1, 1, 1]])])
+@pytest.mark.parametrize("wrap", [lambda f: f, tn.jit], ids=["eager", "jit"])
+def test_a_loss_shows_its_target(visit, loss, target, wrap):
+    scores, run = Value(np.arange(6.0).reshape(2, 3)), wrap(lambda scores: loss(scores, target))
+    for _ in range(3):  # a repeated loss is recorded in another way
+        result = run(scores)
+    page = visit(tn.explore(result))
+    page.click("#next")
+    assert page.inner_text("#step h3") == f"result = {loss.__name__}(scores, target)"
+    assert numbers(page, "#step .term:nth-child(2)") == np.ravel(target).tolist()
+    page.click("#last")
+    assert numbers(page, "#step .given") == np.ravel(target).tolist()
+
+
 @np.errstate(all="ignore")
 def test_a_nan_is_announced_and_search_zooms_to_it(visit):
     y = Value(0.5)

@@ -10,12 +10,17 @@ from tinygrad_nn.engine import Node
 from tinygrad_nn.engine.backward import Gradients, needs_gradient, pull_back
 from tinygrad_nn.engine.marks import Marks
 from tinygrad_nn.ops import Array
+from tinygrad_nn.ops.op import as_tuple, forced
 from tinygrad_nn.ops.reductions import unbroadcast
 from tinygrad_nn.viz.cards import Card, Cards
+from tinygrad_nn.viz.graph import has_several
 
 
 class Term(NamedTuple):
-    """What goes back along one arrow. `local` is None where the derivative is no simple factor, as in `@`."""
+    """What goes back along one arrow. `local` is None where the derivative is no simple factor, as in `@`.
+
+    The contribution is the upstream gradient times the conjugate of `local`, and for a real operand its real part.
+    """
 
     local: Array | None
     contribution: Array
@@ -31,10 +36,25 @@ class Ledger(Marks):
 
     def contribution(self, node: Any, position: int, upstream: Array, entry: Any, gradients: Gradients) -> Array:
         contribution = super().contribution(node, position, upstream, entry, gradients)
-        shape = node.inputs[position].value.shape
-        local = None if upstream is None else np.asarray(entry, contribution.dtype)
-        self.terms[node, position] = Term(local, unbroadcast(contribution, shape), contribution.shape != shape)
+        source = node.inputs[position]
+        if has_several(source):
+            self.terms[node, position] = Term(None, contribution)
+            return contribution
+        sent = unbroadcast(contribution, source.value.shape)
+        if np.iscomplexobj(sent) and not np.iscomplexobj(source.value):
+            sent = sent.real
+        slope = _elementwise_slope(node, position) if upstream is None else entry
+        local = None if slope is None else np.asarray(slope, np.result_type(slope, contribution.real.dtype))
+        self.terms[node, position] = Term(local, sent, contribution.shape != source.value.shape)
         return contribution
+
+
+def _elementwise_slope(node: Any, position: int) -> Any:
+    """An op such as division applies the chain rule itself, to avoid an overflow. Its rule still gives the slope."""
+    if node.op.family != "elementwise":
+        return None
+    operands = [source.computed() for source in node.inputs]
+    return forced(as_tuple(node.op.rule(node.computed(), *operands, **node.params))[position])
 
 
 @np.errstate(all="ignore")
@@ -57,13 +77,14 @@ def terms(card: Card, cards: Cards, upstream: Array, kept: Array | None = None) 
         found = [ledger.terms.get((card.node, position)) for position in range(len(card.sources))]
     else:
         found = [None if gradients.get(s) is None else Term(None, gradients[s]) for s in card.sources]
-    if card.node.value.size > 1 or all(term is None or term.local is not None for term in found):
+    is_real_number = card.node.value.size == 1 and not np.iscomplexobj(card.node.value)
+    if not is_real_number or all(term is None or term.local is not None for term in found):
         return found
-    # The local derivative of a single number is what a gradient of 1 would send back.
+    # The local derivative of a single real number is what a gradient of 1 would send back.
     slopes = pull_back(card.inside, {**wanted, card.node: _ones(card.node)}, Node.computed, Marks(Node.computed))
     is_once = {source: card.sources.count(source) == 1 for source in wanted}
     return [
-        term._replace(local=slopes[source]) if term and is_once[source] else term
+        term._replace(local=np.conjugate(slopes[source])) if term and is_once[source] else term
         for term, source in zip(found, card.sources, strict=True)
     ]
 

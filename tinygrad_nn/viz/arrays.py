@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn.ops import Array
+from tinygrad_nn.ops.several import Results
 from tinygrad_nn.viz.faces import Summary
 
 Json = dict[str, Any]
@@ -27,6 +28,8 @@ class Arrays:
             return None
         if isinstance(numbers, Summary):
             return {"summary": str(numbers)}
+        if isinstance(numbers, Results):
+            return {"summary": "one for each result"}
         if not numbers.shape and numbers.dtype == np.float64 and math.isfinite(numbers):
             return float(numbers)
         return self._added.setdefault(id(numbers), (numbers, {}))[1]

@@ -9,7 +9,7 @@ from typing import Any
 from tinygrad_nn.engine import Node, history
 from tinygrad_nn.nn.dense import dense
 from tinygrad_nn.ops import Op, matmul, reshape
-from tinygrad_nn.viz.graph import Call, Graph, inputs_of
+from tinygrad_nn.viz.graph import Call, Graph, has_several, inputs_of
 
 MOST_OPERANDS = 8  # past this, an operand that is used again gets no second arrow
 HANDED_ON = {"astype", "copy", "reshape", "slice", "gather", "check_labels"}  # what is still the caller's data after
@@ -85,6 +85,8 @@ def with_layers_closed(graph: Graph, opened: dict[Node, int]) -> dict[Node, int]
 def _is_shown(graph: Graph, node: Any, boxes: dict[Node, Call | None]) -> bool:
     if node is graph.root or not inputs_of(node):
         return True
+    if has_several(node):  # each of its results has a card that hides it
+        return False
     users = graph.users[node]
     if (box := boxes[node]) is not None:
         return any(boxes[user] is not box for user in users)
@@ -112,10 +114,12 @@ def _op_card(graph: Graph, node: Node, shown: Container[Node], place: tuple[Call
         sources = [source for inner in inside for source in inner.inputs if source in shown]
     if len(inside) > 1 or len(sources) > MOST_OPERANDS:
         sources = list(dict.fromkeys(sources))
-    if call is not None and node in graph.losses and not call.is_module:
+    if call is not None and node in graph.losses and not call.is_module and all(outer.is_module for outer in place):
         sources = list(dict.fromkeys(graph.losses[node]))
     elif call is not None:
-        sources = [source for source in sources if not _belongs_to(graph, source, call)]
+        sources = [
+            source for source in sources if not (_belongs_to(graph, source, call) or _is_by_product(source, inside))
+        ]
     kind = "module" if call is not None and call.is_module else "computed"
     return Card(node, kind, graph.name(node), sources, inside, tuple(c for c in place if c.owner is not dense), call)
 
@@ -127,6 +131,16 @@ def _belongs_to(graph: Graph, node: Node, call: Call) -> bool:
     if node.inputs or node.requires_grad or graph.name(node):
         return False
     return not node.value.shape or (node.op is not None and node.op.name not in HANDED_ON)
+
+
+def _is_by_product(node: Node, inside: list[Node]) -> bool:
+    """Whether this is a constant that a composite op made, though it was given no data to make one from."""
+    return not node.requires_grad and any(
+        inner.operands
+        and node.order < inner.order
+        and all(operand.requires_grad and operand.order < node.order for operand in inner.operands)
+        for inner in inside
+    )
 
 
 def _with_leaves_placed(graph: Graph, cards: Cards) -> Cards:

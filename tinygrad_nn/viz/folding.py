@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from tinygrad_nn.engine import Node
 from tinygrad_nn.nn.dense import dense
+from tinygrad_nn.ops.several import result
 from tinygrad_nn.viz.cards import Card, Cards, cluster_key, common_place, make_cards, opened_to
 from tinygrad_nn.viz.graph import Graph
 from tinygrad_nn.viz.markup import counted
@@ -144,9 +145,9 @@ def _cut_middle(cards: Cards, budget: int, keep: Node | None) -> Cards:
         groups: dict[Node, Any] = {}
         for run, (is_kept, nodes) in enumerate(groupby([card.node for card in ops], kept.__contains__)):
             groups.update({node: node if is_kept else run for node in nodes})
-        if fits(result := merged(cards, groups, keep), budget):
+        if fits(cut := merged(cards, groups, keep), budget):
             break
-    return result
+    return cut
 
 
 def merged(cards: Cards, groups: dict[Node, Any], keep: Node | None) -> Cards:
@@ -166,14 +167,14 @@ def merged(cards: Cards, groups: dict[Node, Any], keep: Node | None) -> Cards:
         if card.inside:
             members[groups[node]].append(card)
     keys = {card.node: group[-1].node for group in members.values() for card in group}
-    result: Cards = {}
+    folded: Cards = {}
     for group in members.values():
         last = group[-1]
         sources = [keys[source] for card in group for source in card.sources]
         if len(group) > 1 or len(set(sources)) < len(set(last.sources)):
             sources = [source for source in dict.fromkeys(sources) if source is not last.node]
-        result[last.node] = replace(last, sources=sources) if len(group) == 1 else _stack(group, sources)
-    return result
+        folded[last.node] = replace(last, sources=sources) if len(group) == 1 else _stack(group, sources)
+    return folded
 
 
 def _stack(group: list[Card], sources: list[Node]) -> Card:
@@ -189,6 +190,8 @@ def action(card: Card) -> str:
         return card.call.title
     if card.node.op is None or not card.inside:
         return card.kind
+    if card.node.op is result:
+        return f"{card.node.inputs[0].op}[{card.node.params['index']}]"
     if card.node.op.name in CHAINS:
         return CHAINS[card.node.op.name][0]
     return card.node.op.name if "exponent" not in card.node.params else f"power {card.node.params['exponent']}"

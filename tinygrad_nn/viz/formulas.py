@@ -10,6 +10,7 @@ from typing import Any
 from tinygrad_nn.engine import Node
 from tinygrad_nn.nn.dense import dense
 from tinygrad_nn.ops import Op
+from tinygrad_nn.ops.several import result
 from tinygrad_nn.viz.cards import Card, Cards
 from tinygrad_nn.viz.markup import number, shortened
 
@@ -97,6 +98,10 @@ def _spelled(node: Any, operands: dict[Node, str], inside: set[Node]) -> str:
     symbol = "@" if op.name == "contract" and _is_matrix_product(params["labels"]) else op.symbol
     if op.name in UNSEEN and node.inputs[0] in inside:
         return parts[0]
+    if op is result:
+        return f"{parts[0]}[{params['index']}]"
+    if op.family == "loop":
+        return f"{symbol}({_listed(parts)}, length={params['length']})"
     if op.name == "integer_power":
         return _bracketed(parts[0]) + SUPERSCRIPTS.get(params["exponent"], f"^{number(params['exponent'])}")
     if op.name == "transpose":
@@ -131,4 +136,8 @@ def _subscript(chosen: range | int, length: int) -> str:
 
 
 def _call(function: str, parts: list[str]) -> str:
-    return f"{shortened(function)}({', '.join(parts if len(parts) <= MOST_OPERANDS else [*parts[:2], '…'])})"
+    return f"{shortened(function)}({_listed(parts)})"
+
+
+def _listed(parts: list[str]) -> str:
+    return ", ".join(parts if len(parts) <= MOST_OPERANDS else [*parts[:2], "…"])

@@ -16,6 +16,7 @@ from tinygrad_nn.engine.backward import array_gradients
 from tinygrad_nn.engine.mode import Scope, flush
 from tinygrad_nn.nn import Module
 from tinygrad_nn.ops import Array, Op
+from tinygrad_nn.ops.several import Results
 from tinygrad_nn.viz.markup import number
 from tinygrad_nn.viz.names import Names
 
@@ -57,9 +58,7 @@ class Graph:
             self._adopt(recorded)
         self._paths: dict[int, tuple[Call, ...]] = {id(None): ()}
         # A loss reworks its target with ops that keep no history, so only its list of operands leads back to it.
-        self.losses = {
-            node: node.operands for node in self.nodes if getattr(node, "operands", ())[1:] and self._is_loss(node)
-        }
+        self.losses = {node: node.operands for node in self.nodes if node.operands[1:] and self._is_loss(node)}
         self._targets = {operands[1] for operands in self.losses.values()}
         if self.losses:
             self.nodes = history([self.root, *[node for operands in self.losses.values() for node in operands]])
@@ -121,3 +120,8 @@ class Graph:
 def inputs_of(node: Node) -> tuple[Node, ...]:
     """A leaf is where a gradient ends, whatever update gave it its numbers."""
     return () if node.leaf else node.inputs
+
+
+def has_several(node: Node) -> bool:
+    """Whether it stands for all the results of an op such as `svd` or `scan`. Each result then has a node too."""
+    return isinstance(node.value, Results)

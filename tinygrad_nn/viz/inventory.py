@@ -72,7 +72,7 @@ class Inventory:
             return [self._part(member) for member in card.alike]
         paths = {node: self.graph.calls[node] if card.call else () for node in card.inside}
         for node in card.inside:
-            for source in node.inputs:  # a parameter or a constant goes with the first op that uses it
+            for source in (*node.inputs, *self.graph.losses.get(node, ())):  # a leaf goes with its first user
                 if source not in self._on_cards and not inputs_of(source):
                     paths.setdefault(source, paths[node])
         level = paths[card.node].index(card.call) + 1 if card.call else 0

@@ -42,7 +42,8 @@ def _longest_repeat(ops: list[Card], keep: Node | None) -> tuple[int, int, int] 
     best, most_saved = None, FEWEST_SAVED - 1
     for length in range(1, min(len(ops) // 2, LONGEST_BLOCK) + 1):
         recurs = np.concatenate([[False], kinds[length:] == kinds[:-length], [False]])
-        for start, stop in np.flatnonzero(np.diff(recurs)).reshape(-1, 2).tolist():
+        runs = np.flatnonzero(np.diff(recurs)).reshape(-1, 2)
+        for start, stop in runs[runs[:, 1] - runs[:, 0] > max(most_saved, length - 1)].tolist():
             saved = (stop - start) // length * length
             if saved > most_saved and _feeds(ops[start : start + length], ops[start + length : start + 2 * length]):
                 best, most_saved = (start, length, saved // length + 1), saved

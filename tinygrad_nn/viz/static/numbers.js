@@ -9,6 +9,7 @@ const STORED = {
 const HUES = { positive: [240, 140, 46], negative: [74, 155, 224], complex: [169, 139, 232] };
 const bytes = ((text) => new Uint8Array(text.length).map((_, i) => text.charCodeAt(i)))(atob(lesson.bytes));
 const product = (lengths) => lengths.reduce((a, b) => a * b, 1);
+const isComplex = (shown) => Boolean(shown?.type?.startsWith("complex"));
 const isGiven = (shown) => shown !== null && shown !== undefined;
 
 // The same typesetting as in the picture: −0.25, 1.2e−5, ∞.
@@ -25,7 +26,7 @@ const shortest = (x) => [6, 7, 8, 9].map((digits) => +x.toPrecision(digits)).fin
 class Numbers {
   constructor(shown) {
     const { shape = [], type = "float64", at, steps: strides, range } = typeof shown === "number" ? {} : shown;
-    Object.assign(this, { shape, type, strides, range, isComplex: type.startsWith("complex") });
+    Object.assign(this, { shape, type, strides, range, isComplex: isComplex(shown) });
     this.lengths = shape.map((n, axis) => Math.ceil(n / (strides?.[axis] ?? 1)));
     this.size = product(this.lengths);
     this.data = at === undefined ? [shown] : new STORED[type](bytes.buffer, at, this.size * (1 + this.isComplex));

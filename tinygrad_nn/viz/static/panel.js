@@ -30,14 +30,16 @@ const stepPanels = {
       equation(term("gradient", root.grad, slope(root, root), "new part")),
       note(product(root.grad.shape ?? []) === 1
         ? "The derivative of the result with respect to itself is 1."
-        : "The result has several elements. Each starts at 1, so these are the gradients of their sum.")),
+        : "The result has several elements. Each starts at 1, so these are the gradients of their sum."),
+      isComplex(root.value) && note("The result is complex, and these are the gradients of its real part.")),
   ],
   backward: (step) => [chainRuleStep(step), accumulation(step)],
 };
 
 function chainRule(from, to, local, contribution, look) {
+  const isRealPart = !isComplex(contribution) && [local, from.grad].some(isComplex);
   const middle = isGiven(local)
-    ? [sign("×"), term("local", local, slope(from, to), "local"), sign("=")]
+    ? [sign(isComplex(local) ? "× conj" : "×"), term("local", local, slope(from, to), "local"), sign(isRealPart ? "→ real part" : "=")]
     : [sign("→"), element("div", "term", element("small", "", "derivative of"), from.formula), sign("→")];
   return equation(term("upstream", from.grad, slope(root, from), "upstream"), ...middle,
     term("contribution", contribution, `to ${to.name}`, `${look} contribution`));
