@@ -13,6 +13,8 @@ from tinygrad_nn.engine.mode import flush
 
 
 class Backlog:
+    __slots__ = ()
+
     def foresee(self, subject: Any) -> Any:
         """The gradient that a node will have, or the arrays of an optimizer's state. None if they won't change."""
 

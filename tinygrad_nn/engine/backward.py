@@ -14,13 +14,14 @@ from tinygrad_nn.engine.marks import Marks, conjugate
 from tinygrad_nn.engine.mode import thread
 from tinygrad_nn.engine.node import Node, history, now
 from tinygrad_nn.ops import Array
-from tinygrad_nn.ops.elementwise import add, multiply, subtract
+from tinygrad_nn.ops.elementwise import add, exp, log, multiply, subtract, tanh
 from tinygrad_nn.ops.reductions import unbroadcast
 from tinygrad_nn.ops.several import Results
 
 Gradients = dict[Node, Any]  # None for a node that no gradient has reached
 needs_gradient = attrgetter("requires_grad")
-_ARITHMETIC = {add, subtract, multiply}
+_SIMPLE = {add, subtract, multiply, exp, log, tanh}
+_ONE = 1  # the slope of a sum, by which nothing needs multiplying
 
 
 def backward(root: Node, seed: Node | None) -> None:
@@ -31,7 +32,7 @@ def backward(root: Node, seed: Node | None) -> None:
     ends: list[Any] = [node for node in nodes if node.leaf]
     if backlogs:
         make_way(ends)
-    discard_outdated([root, *[node for node in nodes if node.op and node.value.shape]], ends, set(nodes))
+    discard_outdated([root, *[node for node in nodes if node.op and type(node.value) is np.ndarray]], ends, nodes)
     maker = next(filter(None, map(attrgetter("maker"), nodes)), None)
     if maker is None or not maker.take_over_backward(nodes, seed):
         deliver_gradients(nodes, ends, seed)
@@ -60,12 +61,7 @@ def pull_back(nodes: list[Node], seeds: Gradients, read: Callable[[Node], Array]
         op, inputs = node.op, node.inputs
         if g is None or not inputs or node.leaf:
             continue
-        if is_plain and op in _ARITHMETIC and type(inputs[0].value) is type(inputs[1].value) is np.float64:
-            # A quick path for graphs of scalars: the same chain rule as below, with nothing to broadcast or cast.
-            for source, slope in zip(inputs, op.rule(None, inputs[0].value, inputs[1].value), strict=False):
-                if source in gradients:
-                    contribution = g if slope is _ONE else g * slope
-                    gradients[source] = contribution if (so_far := gradients[source]) is None else so_far + contribution
+        if is_plain and op in _SIMPLE and _pull_simply(node, g, gradients):
             continue
         if op.family != "composite":
             upstream, entries = (
@@ -99,7 +95,23 @@ def pull_back(nodes: list[Node], seeds: Gradients, read: Callable[[Node], Array]
     return gradients
 
 
-_ONE = 1  # the slope of a sum, by which nothing needs multiplying
+def _pull_simply(node: Any, g: Array, gradients: Gradients) -> bool:
+    """A quick path for the commonest ops: the chain rule alone. False if anything has to be broadcast or cast."""
+    a, b, y = node.inputs[0], node.inputs[-1], node.value
+    x, z = a.value, b.value
+    if not type(x) is type(z) is type(y) is np.float64:
+        if not (type(x) is type(z) is type(y) is np.ndarray and x.shape == z.shape and x.dtype is z.dtype):
+            return False
+        if x.dtype.kind != "f":
+            return False
+    by_a, by_b = node.op.rule(y, x, z) if len(node.inputs) == 2 else (node.op.rule(y, x), None)
+    if a in gradients:
+        contribution = g if by_a is _ONE else g * by_a
+        gradients[a] = contribution if (so_far := gradients[a]) is None else so_far + contribution
+    if by_b is not None and b in gradients:
+        contribution = g if by_b is _ONE else g * by_b
+        gradients[b] = contribution if (so_far := gradients[b]) is None else so_far + contribution
+    return True
 
 
 def _fitted(contribution: Array, source: Node, node: Node) -> Array:

@@ -32,7 +32,7 @@ DISCARDED = _Discarded("DISCARDED", _refuse, _refuse)
 NO_HISTORY = (Node(np.float64(0)),)
 
 
-def discard_outdated(results: Sequence[Node], ends: Iterable[Any], in_use: Container[Node]) -> None:
+def discard_outdated(results: Sequence[Node], ends: Iterable[Any], in_use: Iterable[Node]) -> None:
     """Note that a pass went through `results` to the leaves of `ends`, and free the graphs that this outdates."""
     outdated, current, fresh = {}, {}, set[Any]()
     for end in ends:
@@ -43,7 +43,7 @@ def discard_outdated(results: Sequence[Node], ends: Iterable[Any], in_use: Conta
             leaf.version, leaf.readers = end.order, fresh
         current[id(leaf.readers)] = leaf.readers
     if outdated:
-        _discard_stale([node for readers in outdated.values() for ref in tuple(readers) if (node := ref())], in_use)
+        _discard_stale([node for readers in outdated.values() for ref in tuple(readers) if (node := ref())], set(in_use))
     for readers in current.values():
         forget = readers.discard
         readers.update([weakref.ref(node, forget) for node in results])

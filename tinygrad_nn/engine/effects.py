@@ -37,13 +37,14 @@ def copy_of_state(state: list[Array]) -> list[Array]:
 def clear_gradients(values: Sequence[Value]) -> None:
     if interpreter := thread.mode.interpreter:
         return interpreter.perform(clear_gradients, values)
-    clear_now([value._node or value._peek() for value in values])
+    clear_now(values)
 
 
-def clear_now(nodes: Sequence[Node]) -> None:
+def clear_now(values: Sequence[Value]) -> None:
     if backlogs:
-        make_way(nodes)
-    for node in nodes:
+        make_way([value._peek() for value in values])
+    for value in values:
+        node = value._node or value._peek()
         if (leaf := node.leaf) is not None:
             leaf.adjoint = leaf.lent = None
         else:

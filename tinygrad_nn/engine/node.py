@@ -70,8 +70,7 @@ class Node:
     """One step of a computation: `op` (None at a leaf or a constant), `inputs`, `data`, `grad` and `label`."""
 
     __slots__ = ("adjoint", "inputs", "leaf", "name", "op", "order", "params", "requires_grad", "scope", "value")
-    __slots__ += ("__weakref__", "operands")  # type: ignore[assignment]
-    maker: Any = None  # the interpreter that left it, or some of its history, to be computed later
+    __slots__ += ("__weakref__", "maker", "operands")  # type: ignore[assignment]
 
     def __init__(
         self,
@@ -96,6 +95,7 @@ class Node:
         self.adjoint: Any = None  # the gradient from the last pass, or a function that sets it
         self.name: str | None = None
         self.operands: tuple[Node, ...] = ()  # if it is the result of a composite op, what that op was given
+        self.maker: Any = None  # the interpreter that left it, or some of its history, to be computed later
 
     @property
     def data(self) -> Any:

@@ -27,7 +27,7 @@ from tinygrad_nn.ops.numpy_api.arguments import as_operand, holds_operand
 from tinygrad_nn.ops.numpy_api.subscripts import get_item, plain_ranges
 
 __all__ = ["Folded", "Value", "apply", "as_nodes", "expand", "handle", "value_gradients", "wrap"]
-_new = object.__new__
+_new, _FLOATS = object.__new__, (np.float32, np.float64)
 
 
 def apply(op: Op, operands: Sequence[Any], params: Params) -> Value:
@@ -63,6 +63,19 @@ def _arithmetic(op: Op) -> Callable[[Value, Any], Value]:
                 value._node = Node(kernel(a.value, b.value), True, op, (a, b), NO_PARAMS, mode.scope)
                 return value
         return apply(op, (self, other), NO_PARAMS)
+
+    return method
+
+
+def _function(op: Op) -> Callable[[Value], Value]:
+    """The method for a function such as `tanh`, with the same quick path."""
+    kernel = op.kernel
+
+    def method(self: Value) -> Value:
+        a, mode = self._node, thread.mode
+        if mode.interpreter is None and type(a) is Node and a.requires_grad and mode.recording:
+            return handle(Node(kernel(a.value), True, op, (a,), NO_PARAMS, mode.scope))
+        return apply(op, (self,), NO_PARAMS)
 
     return method
 
@@ -115,6 +128,7 @@ class Value(ArrayLike):
     _node: Any  # a Node, or a Draft
     _apply, _handle = staticmethod(apply), staticmethod(handle)
     __add__, __sub__, __mul__, __truediv__ = map(_arithmetic, (ops.add, ops.subtract, ops.multiply, ops.divide))
+    exp, log, sqrt, tanh, relu = map(_function, (ops.exp, ops.log, ops.sqrt, ops.tanh, ops.relu))
     is_parameter = False  # a parameter is only ever written to on purpose, under no_grad
 
     def __init__(self, data: Any, *, label: str | None = None, requires_grad: bool = True, dtype: Any = None) -> None:
@@ -239,7 +253,7 @@ class Value(ArrayLike):
     def item(self, *index: int) -> Any:
         """The only element, as a Python number."""
         array = self._array()
-        return float(array) if type(array) in (np.float32, np.float64) and not index else array.item(*index)
+        return float(array) if type(array) in _FLOATS and not index else array.item(*index)
 
     def __getitem__(self, index: Any) -> Value:
         if type(rows := self._node) is Rows and thread.mode.interpreter is None and (place := rows.locate(index)):

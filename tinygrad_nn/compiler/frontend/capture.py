@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 from tinygrad_nn.compiler.frontend.guards import are_same, same
@@ -65,6 +65,8 @@ class Capture(Interpreter):
     def has_changed_a_setting(self) -> bool:
         return not all(are_same(getattr(owner, name), seen) for owner, name, seen in self.observed.values())
 
-    def guard_observed(self, source: Source, expression_of: Callable[[Any], str]) -> None:
+    def guard_observed(self, source: Source, expression_of: Callable[[Any], str], modules: Container[int]) -> None:
+        """`modules` has the ids of those that `guard_module` has already dealt with."""
         for owner, name, seen in self.observed.values():
-            source.guard(same(source, f"{expression_of(owner)}.{name}", seen))
+            if id(owner) not in modules or name == "_training":
+                source.guard(same(source, f"{expression_of(owner)}.{name}", seen))

@@ -21,19 +21,20 @@ from tinygrad_nn.ops import Array
 class Deferred(Backlog):
     """The tape of one call. Only the calling thread adds to it, and it runs under that thread's lock."""
 
-    parts: tuple[Any, ...] = ()  # the entries that the call has run
-    running: Any = None  # the runner and the buffers, during a run
-    is_busy = False  # whether the tape is being run or is half written, as a signal handler may find it
-    has_effects = has_stepped = False
-    reads_old_graph = False  # whether the tape goes on from a graph that is not on it
-    reads_lent_gradient = False
-    _preview: Preview | None = None
-    _loans: tuple[tuple[Leaf, Array, bytes], ...] = ()  # gradients that others have read, and may have written to
+    __slots__ = ("_loans", "_preview", "cache", "is_busy", "mode", "parts", "running", "start", "tape")
+    __slots__ += ("has_effects", "has_stepped", "reads_lent_gradient", "reads_old_graph")  # type: ignore[assignment]
 
     def __init__(self, cache: Cache, mode: Mode) -> None:
         self.cache, self.mode = cache, mode
         self.tape: Tape = []
         self.start = now()  # the nodes on the tape are younger
+        self.parts: tuple[Any, ...] = ()  # the entries that the call has run
+        self.running: Any = None  # the runner and the buffers, during a run
+        self.is_busy = False  # whether the tape is being run or is half written, as a signal handler may find it
+        self.has_effects = self.has_stepped = self.reads_lent_gradient = False
+        self.reads_old_graph = False  # whether the tape goes on from a graph that is not on it
+        self._preview: Preview | None = None
+        self._loans: tuple[tuple[Leaf, Array, bytes], ...] = ()  # gradients that others have read, and may write to
 
     def run(self, is_last: bool = False) -> None:
         """Compute what is wanted, and do the effects. `is_last` says that the function has returned."""

@@ -143,7 +143,7 @@ class _Entry:
         with_graph = [slot for slot in sorted(self.held) if script.lines[slot].requires_grad and not self.discards]
         if script.passes and with_graph:
             ends = [slot for slot, given in script.inputs.items() if given.requires_grad and given.leaf is not None]
-            source.add(source.call(discard_outdated, self.nodes(with_graph), self.nodes(ends), "set(tape[1::2])"))
+            source.add(source.call(discard_outdated, self.nodes(with_graph), self.nodes(ends), "tape[1::2]"))
         launch.allocate()
         for slot, (update, at) in script.in_place.items():
             if slot in runner.overwritten or slot in runner.replaced:

@@ -8,8 +8,8 @@ import numpy as np
 
 from tinygrad_nn import ops
 from tinygrad_nn.compiler.frontend.lines import MEASURED, UPDATED, Line
-from tinygrad_nn.compiler.frontend.tape import Backward, Clear, Edit, Recorded, Tape, Update
-from tinygrad_nn.engine import Node, Pending, effects, history
+from tinygrad_nn.compiler.frontend.tape import Backward, Clear, Edit, Tape, Update
+from tinygrad_nn.engine import Node, Pending, Value, effects, history
 from tinygrad_nn.engine.backward import deliver_gradients, needs_gradient
 from tinygrad_nn.engine.discarding import discard
 from tinygrad_nn.engine.node import run
@@ -28,7 +28,7 @@ def run_eagerly(tape: Tape, discards: bool) -> None:
                 nodes = history(item.inputs[:1], needs_gradient)
                 deliver_gradients(nodes, [node for node in nodes if node.leaf], (*item.inputs, None)[1])
             elif line is Clear:
-                effects.clear_now(item.inputs)
+                effects.clear_now(list(map(Value.of, item.inputs)))
             elif line is Edit:
                 measured = np.float64(effects.edit_leaves(item.rule[0], *_split(item)))
             elif line is Update:
@@ -59,8 +59,7 @@ def _is(line: Any, op: Any) -> bool:
 def _cut(node: Any) -> None:
     if node.leaf or not node.requires_grad:
         node.op, node.inputs, node.scope = None if node.leaf else node.op, (), None
-    if isinstance(node, Recorded):
-        node.maker = None  # a backward pass through it is no more worth compiling than this was
+    node.maker = None  # a backward pass through it is no more worth compiling than this was
 
 
 def _split(effect: Any) -> tuple[list[Any], list[Any]]:

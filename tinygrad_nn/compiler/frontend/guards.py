@@ -58,24 +58,26 @@ def is_module(thing: Any) -> bool:
     return isinstance(getattr(type(thing), "forward", None), FunctionType) and hasattr(thing, "__dict__")
 
 
-def attributes_of(module: Any) -> dict[str, Any]:
-    """Its own, and the defaults that its classes have for them. `_training` is watched where it is read."""
+def defaults_of(module: Any) -> dict[str, Any]:
+    """The plain attributes that it takes from its classes. `_training` is watched where it is read."""
     members = {name: held for kind in type(module).__mro__[-2::-1] for name, held in vars(kind).items()}
-    defaults = {name: held for name, held in members.items() if name[:2] != "__" and not hasattr(held, "__get__")}
-    return {name: held for name, held in (defaults | vars(module)).items() if name != "_training"}
+    inherited = {name: held for name, held in members.items() if name not in vars(module) and name != "_training"}
+    return {name: held for name, held in inherited.items() if name[:2] != "__" and not hasattr(held, "__get__")}
 
 
 def guard_module(source: Source, expression: str, module: Any) -> None:
     """It has the same `forward`, parts and settings. The modules among its parts are not looked into."""
-    if "forward" not in vars(module):
-        source.guard(f"{expression}.forward.__func__ is {source.constant(type(module).forward)}")
-    for name, held in attributes_of(module).items():
-        access = (
-            f"{expression}.{name}"
-            if name.isidentifier() and not iskeyword(name)
-            else f"getattr({expression}, {name!r})"
-        )
-        source.guard(*_conditions(source, access, held))
+    own, kind = source.constant(vars(module), "attributes"), type(module)
+    inherited = frozenset({"forward", *defaults_of(module)} - vars(module).keys())
+    hides_none = f"(len({own}) == {len(vars(module))} or {source.constant(inherited, 'inherited')}.isdisjoint({own}))"
+    source.guard(hides_none)
+    source.guard_once(f"{source.constant(kind)}.forward is {source.constant(kind.forward)}")
+    for name, held in vars(module).items():
+        access = f"{expression}.{name}" if name.isidentifier() and not iskeyword(name) else f"{own}[{name!r}]"
+        if name[0] == "_" and type(held) is dict and all(map(is_setting, held.values())):
+            source.guard(f"{access} is {source.constant(held)}")  # a private table is replaced, and never edited
+        elif name != "_training":
+            source.guard(*_conditions(source, access, held))
 
 
 def _conditions(source: Source, expression: str, held: Any) -> Iterator[str]:
@@ -115,7 +117,7 @@ def pure_modules(module: Any) -> list[Any] | None:
                 return None
             if id(held) not in found:
                 found[id(held)] = held
-                waiting += attributes_of(held).values()
+                waiting += (defaults_of(held) | vars(held)).values()
         elif not (
             isinstance(held, (Value, np.ufunc, *SETTINGS))
             or (type(held) is FunctionType and held in marked)

@@ -31,9 +31,9 @@ class Launch:
     def spare(self, shape: Any, dtype: Any) -> str:
         """A variable with an array that nothing else holds."""
         source, at = self.source, self.spares.add(shape, dtype)
-        name = source.local("out", f"{(spares := source.constant(self.spares))}[{at}]")
-        is_taken = f"{name} is None or {source.call(references, name)} != {ONLY_A_LOCAL + 1}"
-        source.add(f"if {is_taken}: {name} = {spares}.replace({at})")
+        name = source.local("out", f"{source.constant(self.spares.arrays, 'spares')}[{at}]")
+        is_taken = f"{source.call(references, name)} != {ONLY_A_LOCAL + 1}"
+        source.add(f"if {is_taken}: {name} = {source.constant(self.spares)}.replace({at})")
         return name
 
     def guard_gradients(self, leaves: Mapping[int, str], ignored: Collection[Any] = ()) -> list[str]:

@@ -53,28 +53,29 @@ def writable_twin(node: Node) -> Node:
     return new
 
 
-class Spares(list[Array]):
+class Spares:
     """Arrays that one run fills, and that a later run fills again if their holders have let them go."""
 
     def __init__(self) -> None:
-        self.specs: list[tuple[Shape, np.dtype[Any]]] = []
-        self.earlier: list[Array] = []
+        self.arrays: list[Array] = []  # None counts as held
+        self._earlier: list[Array] = []
+        self._specs: list[tuple[Shape, np.dtype[Any]]] = []
 
     def add(self, shape: Shape, dtype: np.dtype[Any]) -> int:
-        self.specs.append((shape, dtype))
-        self.append(None)
-        self.earlier.append(None)
-        return len(self) - 1
+        self._specs.append((shape, dtype))
+        self.arrays.append(None)
+        self._earlier.append(None)
+        return len(self.arrays) - 1
 
     def replace(self, at: int) -> Array:
         """Another array for one that is in use. A caller often holds one result while asking for the next."""
-        other, self.earlier[at] = [self.earlier[at]], self[at]
-        if self[at] is None:
-            other[0] = aligned_empty(*self.specs[at])
-        elif other[0] is None or references(other[0]) != UNSHARED:
-            other[0] = empty(*self.specs[at])
-        self[at] = other[0]
+        other, self._earlier[at] = [self._earlier[at]], self.arrays[at]
+        if self.arrays[at] is None:
+            other[0] = aligned_empty(*self._specs[at])
+        elif references(other[0]) != UNSHARED:
+            other[0] = empty(*self._specs[at])
+        self.arrays[at] = other[0]
         return other[0]
 
     def release(self) -> None:
-        self[:] = self.earlier[:] = [None] * len(self)
+        self.arrays[:] = self._earlier[:] = [None] * len(self.arrays)

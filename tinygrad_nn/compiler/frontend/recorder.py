@@ -19,7 +19,7 @@ from tinygrad_nn.compiler.frontend.lines import (
     remembered,
 )
 from tinygrad_nn.compiler.frontend.raising import errstate, is_awaited, is_strict, lenient
-from tinygrad_nn.compiler.frontend.tape import Backward, Clear, Edit, Recorded, Update
+from tinygrad_nn.compiler.frontend.tape import Backward, Clear, Edit, Update, recorded
 from tinygrad_nn.engine import Interpreter, Node, Pending, Value, effects, history
 from tinygrad_nn.engine.backlog import backlogs, make_way
 from tinygrad_nn.engine.backward import deliver_gradients
@@ -31,6 +31,9 @@ from tinygrad_nn.ops import Array, Op, Params
 
 class Recorder(Deferred, Interpreter):
     """Records one call, and runs what it has whenever a number is needed."""
+
+    __slots__ = ()
+    is_traced = False  # if so, the tape will be replayed, and nothing may be done on the side
 
     def apply(self, op: Op, inputs: tuple[Node, ...], params: Params, operands: Sequence[Any]) -> Node:
         mode, start = self.mode, self.start
@@ -50,7 +53,7 @@ class Recorder(Deferred, Interpreter):
             line = remembered(key, line)
         if (line.is_special or errstate(None) is not lenient[0]) and (why := self.obstacle_to(line, inputs)):
             return self.eagerly(op, inputs, params, why)
-        node = Recorded(line, inputs, mode.scope, self)
+        node = recorded(line, inputs, mode.scope, self)
         self.tape += (line, node)
         return node
 
@@ -132,20 +135,25 @@ class Recorder(Deferred, Interpreter):
 
     def release(self, value: Value) -> Any:
         array = value._array()
-        spares = getattr(self.parts[-1], "spares", ()) if self.parts else ()
+        spares = self.parts[-1].spares.arrays if self.parts and type(self.parts[-1]) is not str else ()
         return array.view() if any(array is spare for spare in spares) else value.data  # only `value` would read it
 
     def perform(self, effect: Callable[..., Any], *args: Any) -> Any:
         if self._loans:
             self.settle_loans()
-        result = getattr(self, effect.__name__)(*args)
-        if self.reads_lent_gradient and self.has_effects:  # the user can write to it at any moment, so use it now
-            self.use_lent_gradient()
+        result = None
+        if effect is effects.step:
+            self._step(*args)
+        elif effect is effects.backward:
+            self._backward(*args)
+        elif effect is effects.clear_gradients:
+            self._clear_gradients(*args)
+        else:
+            result = self._edit_gradients(*args)
+        if self.reads_lent_gradient and self.has_effects and not self.is_traced:
+            self.flush()  # the user can write to it at any moment, so use it now
+            self.reads_lent_gradient = False
         return result
-
-    def use_lent_gradient(self) -> None:
-        self.flush()
-        self.reads_lent_gradient = False
 
     def _add(self, effect: Any, inputs: tuple[Node, ...]) -> None:
         effect.inputs = inputs
@@ -165,9 +173,10 @@ class Recorder(Deferred, Interpreter):
         with interpreting(None):
             effect(*args)
 
-    def backward(self, root: Node, seed: Node | None) -> None:
-        inputs = self.admitted((root,) if seed is None else (root, seed))
-        if not self.reads_old_graph and (root.leaf or root.maker is self):
+    def _backward(self, root: Node, seed: Node | None) -> None:
+        is_plain = seed is None and root.maker is self and root.order > self.start
+        inputs = (root,) if is_plain else self.admitted((root,) if seed is None else (root, seed))
+        if not self.reads_old_graph and (root.maker is self or root.leaf):
             return self._add(Backward(), inputs)
         return self.backward_through_old_graph(root, seed)
 
@@ -210,22 +219,17 @@ class Recorder(Deferred, Interpreter):
         recorder.finish(())
         return True
 
-    def clear_gradients(self, values: Sequence[Value]) -> None:
-        nodes = [value._node or value._peek() for value in values]
-        if self.can_clear_at_once():
-            effects.clear_now(nodes)
-        elif all(node.leaf for node in nodes):
-            self._add(Clear(), tuple(nodes))
-        else:
-            self.perform_eagerly(effects.clear_now, nodes)
+    def _clear_gradients(self, values: Sequence[Value]) -> None:
+        if not (self.has_effects or self.is_traced):
+            return effects.clear_now(values)
+        if all(value._peek().leaf for value in values):
+            return self._add(Clear(), tuple([value._peek() for value in values]))
+        return self.perform_eagerly(effects.clear_now, values)
 
-    def can_clear_at_once(self) -> bool:
-        return not self.has_effects
-
-    def edit_gradients(self, edit: Callable[..., Any], parameters: Sequence[Value], settings: Sequence[Any]) -> Value:
+    def _edit_gradients(self, edit: Callable[..., Any], parameters: Sequence[Value], settings: Sequence[Any]) -> Value:
         effect, nodes = Edit(), [node for node in as_nodes(parameters) if node.leaf]
         effect.rule = edit, len(nodes)
-        result, self.is_busy = Recorded(MEASUREMENT, (), None, self), True
+        result, self.is_busy = recorded(MEASUREMENT, (), None, self), True
         try:
             self._add(effect, self.admitted(nodes + as_nodes(settings)))
             self.tape += (MEASUREMENT, result)
@@ -233,7 +237,7 @@ class Recorder(Deferred, Interpreter):
             self.is_busy = False
         return handle(result)
 
-    def step(self, rule: Any, parameters: Sequence[Value], state: list[Array], settings: Sequence[Value]) -> None:
+    def _step(self, rule: Any, parameters: Sequence[Value], state: list[Array], settings: Sequence[Value]) -> None:
         is_repeated = self.has_stepped and any(getattr(item, "state", None) is state for item in self.tape[1::2])
         inputs, is_plain = [], True
         for value in (*parameters, *settings):
@@ -246,26 +250,23 @@ class Recorder(Deferred, Interpreter):
         with self.mode.lock:
             try:
                 self.is_busy = self.has_stepped = True
+                for draft in () if is_plain else [held for parameter in parameters if not (held := parameter._node)]:
+                    draft.end()
                 for parameter in parameters:
-                    if not (is_plain or parameter._node):
-                        parameter._node.end()
                     parameter._node = update
                 self._add(update, update.inputs)
             finally:
                 self.is_busy = False
         if not is_plain and any(isinstance(node.value, Pending) for node in inputs[: len(parameters)]):
             self._open(update)
-        if is_repeated:
+        if is_repeated and not self.is_traced:
             del inputs, update, node
-            self.end_repeated_step()
-
-    def end_repeated_step(self) -> None:
-        self.flush()  # a training loop inside the function is one short script many times, not one long one
+            self.flush()  # a training loop inside the function is one short script many times, not one long one
 
     def _open(self, update: Update) -> None:
         tape, writes = [], []
         for parameter, old in zip(update.parameters, update.inputs, strict=False):
-            new = Recorded(line := line_of(UPDATED, NO_PARAMS, old, ()), (old,), None, self)
+            new = recorded(line := line_of(UPDATED, NO_PARAMS, old, ()), (old,), None, self)
             new.leaf = old.leaf
             tape += (line, new)
             writes += [(parameter, "_node", new)] * (parameter._node is update)

@@ -21,7 +21,7 @@ from tinygrad_nn.compiler.frontend.lines import Line
 from tinygrad_nn.compiler.frontend.ownership import FEWEST_BYTES_TO_ALIGN, aligned_copy
 from tinygrad_nn.compiler.frontend.recorder import Recorder
 from tinygrad_nn.compiler.frontend.source import Source, as_tuple
-from tinygrad_nn.compiler.frontend.tape import Recorded
+from tinygrad_nn.compiler.frontend.tape import recorded
 from tinygrad_nn.engine import Node, Value
 from tinygrad_nn.engine.mode import Scope
 from tinygrad_nn.engine.ownership import UNSHARED, references
@@ -50,6 +50,7 @@ class RegionCapture(Capture):
         self._arrays: list[tuple[str, Array]] = []  # the arguments that are arrays
         self._objects: dict[int, str] = {}  # by id: the arguments that are modules or Values, and the scopes
         self._nodes: dict[float, str] = {}  # by order
+        self._modules: set[int] = set()
         self._has_view_argument = False
         self.source = source = Source("run_region", "recorder, args, kwargs")
         source.guard(f"len(args) == {len(args)}", f"list(kwargs) == {list(kwargs)}" if kwargs else "not kwargs")
@@ -81,6 +82,8 @@ class RegionCapture(Capture):
             return None
         if is_module(argument) and (modules := pure_modules(argument)) is not None:
             self._objects[id(argument)] = name
+            self._modules.update(map(id, modules))
+            source.guard(f"{name}.__dict__ is {source.constant(vars(argument), 'attributes')}")
             for module in modules:
                 guard_module(source, self._expression_of(module), module)
             return None
@@ -151,7 +154,7 @@ class RegionCapture(Capture):
             or self.has_changed_a_setting()
         ):
             raise Obstacle
-        self.guard_observed(source, self._expression_of)
+        self.guard_observed(source, self._expression_of, self._modules)
         earlier = {node.order: node for item in made for node in item.inputs}
         for value, order in self.read():
             if id(value) not in self._objects and order in earlier:
@@ -164,7 +167,7 @@ class RegionCapture(Capture):
             if node.value.is_special:
                 source.guard(source.call(_can_defer, "recorder", line, inputs))
             scope = self._scope_of(node.scope)
-            self._nodes[node.order] = source.local(node.op.name, source.call(Recorded, line, inputs, scope, "recorder"))
+            self._nodes[node.order] = source.local(node.op.name, source.call(recorded, line, inputs, scope, "recorder"))
         returned = source.local("result", self._remade(result))
         source.add(
             f"recorder.tape += {as_tuple(f'{source.constant(node.value)}, {self._node(node)}' for node in made)}"

@@ -11,7 +11,7 @@ import numpy as np
 
 from tinygrad_nn.compiler.frontend.bindings import Bindings, Result
 from tinygrad_nn.compiler.frontend.cache import MOST_VARIANTS, Cache
-from tinygrad_nn.compiler.frontend.guards import guard_like, guard_mode, guard_module, is_module, same
+from tinygrad_nn.compiler.frontend.guards import guard_like, guard_mode, guard_module, same
 from tinygrad_nn.compiler.frontend.launch import Launch
 from tinygrad_nn.compiler.frontend.replayed import Graph, Overwriting, claimed
 from tinygrad_nn.compiler.frontend.runner import Runner
@@ -52,9 +52,9 @@ class Replay:
         with source.guards():
             for name, argument in zip(self.arguments, arguments, strict=True):
                 self._guard_argument(name, argument)
-            for module in filter(is_module, trace.modules.values()):
+            for module in trace.modules.values():
                 guard_module(source, self._expression_of(module), module)
-            trace.guard_observed(source, self._expression_of)
+            trace.guard_observed(source, self._expression_of, trace.modules)
         self._bind_cells()
         self.arrays = {slot: self._array(self.arguments[at], arguments[at]) for slot, at in bindings.arrays.items()}
 

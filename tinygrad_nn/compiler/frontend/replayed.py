@@ -12,12 +12,13 @@ from tinygrad_nn import ops
 from tinygrad_nn.compiler.frontend.launch import leave_gradients_to_redo
 from tinygrad_nn.compiler.frontend.recorder import Recorder
 from tinygrad_nn.compiler.frontend.script import Script
-from tinygrad_nn.compiler.frontend.tape import Recorded
+from tinygrad_nn.compiler.frontend.tape import recorded
 from tinygrad_nn.engine import Node, Value
 from tinygrad_nn.engine.discarding import discard_outdated
 from tinygrad_nn.engine.drafts import Draft
 from tinygrad_nn.engine.mode import Mode
 from tinygrad_nn.engine.node import now
+from tinygrad_nn.engine.value import Folded
 from tinygrad_nn.ops import Array
 
 
@@ -80,7 +81,7 @@ class Graph:
     def result(self, slot: int, array: Array) -> Node:
         if slot in self.results and (node := self.results[slot]()):
             return node
-        node = self._placed(_Replayed(self.script.lines[slot], (), self.scope, None), slot)
+        node = self._placed(recorded(self.script.lines[slot], (), self.scope, None, _Replayed), slot)
         del node.inputs
         node.value, node.graph, self.results[slot] = array, self, weakref.ref(node)
         if self.script.passes:
@@ -100,7 +101,7 @@ class Graph:
             if node := slot in self.results and self.results[slot]():
                 node.inputs, node.graph = inputs, None  # type: ignore[attr-defined]
             else:
-                node = self._placed(Recorded(line, inputs, self.scope, maker), slot)
+                node = self._placed(recorded(line, inputs, self.scope, maker), slot)
                 node.leaf = inputs[1].leaf if line.op is ops.assign else None
             nodes[slot] = node
         leave_gradients_to_redo(
@@ -108,7 +109,7 @@ class Graph:
         )
 
 
-class _Replayed(Recorded):
+class _Replayed(Folded):
     __slots__ = ("graph",)
     graph: Any
 

@@ -52,6 +52,10 @@ class Source:
         if conditions:
             self.add(f"if not ({' and '.join(conditions)}): return MISS")
 
+    def guard_once(self, condition: str) -> None:
+        if not any(condition in line for line in self._lines):
+            self.guard(condition)
+
     @contextmanager
     def block(self, header: str) -> Iterator[None]:
         self.add(f"{header}:")

@@ -15,24 +15,18 @@ from tinygrad_nn.engine.node import now
 from tinygrad_nn.engine.value import Folded
 
 Tape = list[Any]
+_new = object.__new__
 
 
-class Recorded(Folded):
+def recorded(line: Line, inputs: tuple[Node, ...], scope: Scope, maker: Any, kind: type[Node] = Folded) -> Any:
     """A node whose numbers are computed later, and only if something outside the tape still holds it by then."""
-
-    __slots__ = ("maker",)
-
-    def __init__(self, line: Line, inputs: tuple[Node, ...], scope: Scope, maker: Any) -> None:
-        self.value = line
-        self.requires_grad = line.requires_grad
-        self.op = line.op
-        self.inputs = inputs
-        self.params = line.params
-        self.scope = scope
-        self.order = now()
-        self.maker = maker
-        self.leaf = self.adjoint = self.name = None
-        self.operands = ()
+    node = _new(kind)  # twice as quick as calling the class
+    node.value, node.requires_grad = line, line.requires_grad
+    node.op, node.inputs, node.params = line.op, inputs, line.params
+    node.scope, node.order, node.maker = scope, now(), maker
+    node.leaf = node.adjoint = node.name = None
+    node.operands = ()
+    return node
 
 
 class Backward:

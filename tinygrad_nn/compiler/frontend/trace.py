@@ -14,6 +14,7 @@ import numpy as np
 from tinygrad_nn import ops
 from tinygrad_nn.compiler.frontend.cache import Cache
 from tinygrad_nn.compiler.frontend.capture import Capture
+from tinygrad_nn.compiler.frontend.guards import is_module
 from tinygrad_nn.compiler.frontend.lines import Line, new_line
 from tinygrad_nn.compiler.frontend.raising import is_awaited
 from tinygrad_nn.compiler.frontend.recorder import Recorder
@@ -31,7 +32,7 @@ _LIBRARIES = tuple(os.path.dirname(os.path.dirname(module.__file__ or "")) + os.
 class _WholeCall(Recorder):
     """Keeps the whole call on one tape. Where it can't, `obstacle` says why, and it goes on as a plain recorder."""
 
-    obstacle = ""
+    is_traced, obstacle = True, ""
 
     def new_line(self, op: Op, inputs: tuple[Node, ...], params: Params) -> Line | None:
         """A built-in op with no shape rule is run on the side, to learn the shape that every replay will expect."""
@@ -55,15 +56,6 @@ class _WholeCall(Recorder):
 
     def must_raise_in_place(self) -> bool:
         return bool(self.obstacle) or is_awaited()
-
-    def can_clear_at_once(self) -> bool:
-        return False
-
-    def use_lent_gradient(self) -> None:
-        pass  # reading a gradient raises, so the function has none to write to
-
-    def end_repeated_step(self) -> None:
-        pass
 
     def eagerly(self, op: Op, inputs: tuple[Node, ...], params: Params, why: str) -> Node:
         self.obstacle = self.obstacle or why
@@ -96,7 +88,7 @@ class Trace(Capture):
         scope = self.recorder.mode.scope
         while scope is not None:
             scope, owner = scope
-            if not isinstance(owner, Op):
+            if is_module(owner):
                 self.modules[id(owner)] = owner
         for at, dtype in self.stand_ins.casts(inputs, operands).items():
             inputs = (*inputs[:at], super().apply(ops.astype, (inputs[at],), {"dtype": dtype}, ()), *inputs[at + 1 :])
