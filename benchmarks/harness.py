@@ -23,6 +23,7 @@ class Contender:
     builder: str  # "module.function" within benchmarks.sides
     arguments: tuple = ()
     units: float = 1  # of work in one call; times are per unit
+    checkout: str | None = None  # the directory to import tinygrad_nn from, if it is not this one
 
 
 @dataclass(eq=False)
@@ -33,11 +34,17 @@ class Workload:
     round_seconds: float = 0.1
     cold_starts: int = 1  # how many new processes each contender gets; with 0 it shares one with similar workloads
     environment: dict[str, str] = field(default_factory=dict)
+    most_rounds: int | None = None  # for calls that take so long that each is a steady average by itself
+    exact_twin: "Workload | None" = None  # the same work without its random draws, where answers must agree closely
 
 
 @dataclass
 class Measurement:
-    """Samples of "time", "first call", "added memory", "peak memory" and "result", or the reason for having none."""
+    """Samples of each metric, or the reason for having none.
+
+    The metrics are "time", "first call", "result", "peak memory", and the rise of that peak during the first call
+    ("added memory") and during all of them ("extra memory").
+    """
 
     samples: dict[str, list[float]] = field(default_factory=lambda: collections.defaultdict(list))
     failure: str | None = None
@@ -50,10 +57,10 @@ class ContenderFailed(Exception):
 class Process:
     """A worker that lives until it is closed, in a temporary directory of its own."""
 
-    def __init__(self, environment):
+    def __init__(self, environment, checkout):
         self.directory = tempfile.TemporaryDirectory()
         context = multiprocessing.get_context("spawn")
-        self.pool = ProcessPoolExecutor(1, context, worker.start, (environment, self.directory.name))
+        self.pool = ProcessPoolExecutor(1, context, worker.start, (environment, self.directory.name, checkout))
         self.pid = self.pool.submit(os.getpid)
 
     def ask(self, function, *arguments):
@@ -96,10 +103,15 @@ class Harness(contextlib.AbstractContextManager):
     def measure(self, workload, names, rounds):
         """A Measurement for each named contender of a workload."""
         measurements = {name: Measurement() for name in workload.contenders if name in names}
+        if workload.exact_twin:
+            for name, twin in self.measure(workload.exact_twin, names, 0).items():
+                measurements[name].failure = twin.failure
+        rounds = min(rounds, workload.most_rounds or rounds)
         for start in reversed(range(workload.cold_starts or 1)):
             sound = [name for name, measurement in measurements.items() if not measurement.failure]
             processes = {name: self.shared.pop(name, None) if not workload.cold_starts else None for name in sound}
-            processes = {name: process or Process(workload.environment) for name, process in processes.items()}
+            for name in sound:
+                processes[name] = processes[name] or Process(workload.environment, workload.contenders[name].checkout)
             try:
                 _Contest(workload, processes, measurements).run(rounds if start == 0 else 0)
             finally:
@@ -132,7 +144,7 @@ class _Contest:
             self.in_turn(lambda name: self.processes[name].ask(worker.one_round, self.workload.round_seconds))
         for _ in range(rounds):
             self.in_turn(self.one_round)
-        self.in_turn(self.peak_memory)
+        self.in_turn(self.memory)
 
     def in_turn(self, action):
         for name in self.processes:
@@ -161,5 +173,6 @@ class _Contest:
         seconds = self.processes[name].ask(worker.one_round, self.workload.round_seconds)
         self.measurements[name].samples["time"].append(seconds / self.workload.contenders[name].units)
 
-    def peak_memory(self, name):
-        self.measurements[name].samples["peak memory"].append(self.processes[name].ask(worker.peak_memory))
+    def memory(self, name):
+        for metric, size in zip(["peak memory", "extra memory"], self.processes[name].ask(worker.memory), strict=True):
+            self.measurements[name].samples[metric].append(size)

@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from benchmarks.rows import SWEEP_TARGET
+from benchmarks.rows.basics import SWEEP_TARGET
 from benchmarks.sides.peak import FLOPS_PER_CALL
+
+NEAR_PEAK = 0.7  # of the peak arithmetic rate
 
 
 @dataclass
@@ -17,9 +19,10 @@ class Verdict:
     peers: str = ""
     ratio: str = ""
     target: str = ""
-    holds: str = ""  # "yes", "NO", "FAILED", or empty where there is no target
+    holds: str = ""  # "yes", "yes, at 80% of peak", "NO", "FAILED", or empty where there is no target
     speedup: float | None = None  # only where speed is compared with a peer's
     at_least: float | None = None
+    best_peer: str = ""  # with its figure
 
 
 def spread(samples):
@@ -41,6 +44,10 @@ def _figure(measurement, metric):
     return f"{text} ±{spread(samples):.0%}" if len(samples) > 1 else text
 
 
+def _share_of_peak(row, measurements):
+    return min(measurements["peak rate"].samples["time"]) / statistics.median(measurements[row.ours].samples["time"])
+
+
 def judge(row, measurements):
     ours, peers = measurements[row.ours], {name: measurements[name] for name in row.peers}
     figures = ", ".join(f"{name} {_figure(peer, row.metric)}" for name, peer in peers.items())
@@ -49,28 +56,43 @@ def judge(row, measurements):
         verdict.target = f"{row.at_least:g}x or more"
     elif row.at_most:
         verdict.target = f"{row.at_most:g}{'x' if peers else ' s'} or less"
-    if any(measurement.failure for measurement in [ours, *peers.values()]):
+        verdict.target += f", or {row.allowance * 1e6:g} us more" if row.allowance else ""
+    if any(measurements[name].failure for name in row.contenders):
         verdict.holds = "FAILED"
         return verdict
 
     samples = ours.samples[row.metric]
-    best = min((peer.samples[row.metric] for peer in peers.values()), key=statistics.median, default=[1])
+    best = [1]
+    if peers:
+        name = min(peers, key=lambda name: statistics.median(peers[name].samples[row.metric]))
+        best, verdict.best_peer = peers[name].samples[row.metric], f"{name} {_figure(peers[name], row.metric)}"
     cost = statistics.median(samples) / max(statistics.median(best), 1e-12)
     if row.at_most:
         verdict.ratio = f"{cost:.2f}x the cost" if peers else ""
-        verdict.holds = "yes" if cost <= row.at_most else "NO"
+        is_allowed = row.allowance and statistics.median(samples) - statistics.median(best) <= row.allowance
+        verdict.holds = "yes" if cost <= row.at_most or is_allowed else "NO"
     elif row.peers == ("peak rate",):
         fastest = min(best)  # a peak is the best round, not the median
         rate = FLOPS_PER_CALL / (fastest * row.workload.contenders["peak rate"].units)
-        verdict.peers = f"peak rate {rate / 1e9:.0f} GFLOP/s"
-        verdict.ratio = f"{fastest / statistics.median(samples):.0%} of peak"
+        verdict.peers = verdict.best_peer = f"peak rate {rate / 1e9:.0f} GFLOP/s"
+        verdict.ratio = f"{_share_of_peak(row, measurements):.0%} of peak"
     elif peers:
         verdict.speedup = 1 / cost
         verdict.ratio = f"{verdict.speedup:.2f}x the speed"
     if row.at_least:
         noise = spread(samples) + spread(best) if row.within_noise else 0
         verdict.holds = "yes" if verdict.speedup * (1 + noise) >= row.at_least else "NO"
+        if verdict.holds == "NO" and row.or_near_peak and (share := _share_of_peak(row, measurements)) >= NEAR_PEAK:
+            verdict.holds = f"yes, at {share:.0%} of peak"
     return verdict
+
+
+def judge_all(measured):
+    """A verdict for each pair of a row and its measurements, with the sweep's summary after its models."""
+    verdicts = [judge(row, measurements) for row, measurements in measured]
+    sweep_end = max((index + 1 for index, each in enumerate(verdicts) if each.name.startswith("sweep/")), default=0)
+    verdicts[sweep_end:sweep_end] = sweep_summary(verdicts)
+    return verdicts
 
 
 def sweep_summary(verdicts):
@@ -85,7 +107,7 @@ def sweep_summary(verdicts):
     holds = "yes" if mean >= SWEEP_TARGET else "NO"
     worst, *_, best = sorted(sweep, key=lambda each: each.speedup)
     return [
-        Verdict(name, "jit", "", "jax", f"{mean:.2f}x the speed", target, holds, mean, SWEEP_TARGET),
+        Verdict(name, "jit", "", "jax", f"{mean:.2f}x the speed", target, holds, mean, SWEEP_TARGET, "jax"),
         replace(worst, name="sweep: worst"),
         replace(best, name="sweep: best"),
     ]

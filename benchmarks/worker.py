@@ -12,19 +12,24 @@ import psutil
 CHECKED_NUMBERS = 1000  # of each array in a result, evenly spaced
 
 _call = None
+_resident = 0  # bytes, before the first call
 
 
 def usable_cores():
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 
 
-def start(environment, directory):
+def start(environment, directory, checkout):
+    for limit in ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"]:  # every side may use every core
+        os.environ.pop(limit, None)
     os.environ.update(environment, TQDM_DISABLE="1")
     if (data := Path(os.environ.get("TINYGRAD_NN_DATA", "../shared/data"))).is_dir():
         os.environ["TINYGRAD_NN_DATA"] = str(data.resolve())
     # Installed packages come with bytecode, and a checkout must not pay for compiling its source on every import.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-    sys.dont_write_bytecode = False
+    sys.dont_write_bytecode = checkout is not None  # another checkout is only read, and its import is not timed
+    if checkout:
+        sys.path.insert(0, checkout)
     os.chdir(directory)
 
 
@@ -38,9 +43,10 @@ def prepare(builder, arguments):
 
 def first_calls(count):
     """The first call's seconds and the memory that it added, and the numbers that each of `count` calls gives."""
-    resident, began = psutil.Process().memory_info().rss, time.perf_counter()
+    global _resident
+    _resident, began = psutil.Process().memory_info().rss, time.perf_counter()
     result = _call()
-    seconds, added = time.perf_counter() - began, peak_memory() - resident
+    seconds, added = time.perf_counter() - began, peak_memory() - _resident
     results = [_numbers(result)] + [_numbers(_call()) for _ in range(count - 1)]
     _settle()
     return seconds, added, results
@@ -60,6 +66,11 @@ def one_round(duration):
             calls, elapsed = calls + more, time.perf_counter() - began
     _settle()
     return elapsed / calls
+
+
+def memory():
+    """The most bytes that have been resident, and how many of them came with the calls."""
+    return peak_memory(), peak_memory() - _resident
 
 
 def peak_memory():

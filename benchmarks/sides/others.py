@@ -4,10 +4,11 @@ import functools
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
-from benchmarks import problems
+from benchmarks import problems, programs
 
 
 def micrograd_scalar(samples):
@@ -17,25 +18,45 @@ def micrograd_scalar(samples):
     return lambda: (step().data, (parameter.grad for parameter in parameters))
 
 
-def casadi_scalar(samples):
+def _casadi_value_and_gradient(function, argument):
+    """A call that reads the array `argument` as it then is."""
     import casadi
 
-    weights = np.array(problems.scalar_weights())
-    results = np.empty(1 + len(weights))
+    results = np.empty(1 + len(argument))
 
     @functools.cache  # building is part of the first call, as compiling is for us
     def build():
-        symbols = casadi.SX.sym("w", len(weights))
-        loss = problems.scalar_loss(casadi.vertsplit(symbols), samples, relu=lambda v: casadi.fmax(v, 0))
-        function = casadi.Function("step", [symbols], [casadi.vertcat(loss, casadi.gradient(loss, symbols))])
-        buffer, evaluate = function.buffer()  # its fastest interface: nothing is converted
-        buffer.set_arg(0, memoryview(weights))
+        symbols = casadi.SX.sym("w", len(argument))
+        value = function(symbols)
+        compiled = casadi.Function("step", [symbols], [casadi.vertcat(value, casadi.gradient(value, symbols))])
+        buffer, evaluate = compiled.buffer()  # its fastest interface: nothing is converted
+        buffer.set_arg(0, memoryview(argument))
         buffer.set_res(0, memoryview(results))
         return evaluate, buffer
 
     def call():
         build()[0]()
         return results
+
+    return call
+
+
+def casadi_scalar(samples):
+    import casadi
+
+    loss = lambda weights: problems.scalar_loss(casadi.vertsplit(weights), samples, relu=lambda v: casadi.fmax(v, 0))
+    return _casadi_value_and_gradient(loss, np.array(problems.scalar_weights()))
+
+
+def casadi_ode():
+    import casadi
+
+    function, start = programs.ode(SimpleNamespace(xp=SimpleNamespace(stack=casadi.vcat), scan=programs.python_loop))
+    points, evaluate = programs.points(start), _casadi_value_and_gradient(function, start)
+
+    def call():
+        start[:] = next(points)
+        return evaluate()
 
     return call
 

@@ -2,11 +2,12 @@
 
 import functools
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 
 import tinygrad_nn as tn
-from benchmarks import models, problems
+from benchmarks import models, problems, programs
 from tinygrad_nn import Value, nn, optim
 
 MODES = {"eager": lambda f: f, "jit": lambda f: tn.jit(f), "trace_once": lambda f: tn.jit(f, trace_once=True)}
@@ -44,22 +45,30 @@ def _build(model):
     network = nn.Sequential(*(module for layer in model.layers for module in _modules(layer, np.dtype(model.dtype))))
     for parameter, start in zip(network.parameters(), itertools.chain(*model.weights()), strict=True):
         parameter.data = start
-    settings = models.OPTIMIZERS[model.optimizer]
-    optimizer = getattr(optim, model.optimizer)(network.parameters(), lr=models.LEARNING_RATE, **settings)
-    return network, optimizer, getattr(nn, model.loss)
+    return network, optimizer_of(network, model.optimizer), getattr(nn, model.loss)
 
 
-def _step(network, optimizer, loss_function, x, y):
-    optimizer.zero_grad()
-    loss = loss_function(network(x), y)
-    loss.backward()
-    optimizer.step()
-    return loss
+def optimizer_of(network, name):
+    return getattr(optim, name)(network.parameters(), lr=models.LEARNING_RATE, **models.OPTIMIZERS[name])
+
+
+def stepper(mode, network, optimizer, loss_function):
+    """A training step. The mode "jit(model)" compiles the network alone, and the others apply to the whole step."""
+    if mode == "jit(model)":
+        return stepper("eager", tn.jit(network), optimizer, loss_function)
+
+    def step(x, y):
+        optimizer.zero_grad()
+        loss = loss_function(network(x), y)
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    return MODES[mode](step)
 
 
 def training(mode, model):
-    network, optimizer, loss_function = _build(model)
-    step = MODES[mode](lambda x, y: _step(network, optimizer, loss_function, x, y))
+    step = stepper(mode, *_build(model))
     wrap = lambda x, y: (Value(x, requires_grad=False), Value(y, requires_grad=False))
     batches = model.batches(wrap) if model.full_batch else model.batches()
     return lambda: step(*next(batches)).item()
@@ -127,6 +136,18 @@ def transform(mode, name, size):
     return functools.partial(MODES[mode](function), argument)
 
 
+def program(mode, loop, name, *settings):
+    """The value and gradient of one of `programs`. Its loop, if it has one, is a "scan" or a Python "loop"."""
+    library = SimpleNamespace(xp=np, scan=tn.scan if loop == "scan" else programs.python_loop)
+    if name == "process":  # imported only here, to keep SciPy out of the other rows' memory
+        from tinygrad_nn.scipy.linalg import solve_triangular
+
+        library.solve_triangular = solve_triangular
+    function, start = getattr(programs, name)(library, *settings)
+    function, points = MODES[mode](tn.value_and_grad(function)), programs.points(start)
+    return lambda: function(next(points))
+
+
 def estimator(task):
     from tinygrad_nn.estimators import MLPClassifier
 
@@ -154,7 +175,7 @@ def picture(name, samples):
 
 def checkpoint(name, model):
     network, optimizer, loss_function = _build(model)
-    _step(network, optimizer, loss_function, *next(model.batches()))  # so that the optimizer has state to save
+    stepper("eager", network, optimizer, loss_function)(*next(model.batches()))  # gives the optimizer state to save
     tn.save("run.safetensors", network, optimizer)
 
     def call():

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks import models, problems
+from benchmarks import models, problems, programs
 
 ACTIVATIONS = {"gelu": functools.partial(jax.nn.gelu, approximate=False), "identity": lambda x: x}
 
@@ -102,21 +102,21 @@ def _loss(model, parameters, x, y):
     return LOSSES[model.loss](x, y)
 
 
-class _Trainer:
-    def __init__(self, model):
-        jax.config.update("jax_enable_x64", model.dtype == "float64")
-        rule, buffers = OPTIMIZERS[model.optimizer]
-        update = functools.partial(rule, **models.OPTIMIZERS[model.optimizer])
+class Trainer:
+    """Steps `loss(weights, carried, x, y)`, which gives a number and the next `carried`, such as a random key."""
+
+    def __init__(self, loss, weights, optimizer, carried=()):
+        rule, buffers = OPTIMIZERS[optimizer]
+        update = functools.partial(rule, **models.OPTIMIZERS[optimizer])
 
         def step(state, x, y):
-            parameters, moments, t = state
-            loss, gradients = jax.value_and_grad(_loss, argnums=1)(model, parameters, x, y)
+            parameters, moments, t, carried = state
+            (value, carried), gradients = jax.value_and_grad(loss, has_aux=True)(parameters, carried, x, y)
             updated = [update(*each, t + 1) for each in zip(parameters, gradients, moments, strict=True)]
-            return ([p for p, _ in updated], [m for _, m in updated], t + 1), loss
+            return ([p for p, _ in updated], [m for _, m in updated], t + 1, carried), value
 
-        weights = [w.transpose(2, 3, 1, 0) if w.ndim == 4 else w.T for layer in model.weights() for w in layer]
         moments = [tuple(np.zeros_like(w) for _ in range(buffers)) for w in weights]
-        self.state = jax.device_put((weights, moments, np.zeros((), model.dtype)))
+        self.state = jax.device_put((weights, moments, np.zeros((), weights[0].dtype), carried))
         self.compiled = jax.jit(step, donate_argnums=0)
 
     def step(self, x, y):
@@ -124,14 +124,24 @@ class _Trainer:
         return loss
 
 
+def _trainer(model):
+    jax.config.update("jax_enable_x64", model.dtype == "float64")
+    weights = [w.transpose(2, 3, 1, 0) if w.ndim == 4 else w.T for layer in model.weights() for w in layer]
+    return Trainer(lambda parameters, _, x, y: (_loss(model, parameters, x, y), ()), weights, model.optimizer)
+
+
+def on_device(x, y):
+    return jax.device_put((np.moveaxis(x, 1, -1) if x.ndim == 4 else x, y))
+
+
 def training(model):
-    trainer = _Trainer(model)
-    batches = model.batches(lambda x, y: jax.device_put((np.moveaxis(x, 1, -1) if x.ndim == 4 else x, y)))
+    trainer = _trainer(model)
+    batches = model.batches(on_device)
     return lambda: trainer.step(*next(batches)).block_until_ready()
 
 
 def fit(model, samples, epochs):
-    trainer, rng = _Trainer(model), np.random.default_rng(0)
+    trainer, rng = _trainer(model), np.random.default_rng(0)
     x, y = model.data(samples)
 
     def call():
@@ -163,6 +173,16 @@ def jacobian():
     jax.config.update("jax_enable_x64", True)
     residuals, start = problems.curve_residuals(jnp)
     return _arrays_in_and_out(jax.jacfwd(residuals), start)
+
+
+def program(name, *settings):
+    from jax.scipy.linalg import solve_triangular
+
+    jax.config.update("jax_enable_x64", True)
+    library = SimpleNamespace(xp=jnp, scan=jax.lax.scan, solve_triangular=solve_triangular)
+    function, start = getattr(programs, name)(library, *settings)
+    compiled, points = jax.jit(jax.value_and_grad(function)), programs.points(start)
+    return lambda: [np.asarray(each) for each in compiled(next(points))]
 
 
 def transform(name, size):

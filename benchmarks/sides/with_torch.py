@@ -34,12 +34,19 @@ def _build(model):
     for parameter, start in zip(network.parameters(), itertools.chain(*model.weights()), strict=True):
         parameter.data = torch.from_numpy(start)
     network.to(memory_format=torch.channels_last)  # the faster layout for convolutions; other layers ignore it
-    return network, torch.optim.Adam(network.parameters(), lr=models.LEARNING_RATE, fused=True)
+    return network, optimizer_of(network, model.optimizer)
 
 
-def _stepper(mode, model, network, optimizer):
+def optimizer_of(network, name):
+    return getattr(torch.optim, name)(network.parameters(), models.LEARNING_RATE, fused=True, **models.OPTIMIZERS[name])
+
+
+def _batches(model):
+    return model.batches(lambda x, y: (torch.from_numpy(x), torch.from_numpy(y)))
+
+
+def stepper(mode, network, optimizer, batches):
     forward = MODES[mode](lambda x, y: nn.functional.cross_entropy(network(x), y))
-    batches = model.batches(lambda x, y: (torch.from_numpy(x), torch.from_numpy(y)))
 
     def call():
         optimizer.zero_grad()
@@ -52,7 +59,7 @@ def _stepper(mode, model, network, optimizer):
 
 
 def training(mode, model):
-    return _stepper(mode, model, *_build(model))
+    return stepper(mode, *_build(model), _batches(model))
 
 
 def chain():
@@ -100,7 +107,7 @@ def gradcheck(size):
 
 def checkpoint(name, model):
     network, optimizer = _build(model)
-    _stepper("torch", model, network, optimizer)()  # so that the optimizer has state to save
+    stepper("torch", network, optimizer, _batches(model))()  # so that the optimizer has state to save
 
     def save():
         torch.save([network.state_dict(), optimizer.state_dict()], "run.pt")

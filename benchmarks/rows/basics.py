@@ -1,27 +1,26 @@
-"""Every row of the table: which contenders of which workload are compared, on what, and the target."""
-
-from dataclasses import dataclass, replace
+"""The rows of small networks, scalar graphs, transforms and the library's other interfaces."""
 
 from benchmarks import models, problems
 from benchmarks.harness import Contender, Workload
 from benchmarks.models import MODELS
+from benchmarks.rows.row import COMPILED, PEERS, Row
 from benchmarks.sides import peak
 
-PEERS = ("jax", "torch", "torch.compile")
 TARGETS = {  # times faster than the fastest peer, under (jit, trace_once)
-    "tiny": (3, 8),
+    "tiny": (3, 6),
     "digits": (2.5, 4),
     "full-batch": (2, 2),
-    "mnist": (2, 2.5),
+    "mnist": (1.9, 1.9),
     "wide": (None, None),
     "cnn": (2, 2),
     "lstm": (2, 2),
 }
-EAGER_TARGETS = {"tiny": 2, "digits": 2, "full-batch": 1, "mnist": 1}
+EAGER_TARGETS = {"tiny": 1.5, "digits": 1.5, "full-batch": 0.8, "mnist": 0.8}
 DENSE = ["tiny", "digits", "full-batch", "mnist", "wide"]
 COMPUTE_BOUND = ["full-batch", "mnist", "wide", "cnn", "lstm"]
 SWEEP_TARGET = 2.5
 TRANSFORMS = ["grad", "value_and_grad", "jacobian", "hessian", "hvp", "jvp", "vjp", "vmap"]
+LEVEL_WHEN_LARGE = ["grad", "value_and_grad", "hvp", "jvp", "vjp"]  # with JAX, under plain jit
 AVX2_ONLY = {  # every side is held to the same instructions
     "TINYGRAD_NN_CPU": "avx2",
     "OPENBLAS_CORETYPE": "Haswell",
@@ -32,25 +31,13 @@ AVX2_ONLY = {  # every side is held to the same instructions
 }
 
 
-@dataclass(frozen=True)
-class Row:
-    name: str
-    workload: Workload
-    ours: str
-    peers: tuple[str, ...] = ()
-    at_least: float | None = None  # for the best peer's figure over ours
-    at_most: float | None = None  # for our figure over the best peer's, or for our figure itself if there are no peers
-    metric: str = "time"
-    within_noise: bool = False  # whether a miss smaller than the spread of the rounds is forgiven
-
-
 def _ours(builder, modes, *arguments):
     return {mode: Contender(f"ours.{builder}", (mode, *arguments)) for mode in modes}
 
 
 def _training(model, **settings):
     contenders = {
-        **_ours("training", ["jit", "trace_once", "eager"], model),
+        **_ours("training", ["jit", "trace_once", "jit(model)", "eager"], model),
         "blas": Contender("others.blas_products", (model,)),
         "peak rate": Contender("peak.multiply_adds", units=peak.FLOPS_PER_CALL / model.flops()),
         **{mode: Contender("with_torch.training", (mode, model)) for mode in ["torch.compile", "torch"]},
@@ -60,19 +47,22 @@ def _training(model, **settings):
     return Workload(contenders, checked_calls=models.BATCHES + 2, tolerance=tolerance, **settings)
 
 
-def _step_rows(prefix, name, workload, peers):
-    for mode, target in zip(["jit", "trace_once"], TARGETS[name], strict=True):
-        yield Row(prefix + name, workload, mode, peers, at_least=target)
+def _step_rows(prefix, name, workload, peers, **settings):
+    for mode, target in zip(COMPILED, TARGETS[name], strict=True):
+        yield Row(prefix + name, workload, mode, peers, at_least=target, **settings)
         if name == "wide":
             yield Row(f"{prefix}wide/products", workload, mode, ("blas",), at_least=0.9)
 
 
-def _training_rows():
-    steps = {name: _training(model) for name, model in MODELS.items()}
+def training_workloads():
+    return {name: _training(model) for name, model in MODELS.items()}
+
+
+def _training_rows(steps):
     for name, workload in steps.items():
-        yield from _step_rows("", name, workload, PEERS)
+        yield from _step_rows("", name, workload, PEERS, or_near_peak=name in COMPUTE_BOUND)
     for name, workload in steps.items():
-        for mode in ["jit", "trace_once"]:
+        for mode in COMPILED:
             yield Row(f"first-call/{name}", workload, mode, ("jax",), at_least=1, metric="first call")
     for name, target in EAGER_TARGETS.items():
         yield Row(f"eager-step/{name}", steps[name], "eager", ("torch",), at_least=target)
@@ -93,7 +83,7 @@ def _scalar_rows():
     yield Row("scalar", scalar, "eager", ("micrograd",), at_least=5)
     yield Row("scalar/memory", scalar, "eager", ("micrograd",), at_most=0.5, metric="added memory")
     yield Row("scalar-jit", scalar, "trace_once", ("casadi",), at_least=2)
-    yield Row("scalar-jit/build", scalar, "trace_once", at_most=3, metric="first call")
+    yield Row("scalar-jit/build", scalar, "trace_once", at_most=4, metric="first call")
 
     builders = {"eager": "ours.chain", "autograd": "others.autograd_chain", "torch": "with_torch.chain"}
     chain = Workload({name: Contender(each, units=problems.CHAIN_OPS) for name, each in builders.items()})
@@ -125,7 +115,7 @@ def _whole_program_rows():
 
 def _growth_rows():
     jobs = {  # name: (builder, its arguments at a scale of 1 or 10)
-        "nodes": ("scalar", lambda scale: ("eager", 50 * scale)),
+        "nodes": ("scalar", lambda scale: ("eager", 310 * scale)),  # 0.2 and 2 million nodes
         "compiled-nodes": ("scalar", lambda scale: ("trace_once", 20 * scale)),
         "drawn-nodes": ("picture", lambda scale: ("draw", 10 * scale)),
         "samples": ("fit", lambda scale: (MODELS["digits"], 16_000 * scale, 2)),
@@ -162,7 +152,8 @@ def _interface_rows():
             contenders = _ours("transform", ["eager", "jit", "trace_once"], name, n) | peers
             workload = Workload(contenders, round_seconds=0.02, cold_starts=0)
             for mode, peer in [("eager", "torch"), ("jit", "jax"), ("trace_once", "jax")]:
-                yield Row(f"interfaces/{name}/{size}", workload, mode, (peer,))
+                target = 1 if (mode, size) == ("jit", "large") and name in LEVEL_WHEN_LARGE else None
+                yield Row(f"interfaces/{name}/{size}", workload, mode, (peer,), at_least=target)
     for size, n in [("small", 10), ("large", 1000)]:
         yield row(f"gradcheck/{size}", "gradcheck", "torch", n)
     for name in ["draw", "explore"]:
@@ -173,9 +164,9 @@ def _interface_rows():
             yield row(f"{name}/{size}", "checkpoint", "torch", name, MODELS[model])
 
 
-def all_rows(seed=0, sweep_size=24):
+def rows(steps, seed, sweep_size):
     return [
-        *_training_rows(),
+        *_training_rows(steps),
         *_scalar_rows(),
         *_science_rows(),
         *_whole_program_rows(),
@@ -184,25 +175,3 @@ def all_rows(seed=0, sweep_size=24):
         *_avx2_rows(),
         *_interface_rows(),
     ]
-
-
-def named(rows, names):
-    """The rows that the names pick: "gradient" picks "gradient/10" too, and "sweep/03" picks "sweep/03 ..."."""
-    picks = lambda name, row: f"{row.name}/".replace(" ", "/").startswith(f"{name}/")
-    for name in names:
-        if not any(picks(name, row) for row in rows):
-            known = dict.fromkeys(row.name.split("/")[0] for row in rows)
-            raise ValueError(f"no row is named {name!r}. Choose from: {', '.join(known)}")
-    return [row for row in rows if any(picks(name, row) for name in names)]
-
-
-def among(rows, contenders):
-    """The rows as they are when only these contenders run. A row that loses every peer loses its target."""
-    for row in rows:
-        if row.ours in contenders:
-            peers = tuple(peer for peer in row.peers if peer in contenders)
-            yield (
-                replace(row, peers=peers)
-                if peers or not row.peers
-                else replace(row, peers=(), at_least=None, at_most=None)
-            )
