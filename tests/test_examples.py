@@ -83,3 +83,20 @@ def test_cross_validation_finds_the_middle_between_under_and_overfitting(run):
 def test_the_recurrent_network_beats_the_bigram_model(run_on_data):
     found = run_on_data("names", "--quick")
     assert found["loss"] < found["bigram_loss"]
+
+
+def test_the_transformer_learns_names_and_says_how_it_compares(run_on_data, capsys):
+    found = run_on_data("gpt", "--quick")
+    assert found["loss"] < 2.4 and len(set(found["written"])) > 5
+    assert ("which beats" in capsys.readouterr().out) == (found["loss"] < found["gru_loss"])
+
+
+def test_distilgpt2_gives_the_reference_logits_and_learns_by_lora(data_dir, monkeypatch):
+    hub = pytest.importorskip("huggingface_hub")
+    monkeypatch.setenv("TINYGRAD_NN_DATA", str(data_dir))
+    monkeypatch.setattr(sys, "argv", ["finetune", "--quick"])
+    try:
+        found = runpy.run_path(str(EXAMPLES / "finetune.py"), run_name="__main__")
+    except hub.errors.LocalEntryNotFoundError:
+        pytest.skip("distilgpt2 is not in the cache, and can't be downloaded")
+    assert found["error"] < 1e-3 and found["after"] < found["before"] - 0.3

@@ -36,7 +36,6 @@ class Parameter(Value):
     """
 
     __slots__ = ()
-    __module__ = "tinygrad_nn.nn.module"  # the name that pickles use
     is_parameter = True
 
     def __init__(self, data: Any, **options: Any) -> None:
