@@ -10,8 +10,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import tinygrad_nn as tn
-from tests.nn.cases import LIKE_PYTORCH, OURS_ALONE, flattened
+from tests.nn.cases import LABELS, LIKE_PYTORCH, OURS_ALONE, PADDED_LABELS, ROWS, STEPS, flattened, module
 from tinygrad_nn import Value, nn, optim
+from tinygrad_nn.compiler import pure
 
 # One case for each name and set of array keywords, as those take different ways to the ops.
 _kind = lambda case: (case.name, *[name for name, x in case.keywords.items() if isinstance(x, np.ndarray)])
@@ -75,3 +76,38 @@ def test_repeated_jitted_calls_match_eager_ones(case):
     for compiled in (tn.jit, tn.jit(trace_once=True)):
         for ours, theirs in zip(sixteen_calls(case, compiled), expected, strict=True):
             assert_allclose(ours, theirs, rtol=1e-5, atol=1e-6, strict=True)
+
+
+CHANGING = {  # each gets the number of the call, and turns it into an argument that is no array of the usual dtype
+    "float labels": lambda n: nn.cross_entropy(ROWS, np.roll(PADDED_LABELS, n).astype(float)),
+    "a list of labels": lambda n: nn.nll_loss(ROWS, [n % 4] * 6, weight=[1, 2, 3, n + 1]),
+    "one target": lambda n: nn.mse(ROWS, np.array(n)),
+    "ignore_index": lambda n: nn.cross_entropy(ROWS, LABELS, ignore_index=n // 8),
+    "pos_weight": lambda n: nn.binary_cross_entropy_with_logits(ROWS, ROWS > 0, pos_weight=n),
+    "float lengths": lambda n: RECURRENT(STEPS, lengths=np.array([n % 5, 2.0]))[0],
+    "a list of lengths": lambda n: RECURRENT(STEPS, lengths=[n % 5, 2])[0],
+    "mean": lambda n: nn.random.normal(3, mean=float(n), std=np.array(0.0)),
+    "scale": lambda n: nn.scaled_dot_product_attention(ROWS, ROWS, ROWS, scale=n // 8),
+    "a mask of floats": lambda n: nn.scaled_dot_product_attention(ROWS, ROWS, ROWS, np.arange(6.0) * n),
+}
+RECURRENT = nn.GRU(3, 2, dtype=np.float64)
+
+
+@pytest.mark.parametrize("name", CHANGING)
+def test_an_argument_that_is_converted_on_the_way_never_goes_stale(name):
+    run = tn.jit(CHANGING[name])
+    for call in range(16):
+        assert_allclose(run(call).data, CHANGING[name](call).data, atol=1e-12)
+
+
+def test_a_false_mark_is_caught(monkeypatch):
+    class Noisy(nn.Module):
+        @pure
+        def forward(self, x):
+            return x * nn.random.streams.weights.uniform()
+
+    monkeypatch.setattr(nn, "Noisy", Noisy, raising=False)
+    with pytest.raises(AssertionError):
+        test_every_module_and_function_has_a_case()
+    with pytest.raises(AssertionError):
+        test_repeated_jitted_calls_match_eager_ones(module("Noisy")(ROWS))
