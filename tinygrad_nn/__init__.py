@@ -13,7 +13,7 @@ from tinygrad_nn.ops import Op
 if TYPE_CHECKING:
     from tinygrad_nn import datasets, estimators, nn, optim, playground, plots, testing
     from tinygrad_nn.checks import GradientError, debug, diagnose, gradcheck
-    from tinygrad_nn.compiler import jit
+    from tinygrad_nn.compiler import jit, scan
     from tinygrad_nn.nn import seed
     from tinygrad_nn.training import fit, load, save
     from tinygrad_nn.transforms import grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp, vmap
@@ -24,7 +24,7 @@ __version__ = "0.2.0"
 # Everything above the engine is imported on first use, which keeps `import tinygrad_nn` quick.
 _NAMES = {
     "checks": ["GradientError", "debug", "diagnose", "gradcheck"],
-    "compiler": ["jit"],
+    "compiler": ["jit", "scan"],
     "nn": ["seed"],
     "training": ["fit", "load", "save"],
     "transforms": ["grad", "hessian", "hvp", "jacobian", "jvp", "value_and_grad", "vjp", "vmap"],

@@ -1,7 +1,5 @@
 """The evaluator, on arrays and on Values."""
 
-import pickle
-
 import numpy as np
 import pytest
 
@@ -25,8 +23,3 @@ def test_on_values_the_work_is_recorded():
     total.backward()
     np.testing.assert_array_equal(x.grad, [2, 2, 2])
     assert "tanh" in evaluator(program).source
-
-
-def test_a_deep_program_that_has_run_pickles():
-    program = Sketch.of(lambda x: sum([x] * 3000, x), 1.0).program
-    assert evaluator(program)(np.float64(1)) == evaluator(pickle.loads(pickle.dumps(program)))(np.float64(1)) == (3001,)

@@ -176,8 +176,8 @@ def test_a_long_chain_needs_no_recursion(mode):
     @DECORATORS[mode]
     def f():
         y = x
-        for _ in range(3000):
-            y = y * 1.0001
+        for is_swapped in np.random.default_rng(0).random(3000) < 0.5:  # with no period, it can't become a loop
+            y = 1.0001 * y if is_swapped else y * 1.0001
         y.backward()
         return y
 

@@ -1,4 +1,3 @@
-import gc
 import pickle
 
 import numpy as np
@@ -6,7 +5,7 @@ import pytest
 
 import tinygrad_nn as tn
 from tinygrad_nn import Value, nn, optim
-from tinygrad_nn.compiler import scan
+from tinygrad_nn.compiler.loops.op import scan_op
 from tinygrad_nn.nn.recurrent import GRU, LSTM, RNN
 
 KINDS = [RNN, lambda *args, **options: RNN(*args, nonlinearity="relu", **options), GRU, LSTM]
@@ -101,10 +100,8 @@ def test_compiled_code_does_not_grow_with_the_sequence():
 
 
 def test_one_backward_loop_serves_the_outputs_and_the_last_state(monkeypatch):
-    directions, run = [], scan._run
-    monkeypatch.setattr(
-        scan, "_run", lambda *args, **params: directions.append(params["reverse"]) or run(*args, **params)
-    )
+    directions, run = [], scan_op.kernel
+    monkeypatch.setattr(scan_op, "kernel", lambda *args, **kw: directions.append(kw["reverse"]) or run(*args, **kw))
     everything(*LSTM(2, 3)(sequence(4, 2, 2))).backward()
     assert directions == [False, True]
 
@@ -113,13 +110,6 @@ def test_per_sample_gradients():
     lstm, x = LSTM(2, 3, dtype=float).requires_grad_(False), sequence(4, 5, 2)
     gradient = tn.grad(lambda one: everything(*lstm(one)))
     np.testing.assert_allclose(tn.vmap(gradient)(x), [gradient(one) for one in x], atol=1e-12)
-
-
-def test_nothing_of_a_run_outlives_its_results():
-    gc.collect()
-    before = len(scan._runs)
-    everything(*LSTM(2, 3)(sequence(4, 2, 2))).backward()
-    assert len(scan._runs) == before
 
 
 def test_a_recurrent_graph_can_be_pickled():

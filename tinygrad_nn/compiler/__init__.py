@@ -2,14 +2,16 @@
 
 frontend            a call becomes a tape, and a tape finds its cache entry: guards, bindings and an executable
 ir                  the one program format, its tracer and its evaluator
+loops               `scan`, whose body is a program too
 plan, native, tape  a program becomes machine code; `build` joins them
 """
 
 from tinygrad_nn.compiler.frontend.flat import FlatComposite
 from tinygrad_nn.compiler.frontend.jit import jit
 from tinygrad_nn.compiler.frontend.regions import passes, pure
+from tinygrad_nn.compiler.loops import scan
 from tinygrad_nn.compiler.migration import register_old_names
 
-__all__ = ["FlatComposite", "jit", "passes", "pure"]
+__all__ = ["FlatComposite", "jit", "passes", "pure", "scan"]
 
 register_old_names()

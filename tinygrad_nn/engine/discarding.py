@@ -43,7 +43,9 @@ def discard_outdated(results: Sequence[Node], ends: Iterable[Any], in_use: Itera
             leaf.version, leaf.readers = end.order, fresh
         current[id(leaf.readers)] = leaf.readers
     if outdated:
-        _discard_stale([node for readers in outdated.values() for ref in tuple(readers) if (node := ref())], set(in_use))
+        _discard_stale(
+            [node for readers in outdated.values() for ref in tuple(readers) if (node := ref())], set(in_use)
+        )
     for readers in current.values():
         forget = readers.discard
         readers.update([weakref.ref(node, forget) for node in results])

@@ -27,7 +27,7 @@ REMEDY = (
 
 def trial_size(program: Program, least: int) -> int:
     """The next batch size that no other length in the program could be mistaken for."""
-    lengths = {length for term in in_order(program.outputs) for length in term.shape if length}
+    lengths = {length for term in in_order(program.outputs) if not term.has_several for length in term.shape if length}
     return next(size for size in count(least) if all(length % size for length in lengths))
 
 

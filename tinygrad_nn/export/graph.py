@@ -8,6 +8,7 @@ from typing import Any
 from onnx import helper
 
 from tinygrad_nn import ops
+from tinygrad_nn.compiler.ir.looping import Body
 from tinygrad_nn.compiler.ir.program import Program, Term, in_order
 from tinygrad_nn.export import arrays, elementwise, layers
 from tinygrad_nn.export.nodes import Nodes, Tensor, onnx_type, working_dtype
@@ -33,6 +34,8 @@ class Graph(Nodes):
                 raise TypeError(f"ONNX can't compute with complex numbers, which the model makes{self.line}")
             if term.op is None:
                 known[term] = known.get(term) or self.constant(term.value)
+            elif term.op is ops.detach:  # only the body of a scan keeps it
+                known[term] = known[term.args[0]]
             elif term.is_result:
                 known[term] = known[term.args[0]][term.params["index"]]
             elif term.has_several and term.op.name == "scan":
@@ -60,10 +63,9 @@ class Graph(Nodes):
             "Write that step with other NumPy functions, or do it outside the exported model."
         )
 
-    def _scan(
-        self, operands: list[Tensor], body: Program, carries: int, sequences: int, length: int, reverse: bool, **_: Any
-    ) -> list[Tensor]:
+    def _scan(self, operands: list[Tensor], body: Body, length: int, reverse: bool) -> list[Tensor]:
         """The body reads the constants from the graph around it. A count of the turns makes sure of one sequence."""
+        carries, sequences = body.carries, body.sequences
         moving, outer = carries + sequences, self.nodes
         turns = self.add("Range", 0, length, 1)
         terms = [*body.inputs[:moving], Term((), turns.dtype)]

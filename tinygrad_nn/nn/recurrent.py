@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tinygrad_nn import ops
-from tinygrad_nn.compiler import pure
-from tinygrad_nn.compiler.scan import Body, scan
+from tinygrad_nn.compiler import pure, scan
 from tinygrad_nn.engine import Value
 from tinygrad_nn.nn import init, targets
 from tinygrad_nn.nn.arguments import as_input, as_value, count
@@ -22,6 +20,7 @@ from tinygrad_nn.nn.summary import unusual
 from tinygrad_nn.ops import Array
 
 Arrays = Sequence[Array]
+Cell = Callable[[Arrays, Arrays, Arrays], tuple[Arrays, Arrays]]
 
 # A cell gets its state, the input's share of its gates, and the state's weights. It gives the new state and an output.
 
@@ -59,8 +58,7 @@ def _lstm_cell(state: Arrays, inputs: Arrays, weights: Arrays) -> tuple[Arrays, 
     return [h, c], [h]
 
 
-@cache
-def _skipping_padding(cell: Body) -> Body:
+def _skipping_padding(cell: Cell) -> Cell:
     """A cell with one more input, which is 0 past the end of a sequence. There it keeps its state and gives zeros."""
 
     def skipping(state: Arrays, inputs: Arrays, weights: Arrays) -> tuple[Arrays, Arrays]:
@@ -104,7 +102,7 @@ class _Recurrent(Module):
     def _suffixes(self, layer: int) -> list[str]:
         return [f"_l{layer}", f"_l{layer}_reverse"][: 1 + self.bidirectional]
 
-    def _cell(self) -> Body:
+    def _cell(self) -> Cell:
         raise NotImplementedError
 
     def _shared_out(self, bias_ih: Value, bias_hh: Value) -> tuple[Value, list[Value]]:
@@ -153,7 +151,8 @@ class _Recurrent(Module):
         cell, inputs = self._cell(), [gates]
         if inside is not None:
             cell, inputs = _skipping_padding(cell), [gates, inside.astype(gates.dtype)]
-        state, (output,) = scan(cell, state, inputs, for_cell, reverse=suffix.endswith("reverse"))
+        first = [part.astype(gates.dtype, copy=False) for part in state]
+        state, (output,) = scan(lambda *turn: cell(*turn, for_cell), first, inputs, reverse=suffix.endswith("reverse"))
         return output, state
 
     def _inside(self, lengths: Array, shape: ops.Shape, is_batch: bool) -> Array:
@@ -222,7 +221,7 @@ class RNN(_Recurrent):
         super().__init__(input_size, hidden_size, num_layers, *args, **options)
         self.nonlinearity = nonlinearity
 
-    def _cell(self) -> Body:
+    def _cell(self) -> Cell:
         return _tanh_cell if self.nonlinearity == "tanh" else _relu_cell
 
     def extra_repr(self) -> str:
@@ -239,7 +238,7 @@ class GRU(_Recurrent):
 
     _gate_count = 3
 
-    def _cell(self) -> Body:
+    def _cell(self) -> Cell:
         return _gru_cell
 
     def _shared_out(self, bias_ih: Value, bias_hh: Value) -> tuple[Value, list[Value]]:
@@ -258,5 +257,5 @@ class LSTM(_Recurrent):
 
     _gate_count, _state_count = 4, 2
 
-    def _cell(self) -> Body:
+    def _cell(self) -> Cell:
         return _lstm_cell

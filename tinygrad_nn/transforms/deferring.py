@@ -18,7 +18,7 @@ from tinygrad_nn.engine.mode import Setting, recording, thread
 from tinygrad_nn.engine.node import now
 from tinygrad_nn.engine.value import apply
 from tinygrad_nn.engine.writing import watch
-from tinygrad_nn.ops import Array, Shape, composite
+from tinygrad_nn.ops import Array, Composite, Params, Shape
 from tinygrad_nn.transforms.batcher import is_recorded
 from tinygrad_nn.transforms.boundary import as_value
 from tinygrad_nn.transforms.tape import Seeds, Tape
@@ -58,9 +58,10 @@ def deferred(derivative: Derivative, tape: Tape, seeds: Seeds) -> list[Array]:
     """What `derivative.compute(tape, seeds)` gives."""
     outline, operands = _outlined(tape)
     with recording(tape.keeps_graph(seeds)):
-        settings = {"compute": derivative.compute, "outline": outline}
-        joined = apply(sweeps, [*map(Value.of, operands), *seeds], settings)
         specs, parts, end = derivative.specs(tape), [], 0
+        whole = (sum(math.prod(shape) for shape, _ in specs),), np.result_type(*[dtype for _, dtype in specs])
+        settings = {"compute": derivative.compute, "outline": outline, "spec": specs[0] if len(specs) == 1 else whole}
+        joined = apply(sweeps, [*map(Value.of, operands), *seeds], settings)
         if len(specs) == 1:
             return [joined]
         for shape, dtype in specs:
@@ -90,19 +91,34 @@ def _outlined(tape: Tape) -> tuple[Outline, list[Node]]:
     return Outline(len(tape.inputs), tuple(steps), outputs), operands
 
 
-@composite
-def sweeps(*operands: Array, compute: Callable[[Tape, Seeds], list[Array]], outline: Outline) -> Array:
+class _Foretold(Composite):
+    """A composite that is told the shape and dtype of its result, which would be dear to work out."""
+
+    def infer(self, operands: Sequence[Any], params: Params) -> Spec:
+        return params["spec"]
+
+
+@_Foretold
+def sweeps(*operands: Array, compute: Callable[[Tape, Seeds], list[Array]], outline: Outline, spec: Spec) -> Array:
     """A derivative's arrays, which are joined into one if there are several. The last operands are the seeds."""
     remaining, start = map(as_value, operands), now()
     with Setting("scope", None):  # the user's selections are still explicit ones
         with recording(True):
             values = [watch(next(remaining)) for _ in range(outline.inputs)]
-            for step in outline.steps:
-                values.append(next(remaining) if step is None else _redone(step, values))
-        nodes = [value.node for value in values]
-        tape = Tape.between(nodes[: outline.inputs], [nodes[number] for number in outline.outputs], start)
+            values += [next(remaining) for _ in range(outline.steps.count(None))]
+            redo = getattr(thread.mode.interpreter, "redo", _redo)  # the compiler makes scans of the loops in it
+            outputs = redo(outline, values)
+        tape = Tape.between([value.node for value in values[: outline.inputs]], outputs, start)
         parts = compute(tape, list(remaining))
     return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=None)
+
+
+def _redo(outline: Outline, operands: list[Value]) -> list[Node]:
+    """The outputs of the outlined ops."""
+    values, remaining = operands[: outline.inputs], iter(operands[outline.inputs :])
+    for step in outline.steps:
+        values.append(next(remaining) if step is None else _redone(step, values))
+    return [values[number].node for number in outline.outputs]
 
 
 def _redone(step: Step, values: list[Value]) -> Value:

@@ -6,9 +6,10 @@ import pytest
 from tests.compiler.sketches import RandomSketch, Sketch, Traced, whole_numbers
 from tinygrad_nn import ops
 from tinygrad_nn.compiler.build import build_loops as build
-from tinygrad_nn.compiler.ir.program import Program
+from tinygrad_nn.compiler.ir.looping import Body
+from tinygrad_nn.compiler.loops.op import scan_op
 from tinygrad_nn.compiler.plan import splitting
-from tinygrad_nn.compiler.scan import RESULT, SCAN
+from tinygrad_nn.ops.several import result
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -17,11 +18,12 @@ def scan(body, carries, sequences, constants=(), reverse=False):
     """Every result of a scan whose `body` takes all its inputs in a row and returns all its outputs in a row."""
     inputs = [Traced(x.array) for x in carries] + [Traced(x.array[0]) for x in sequences]
     inputs += [Traced(x.array) for x in constants]
-    program = Program([x.term for x in inputs], [y.term for y in body(*inputs)])
-    params = {"body": program, "carries": len(carries), "sequences": len(sequences), "reverse": reverse}
-    params["length"], operands = sequences[0].shape[0], [*carries, *sequences, *constants]
-    loop, results = Traced(0.0, SCAN, operands, params), SCAN.kernel(*(x.array for x in operands), **params)
-    return [Traced(result, RESULT, [loop], {"index": index}) for index, result in enumerate(results)]
+    outputs = [y.term for y in body(*inputs)]
+    program = Body([x.term for x in inputs], outputs, carries=len(carries), sequences=len(sequences))
+    params = {"body": program, "length": sequences[0].shape[0], "reverse": reverse}
+    operands = [*carries, *sequences, *constants]
+    loop, results = Traced(0.0, scan_op, operands, params), scan_op.kernel(*(x.array for x in operands), **params)
+    return [Traced(array, result, [loop], {"index": index}) for index, array in enumerate(results)]
 
 
 @pytest.fixture

@@ -14,10 +14,11 @@ import numpy as np
 
 from tinygrad_nn import ops
 from tinygrad_nn.compiler.frontend.lines import MEASURED, UPDATED, Line
+from tinygrad_nn.compiler.frontend.rolling import Roller, RollingTracer
 from tinygrad_nn.compiler.frontend.script import Script
 from tinygrad_nn.compiler.frontend.tape import Backward, Clear, Edit, Update
 from tinygrad_nn.compiler.ir.program import Term
-from tinygrad_nn.compiler.ir.tracing import Symbol, Tracer, symbol, term_of
+from tinygrad_nn.compiler.ir.tracing import Symbol, symbol, term_of
 from tinygrad_nn.engine import Node, Value, history
 from tinygrad_nn.engine.backward import needs_gradient, pull_back, seed_array
 from tinygrad_nn.engine.effects import edit_leaves, updated
@@ -39,13 +40,19 @@ class Expansion:
     """The world after a script, in symbols: `nodes` by slot, `leaves` by number, and the optimizers' `states`."""
 
     def __init__(
-        self, script: Script, with_gradient: Collection[int], constants: Mapping[int, Array], is_careful: bool
+        self,
+        script: Script,
+        wanted: Collection[int],
+        with_gradient: Collection[int],
+        constants: Mapping[int, Array],
+        is_careful: bool,
     ) -> None:
-        """The leaves `with_gradient` have one to start with. The slots in `constants` never vary.
+        """The slots `wanted` get nodes, as those inside a loop may not. The leaves `with_gradient` have one to
+        start with. The slots in `constants` never vary.
 
         Unless it `is_careful`, costly marks are left out, and the program raises `MarksNeeded` if a NaN turns up.
         """
-        self.script, self.tracer = script, Tracer()
+        self.script, self.tracer = script, RollingTracer()
         self.tracer.presumes_finite = not is_careful
         # Marks cost arrays next to nothing, but double a graph of scalars, which therefore first goes without.
         self._has_marks = is_careful or not is_scalar_graph(script)
@@ -67,23 +74,37 @@ class Expansion:
         self.adjoints: dict[Node, Array] = {}
         self.updated: dict[int, Array] = {}  # by the slot of each parameter, what its update gave
         self._measured: Array = None
+        # A Value that the user holds gets a gradient, which it would not inside a scan.
+        held = [slot for slot in wanted if script.passes and script.spec(slot).requires_grad]
+        self._roller = Roller(script.lines, script.args, self.nodes, wanted, apart=held)
         self._act_out()
 
+    def reached(self) -> list[int]:
+        """The slots of the ops that a backward pass has reached. Within a loop, those that it may have."""
+        results = self.script.results()
+        if not self.script.passes:
+            return []
+        nodes, adjoints = self.nodes, self.adjoints
+        return [
+            slot for slot, line in results if nodes[slot] in adjoints or (nodes[slot] is None and line.requires_grad)
+        ]
+
     def _act_out(self) -> None:
-        actions: Any = {Backward: self._backward, Clear: self._clear, Edit: self._edit, Update: self._update}
         mode = thread.mode
         earlier = mode.interpreter, mode.recording, mode.scope
         try:  # not `with`, whose exit Ctrl-C can skip
             mode.interpreter, mode.recording, mode.scope = self.tracer, False, None
             with np.errstate(all="ignore"):
-                for slot, (line, args) in enumerate(zip(self.script.lines, self.script.args, strict=True)):
-                    inputs = tuple(map(self.nodes.__getitem__, args))
-                    if type(line) is Line:
-                        self.nodes[slot] = self._op(slot, line, inputs)
-                    else:
-                        actions[line](slot, inputs)
+                self._roller.act_out(self._act)
         finally:
             mode.interpreter, mode.recording, mode.scope = earlier
+
+    def _act(self, slot: int, inputs: Sequence[Node]) -> None:
+        if type(line := self.script.lines[slot]) is Line:
+            self.nodes[slot] = self._op(slot, line, tuple(inputs))
+        else:
+            actions: Any = {Backward: self._backward, Clear: self._clear, Edit: self._edit, Update: self._update}
+            actions[line](slot, inputs)
 
     def _op(self, slot: int, line: Line, inputs: tuple[Node, ...]) -> Node:
         op, mode = line.op, thread.mode

@@ -61,7 +61,7 @@ def remembered(key: Any, line: Line) -> Line:
 def new_line(op: Op, inputs: Sequence[Node], params: Params, is_recording: bool, spec: Any = None) -> Line | None:
     """The line of an op, or None if only running it can tell its shape. Raises if the shapes don't fit."""
     has_checks = False
-    if op.family == "composite":
+    if op.family == "composite" and op.infer(inputs, params) is None:
         with interpreting(Tracer()):
             result = expand(op, [symbol(node.value.shape, node.value.dtype).node for node in inputs], params)
         inside = [term for term in in_order([term_of(result)]) if term.op]

@@ -42,7 +42,7 @@ class Runner:
         self.executable: Any = None
         self.run_briefly: Any = _declined
         with collector_paused():
-            world = Expansion(script, with_gradient, constants, is_careful)
+            world = Expansion(script, wanted, with_gradient, constants, is_careful)
         self.inputs = list(world.given)
         self.program = Program([*world.given.values()], [], checks=world.tracer.checks)
         self.program.inputs += map(term_of, world.gradients_before.values())
@@ -69,7 +69,7 @@ class Runner:
         self.outputs: list[Term] = []
         self.replaced = {slot: self._output(new) for slot, new in changed.items() if slot not in self.overwritten}
         self.values = {slot: self._output(world.nodes[slot]) for slot in wanted if slot not in world.given}
-        reached = [slot for slot, line in script.results() if world.nodes[slot] in world.adjoints]
+        reached = world.reached()
         self.adjoints = {slot: self._output(world.adjoints[world.nodes[slot]]) for slot in reached if slot in wanted}
         self.unkept = [slot for slot in reached if slot not in wanted]
         gradients = {leaf: world.leaves[leaf].adjoint for leaf in script.leaves}

@@ -21,9 +21,9 @@ def evaluator(program: Program, on_values: bool = False) -> Evaluator:
     It calls each op's NumPy kernel, or, `on_values`, the op itself, so that the work is recorded. As in the engine, a
     scalar is a NumPy scalar. An output may be an input, a constant or a view of one, so copy it before writing to it.
     """
-    if on_values not in program.evaluators:
-        program.evaluators[on_values] = _Source(program, on_values).function()
-    return program.evaluators[on_values]
+    if on_values not in program.derived:
+        program.derived[on_values] = _Source(program, on_values).function()
+    return program.derived[on_values]
 
 
 @np.errstate(all="ignore")

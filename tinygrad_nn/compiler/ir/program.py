@@ -30,7 +30,7 @@ class Term:
 
     @property
     def has_several(self) -> bool:
-        return getattr(self.op, "has_several", False)
+        return self.op is not None and self.op.has_several
 
     @property
     def is_result(self) -> bool:
@@ -50,21 +50,12 @@ class Program:
     outputs: list[Term]
     overwrites: dict[int, int] = field(default_factory=dict)
     checks: list[Term] = field(default_factory=list)
-    evaluators: dict[bool, Any] = field(default_factory=dict, init=False, repr=False)  # see `evaluate`
+    derived: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)  # such as its evaluators
 
     @property
     def buffers(self) -> list[Term]:
         """What a run is given arrays for: the inputs, then each output that overwrites none."""
         return self.inputs + [term for at, term in enumerate(self.outputs) if at not in self.overwrites]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # With every term stored after its arguments, a deep program is pickled without recursion.
-        terms = in_order([*self.checks, *self.outputs])
-        return _restore, (terms, self.inputs, self.outputs, self.overwrites, self.checks)
-
-
-def _restore(terms: list[Term], *fields: Any) -> Program:
-    return Program(*fields)
 
 
 def in_order(roots: Iterable[Term]) -> list[Term]:

@@ -17,8 +17,8 @@ from tinygrad_nn.engine.node import run
 from tinygrad_nn.engine.value import expand
 from tinygrad_nn.engine.writing import watched
 from tinygrad_nn.ops import Op, Params, Shape
+from tinygrad_nn.ops.several import Results
 
-_ALIASES = {ops.copy, ops.detach, ops.assign, watched}  # they matter to the graph, but compute nothing
 _ARITHMETIC = {ops.add, ops.multiply}
 _spec_of = attrgetter("value.shape", "value.dtype")
 _SLICING = {ops.slice, ops.embed, ops.put_slice}
@@ -52,9 +52,10 @@ def term_of(array: Any) -> Term:
 class Tracer(Interpreter):
     """Opens every composite, and makes a term of every primitive."""
 
+    aliases = frozenset([ops.copy, ops.detach, ops.assign, watched])  # they matter to the graph, but compute nothing
+
     def __init__(self) -> None:
         self.checks: list[Term] = []
-        self.shared: dict[Any, Term] = {}  # for ops whose nodes are several results of one term
 
     def handle(self, op: Op, operands: Sequence[Any], params: Params) -> Value:
         if op in _ARITHMETIC and type(operands[0]) is type(operands[1]) is Value:  # the bulk of a large graph
@@ -68,21 +69,26 @@ class Tracer(Interpreter):
     def apply(self, op: Op, inputs: tuple[Node, ...], params: Params, operands: Sequence[Any]) -> Node:
         if op.family == "composite":
             return expand(op, inputs, params)
-        return self.primitive(op, inputs, params, infer(op, inputs, params) or _probe(op, inputs, params))
+        return self.primitive(op, inputs, params, infer(op, inputs, params) or probe(op, inputs, params))
 
     def primitive(self, op: Op, inputs: tuple[Node, ...], params: Params, spec: Pending) -> Node:
-        args = tuple([node.value.term if type(node.value) is Symbol else term_of(node) for node in inputs])
-        if op in _ALIASES:
-            term = args[0]
-        elif op in _SLICING:
-            term = _with_every_axis(op, args, params, spec)
-        elif hasattr(op, "as_term"):
-            term = op.as_term(self, inputs, params, spec)
-        else:
-            term = Term(spec.shape, spec.dtype, op, args, params)
-            if op.check:
-                self.checks.append(term)
+        if op is ops.result and type(inputs[0].value) is Results:  # its op has run already, and is not run again
+            part = inputs[0].value[params["index"]]
+            return Node(part, requires_grad(op, inputs, spec), op, inputs, params, thread.mode.scope)
+        args = tuple([node.value.term if type(node.value) is Symbol else self.constant(node) for node in inputs])
+        term = args[0] if op in self.aliases else self.term(op, args, params, spec)
         return Node(Symbol(term), requires_grad(op, inputs, spec), op, inputs, params, thread.mode.scope)
+
+    def constant(self, node: Node) -> Term:
+        return term_of(node)
+
+    def term(self, op: Op, args: tuple[Term, ...], params: Params, spec: Pending) -> Term:
+        if op in _SLICING:
+            return _with_every_axis(op, args, params, spec)
+        term = Term(spec.shape, spec.dtype, op, args, params)
+        if op.check:
+            self.checks.append(term)
+        return term
 
     def flush(self, needed: Node | None = None) -> None:
         if needed is not None and type(needed.value) is Symbol:
@@ -110,23 +116,57 @@ def requires_grad(op: Op, inputs: Sequence[Node], spec: Pending) -> bool:
 def infer(op: Op, inputs: Sequence[Node], params: Params) -> Pending | None:
     """The shape and dtype of an op's result, or None if it has to be run to tell. Raises if the shapes don't fit."""
     specs = (*map(_spec_of, inputs),)
-    if op.family == "elementwise" and not params:
-        return _infer_elementwise(op, specs)
     if op.family == "composite":
+        if foretold := op.infer(inputs, params):
+            return Pending(*foretold)
         with interpreting(Tracer()):
             result = expand(op, [symbol(*spec).node for spec in specs], params).value
         return Pending(result.shape, result.dtype)
-    inferred = op.infer([node.value for node in inputs], params)
-    return inferred and Pending(*inferred)
+    if op.family == "elementwise" and not params:
+        return _inferred(op, specs, ())
+    is_remembered = op.is_built_in and op.family != "general"  # the settings of others may be large, or may change
+    return (_inferred if is_remembered else _inferred.__wrapped__)(op, specs, settings_key(params))
 
 
-@lru_cache(maxsize=1024)
-def _infer_elementwise(op: Op, specs: tuple[tuple[Shape, Any], ...]) -> Pending:
-    return Pending(*op.infer([Pending(*spec) for spec in specs], {}))  # type: ignore[misc]
+@lru_cache(maxsize=4096)
+def _inferred(op: Op, specs: tuple[tuple[Shape, Any], ...], settings: tuple[Any, ...]) -> Pending | None:
+    inferred: Any = op.infer([Pending(*spec) for spec in specs], settings_of(settings))
+    if inferred is None or not op.has_several:
+        return inferred and Pending(*inferred)
+    results = Results([Pending(*spec) for spec in inferred])
+    return Pending(results.shape, results.dtype)
 
 
-def _probe(op: Op, inputs: Sequence[Node], params: Params) -> Pending:
-    """Learn the shape of an op that a rule uses and that has no shape rule, by running it on arbitrary numbers."""
+class _ByIdentity:
+    """Makes a key of a setting that has no hash, such as an array."""
+
+    def __init__(self, setting: Any) -> None:
+        self.setting = setting
+
+    def __hash__(self) -> int:
+        return id(self.setting)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is _ByIdentity and other.setting is self.setting
+
+
+def settings_key(params: Params) -> tuple[Any, ...]:
+    """An op's settings in a form that can be hashed, and in which 1, 1.0 and True differ."""
+    key = tuple([(name, type(setting), setting) for name, setting in params.items()])
+    try:
+        hash(key)
+    except TypeError:
+        return tuple([(name, _ByIdentity, _ByIdentity(setting)) for name, setting in params.items()])
+    return key
+
+
+def settings_of(key: tuple[Any, ...]) -> Params:
+    """The inverse of `settings_key`."""
+    return {name: setting.setting if kind is _ByIdentity else setting for name, kind, setting in key}
+
+
+def probe(op: Op, inputs: Sequence[Node], params: Params) -> Pending:
+    """Learn the shape of an op that has no shape rule, by running it on arbitrary numbers."""
     random = np.random.default_rng(0)
     arrays = [random.uniform(0.25, 0.75, node.value.shape).astype(node.value.dtype)[()] for node in inputs]
     with np.errstate(all="ignore"), interpreting(None):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn.compiler.ir.evaluate import evaluator
-from tinygrad_nn.compiler.ir.looping import live_results, run_scan
+from tinygrad_nn.compiler.ir.looping import run_scan
 from tinygrad_nn.compiler.ir.program import Program, Term
 from tinygrad_nn.compiler.native.jobs import SCRATCH_BYTES
 from tinygrad_nn.compiler.plan.operations import PARTS
@@ -66,12 +66,13 @@ class _View:
 
 def _compiled_scan(term: Term, results: list[Term], build: Build) -> Callable[..., Sequence[Any]]:
     """A scan whose loop is in Python, and whose body is compiled, without the results that nothing reads."""
-    body, carries = term.params["body"], term.params["carries"]
-    live = live_results(body, carries, [result.params["index"] for result in results])
-    operands = [at for at in range(len(body.inputs)) if at >= carries or at in live]
-    body = Program([body.inputs[at] for at in operands], [body.outputs[at] for at in live], checks=body.checks)
+    whole = term.params["body"]
+    live = whole.live_results([result.params["index"] for result in results])
+    operands = [at for at in range(len(whole.inputs)) if at >= whole.carries or at in live]
+    body = replace(whole, inputs=[whole.inputs[at] for at in operands], outputs=[whole.outputs[at] for at in live])
+    body.carries = sum(at < whole.carries for at in live)
     executable, picks = build(body), [live.index(result.params["index"]) for result in results]
-    settings = {**term.params, "body": body, "carries": sum(at < carries for at in live)}
+    settings = {**term.params, "body": body}
 
     def turn(*inputs: Any) -> list[np.ndarray]:
         outputs = [np.empty(output.shape, output.dtype) for output in body.outputs]

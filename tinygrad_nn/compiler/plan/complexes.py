@@ -31,6 +31,8 @@ HIGHEST_POWER = 8
 
 def as_stored(term: Term) -> tuple[Shape, np.dtype[Any]]:
     """The shape and dtype of a term's node."""
+    if term.has_several:
+        return (), np.dtype(bool)
     return ((*term.shape, 2), PARTS[term.dtype]) if term.dtype in PARTS else (term.shape, term.dtype)
 
 

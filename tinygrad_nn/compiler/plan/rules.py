@@ -59,7 +59,9 @@ class Rules:
 
     def apply(self, term: Term, args: Sequence[Node]) -> Node | None:
         """The node for `term`, given those of its arguments."""
-        if not term.op or not is_builtin(term) or not DTYPES.issuperset([as_stored(x)[1] for x in (term, *term.args)]):
+        if not term.op or term.has_several or not is_builtin(term):
+            return None
+        if not DTYPES.issuperset([as_stored(x)[1] for x in (term, *term.args)]):
             return None
         if any(x.dtype in PARTS for x in (term, *term.args)):
             return Complexes(self.graph, self._real).apply(term.op.name, term, args)

@@ -7,12 +7,14 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from tinygrad_nn.compiler.ir.looping import live_results
+from tinygrad_nn.compiler.ir.looping import Body
 from tinygrad_nn.compiler.ir.program import Program, Term, in_order
+from tinygrad_nn.compiler.ir.tracing import settings_key
 from tinygrad_nn.compiler.plan.complexes import as_stored
 from tinygrad_nn.compiler.plan.graph import Flow, Graph, Node, Recurrence, Scan
 from tinygrad_nn.compiler.plan.operations import DTYPES, PARTS
@@ -22,7 +24,7 @@ from tinygrad_nn.compiler.plan.splitting import split_batch
 
 def translate(program: Program) -> Flow:
     """The live nodes of `program`."""
-    graph = Graph()
+    graph, program = Graph(), _without_repeated_scans(program)
     inputs = [graph.fresh("input", *as_stored(term), detail=at) for at, term in enumerate(program.inputs)]
     results, checks = _translate(graph, program, inputs, program.outputs)
     outputs, fresh = [], len(inputs)
@@ -34,6 +36,30 @@ def translate(program: Program) -> Flow:
             outputs.append((_detached(graph, node, None), program.overwrites[position]))
     outputs = [(node, position) for node, position in outputs if node.size]
     return Flow(graph.live([*checks, *(node for node, _ in outputs)]), outputs, checks, len(inputs))
+
+
+def _without_repeated_scans(program: Program) -> Program:
+    """A transform runs a scan for its value, and again for its residuals. The graph merges all else by itself."""
+    terms = in_order([*program.checks, *program.outputs])
+    bodies = [term.params["body"] for term in terms if _is_op(term, "scan")]
+    if len(set(bodies)) == len(bodies):
+        return program
+    new: dict[Term, Term] = {}
+    first: dict[Any, Term] = {}
+    for term in terms:
+        args = tuple(map(new.__getitem__, term.args))
+        if term.op is None:
+            key: Any = term if term.value is None else (term.shape, term.dtype, np.asarray(term.value).tobytes())
+        else:
+            key = term if _runs_users_code(term) else (term.op, args, settings_key(term.params))
+        new[term] = first.setdefault(key, replace(term, args=args) if args else term)
+    return replace(program, outputs=[new[x] for x in program.outputs], checks=[new[x] for x in program.checks])
+
+
+def _runs_users_code(term: Term) -> bool:
+    if _is_op(term, "scan"):
+        return any(map(_runs_users_code, in_order(term.params["body"].outputs)))
+    return term.op is not None and not term.op.is_built_in
 
 
 def _detached(graph: Graph, node: Node, scope: Recurrence | None) -> Node:
@@ -87,7 +113,7 @@ def _translate(
 def _numpy_step(graph: Graph, term: Term, args: Sequence[Node], earlier: dict[Any, Term]) -> Node:
     """Steps of one built-in op, on the same arguments and with the same settings, are one node."""
     if is_builtin(term) and not _is_op(term, "scan"):
-        term = earlier.setdefault((term.op, *term.params.items(), *args), term)
+        term = earlier.setdefault((term.op, settings_key(term.params), *args), term)
     return graph.node("numpy", *as_stored(term), args, term)
 
 
@@ -100,24 +126,19 @@ def _constant(graph: Graph, array: np.ndarray) -> Node:
 
 
 def _scan(
-    graph: Graph,
-    args: Sequence[Node],
-    taken: set[int],
-    body: Program,
-    carries: int,
-    sequences: int,
-    length: int,
-    reverse: bool,
-    **settings: Any,
+    graph: Graph, args: Sequence[Node], taken: set[int], body: Body, length: int, reverse: bool
 ) -> tuple[Node, dict[int, Node]] | None:
     """A native loop and its results, unless some part of it has to run in NumPy."""
+    carries, sequences = body.carries, body.sequences
+    if any(map(_runs_users_code, in_order(body.outputs))):
+        return None  # a user's kernel runs in every turn, even if its operands stay the same
     edges = [*[(arg.shape, arg.dtype) for arg in args], *map(as_stored, body.outputs)]
     if any(arg.scope for arg in args) or not length or any(0 in shape or dtype not in DTYPES for shape, dtype in edges):
         return None
     scope, first_new = Recurrence(length, reverse), len(graph.nodes)
     inputs = [graph.fresh("carry", arg.shape, arg.dtype, [arg], scope=scope) for arg in args[:carries]]
     inputs += [graph.fresh("item", arg.shape[1:], arg.dtype, [arg], scope=scope) for arg in args[carries:][:sequences]]
-    live = live_results(body, carries, taken)
+    live = body.live_results(taken)
     kept, stacked = [index for index in live if index < carries], [index for index in live if index >= carries]
     wanted = [body.outputs[index] for index in kept + stacked]
     results, checks = _translate(graph, body, [*inputs, *args[carries + sequences :]], wanted)

@@ -75,10 +75,10 @@ class Scalars:
 
     def _term(self, term: Term, args: list[Any]) -> Any:
         op: Any = term.op
-        _size(term)
         if term.dtype not in DTYPES:
             raise Unsuitable
-        if op is ops.refuse_nan:
+        _size(term)
+        if op in (ops.refuse_nan, ops.detach):
             return args[0]
         if op in _MOVES:
             result = op.kernel(*map(np.asarray, args), **term.params)
