@@ -103,16 +103,18 @@ def cached_sampling(mode, network, count):
     cache = [[Value(zeros, requires_grad=False) for _ in "kv"] for _ in range(network.depth)]
 
     @ours.MODES[mode]
-    def step(token, position):
-        def attend(layer, q, k, v):
-            keys, values = cache[layer]
-            keys[:, :, position], values[:, :, position] = k, v
-            return nn.scaled_dot_product_attention(q, keys, values, attn_mask=slots <= position)
+    def step(token, position, old):
+        new, is_current = [], (slots == position)[:, None]
 
-        return model(token, position, attend)[0]
+        def attend(layer, q, k, v):
+            new.append([np.where(is_current, *pair) for pair in zip((k, v), old[layer], strict=True)])
+            return nn.scaled_dot_product_attention(q, *new[layer], attn_mask=slots <= position)
+
+        return model(token, position, attend)[0], new
 
     def next_logits(tokens):
         with tn.no_grad():
-            return step(np.array([tokens[-1:]]), np.array([len(tokens) - 1])).data
+            logits, cache[:] = step(np.array([tokens[-1:]]), np.array([len(tokens) - 1]), cache)
+        return logits.data
 
     return networks.sampler(next_logits, count)
