@@ -32,10 +32,13 @@ def pieces_of(graph: Graph, node: Node) -> list[Piece] | None:
         return None
     pieces: list[Piece] = []
     for write in node.detail:
-        if write.adds or (box := box_of(write)) is None:
+        if (box := box_of(write)) is None:
             return None
-        pieces = [(rest, _part(graph, piece, rest)) for piece in pieces for rest in _without(piece[0], box)]
-        pieces.append((box, write.value))
+        new = [(box, write.value)]
+        if write.adds:
+            overlaps = [(common, piece) for piece in pieces if all(common := _common(piece[0], box))]
+            new = [(at, graph.map("add", _part(graph, old, at), _part(graph, new[0], at))) for at, old in overlaps]
+        pieces = [(rest, _part(graph, piece, rest)) for piece in pieces for rest in _without(piece[0], box)] + new
     return pieces
 
 
