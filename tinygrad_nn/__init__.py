@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from tinygrad_nn.compiler import jit, scan
     from tinygrad_nn.nn import seed
     from tinygrad_nn.training import fit, load, save
-    from tinygrad_nn.transforms import grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp, vmap
+    from tinygrad_nn.transforms import checkpoint, grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp, vmap
     from tinygrad_nn.viz import draw, draw_network, explore
 
 __version__ = "0.2.0"
@@ -27,7 +27,7 @@ _NAMES = {
     "compiler": ["jit", "scan"],
     "nn": ["seed"],
     "training": ["fit", "load", "save"],
-    "transforms": ["grad", "hessian", "hvp", "jacobian", "jvp", "value_and_grad", "vjp", "vmap"],
+    "transforms": ["checkpoint", "grad", "hessian", "hvp", "jacobian", "jvp", "value_and_grad", "vjp", "vmap"],
     "viz": ["draw", "draw_network", "explore"],
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tinygrad_nn.engine.mode import flush, thread
 from tinygrad_nn.engine.node import Node
 from tinygrad_nn.engine.value import Value, as_nodes, wrap
 from tinygrad_nn.ops import Op, Params
@@ -42,3 +43,40 @@ class Interpreter:
 
     def rebinding(self, value: Value) -> None:
         """`value` is about to be pointed at another node."""
+
+
+class Delegate(Interpreter):
+    """Hands everything on to the interpreter that it replaced, or to the eager engine. A subclass looks on."""
+
+    def __init__(self) -> None:
+        self.outer: Interpreter | None = thread.mode.interpreter
+        self.presumes_finite = self.outer is not None and self.outer.presumes_finite
+
+    def outside(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Call `function` under the interpreter that this one replaced."""
+        mode = thread.mode
+        installed, mode.interpreter = mode.interpreter, self.outer
+        try:
+            return function(*args)
+        finally:
+            mode.interpreter = installed
+
+    def perform(self, effect: Callable[..., Any], *args: Any) -> Any:
+        return self.outside(effect, *args)
+
+    def flush(self, needed: Node | None = None) -> None:
+        self.outside(flush, needed)
+
+    def release(self, value: Value) -> Any:
+        return self.outside((self.outer or super()).release, value)
+
+    def stands_for_array(self, value: Value) -> bool:
+        return self.outer is not None and self.outer.stands_for_array(value)
+
+    def observe(self, owner: Any, attribute: str) -> None:
+        if self.outer is not None:
+            self.outer.observe(owner, attribute)
+
+    def rebinding(self, value: Value) -> None:
+        if self.outer is not None:
+            self.outside(self.outer.rebinding, value)

@@ -17,6 +17,7 @@ from tinygrad_nn.transforms.boundary import Function, as_value, named_after
 from tinygrad_nn.transforms.calls import ArgNums, Call
 from tinygrad_nn.transforms.deferring import Derivative, Spec
 from tinygrad_nn.transforms.forward import push
+from tinygrad_nn.transforms.pickling import picklable
 from tinygrad_nn.transforms.tape import Kept, Read, Seeds, Sweep, Tape, derivative_dtype, zeros_like
 from tinygrad_nn.transforms.trees import unflatten
 
@@ -24,6 +25,7 @@ ELEMENTS_AT_ONCE = 2**24  # how many numbers a batch of sweeps may hold
 ELEMENTS_PER_NODE = 2**18  # a larger batch no longer fits the processor's cache, and is slower
 
 
+@picklable
 def jacobian(fun: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Function:
     """The derivative of every element of the result by every element of the argument `argnums`.
 
@@ -47,6 +49,7 @@ def jacobian(fun: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Func
     return jacobian_of
 
 
+@picklable
 def hessian(fun: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Function:
     """The second derivatives: the Jacobian of the Jacobian.
 

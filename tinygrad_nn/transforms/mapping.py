@@ -11,9 +11,11 @@ from tinygrad_nn.engine import Node, Value
 from tinygrad_nn.engine.mode import thread
 from tinygrad_nn.transforms.batcher import Batcher
 from tinygrad_nn.transforms.boundary import Function, Results, as_value, holds_value, named_after, result_node
+from tinygrad_nn.transforms.pickling import picklable
 from tinygrad_nn.transforms.trees import Structure, flatten, spread, unflatten
 
 
+@picklable
 def vmap(fun: Function, in_axes: Any = 0, out_axes: Any = 0, *, axis_size: int | None = None) -> Function:
     """A function that maps `fun` over an axis of its arguments, with no Python loop.
 

@@ -16,10 +16,12 @@ from tinygrad_nn.transforms.boundary import Function, Results, as_value, named_a
 from tinygrad_nn.transforms.calls import ArgNums, Call
 from tinygrad_nn.transforms.deferring import Derivative, Spec
 from tinygrad_nn.transforms.forward import push
+from tinygrad_nn.transforms.pickling import picklable
 from tinygrad_nn.transforms.tape import Seeds, Tape, derivative_dtype, zeros_like
 from tinygrad_nn.transforms.trees import LEAF, Structure, leaves_like, unflatten
 
 
+@picklable
 def grad(fun: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Function:
     """The gradient of a scalar function with respect to the argument `argnums`, or a tuple of them.
 
@@ -39,6 +41,7 @@ def grad(fun: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Function
     return gradient_of
 
 
+@picklable
 def value_and_grad(fun: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Function:
     """Like `grad`, but the new function returns `value, gradient`, or `(value, aux), gradient` with `has_aux`.
 

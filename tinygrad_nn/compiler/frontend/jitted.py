@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import operator
 import pkgutil
-import sys
 from collections.abc import Callable
 from types import MethodType
 from typing import Any
@@ -13,6 +12,7 @@ from typing import Any
 from tinygrad_nn.compiler.frontend.cache import UNCOMPILED, Cache
 from tinygrad_nn.compiler.frontend.recorder import Recorder
 from tinygrad_nn.engine.mode import thread
+from tinygrad_nn.transforms.pickling import global_name
 
 Function = Callable[..., Any]
 
@@ -70,12 +70,7 @@ class Jitted:
         return self if instance is None else MethodType(self, instance)
 
     def __reduce__(self) -> Any:
-        name = vars(self).get("__qualname__", "")
-        found: Any = sys.modules.get(self.__module__)
-        for part in name.split("."):
-            found = getattr(found, part, None)
-        is_global = found is self and self.__module__ != "__main__"
-        return name if is_global else (operator.call, (_PublicName("tinygrad_nn:jit"), self._function, self.trace_once))
+        return global_name(self) or (operator.call, (_PublicName("tinygrad_nn:jit"), self._function, self.trace_once))
 
 
 class ModuleAttributes:

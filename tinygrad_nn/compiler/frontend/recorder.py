@@ -42,7 +42,8 @@ class Recorder(Deferred, Interpreter):
             if node.maker is self and node.order > start:
                 key.append(node.value.kind)
             else:
-                key.append(kind_of(self.admit(node), node.requires_grad))
+                is_plain = not (node.maker or node.leaf or node.inputs)  # a constant, or a transform's input
+                key.append(kind_of(node.value if is_plain else self.admit(node), node.requires_grad))
         try:
             line = lines.get(key := tuple(key))  # type: ignore[assignment]
         except TypeError:
@@ -83,6 +84,8 @@ class Recorder(Deferred, Interpreter):
             return "it costs nothing"
         if is_strict():
             return "np.errstate is set to raise"
+        if not (line.may_raise or line.has_checks):
+            return None
         if line.may_raise and self.must_raise_in_place():
             return f"the op {op} may raise"
         is_unchecked = not op.check or any(

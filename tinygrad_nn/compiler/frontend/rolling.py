@@ -23,7 +23,7 @@ from tinygrad_nn.engine.mode import recording
 from tinygrad_nn.engine.value import apply, handle
 from tinygrad_nn.engine.writing import watched
 from tinygrad_nn.transforms.boundary import as_value
-from tinygrad_nn.transforms.deferring import Outline
+from tinygrad_nn.transforms.outlines import Outline
 
 LONGEST_SCALAR_TURN = 500  # more is likely to be a network of scalars for each sample, which a tape does in vectors
 OPS_FOR_EACH_STACK = 16  # layers that each have weights of their own are no loop: the weights would be copied
