@@ -4,6 +4,7 @@ import gc
 import itertools
 import multiprocessing
 import os
+import signal
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -18,8 +19,8 @@ from tinygrad_nn import Value, nn, optim
 MODES = {"eager": eager, **DECORATORS}
 
 
-def interrupted(function, moment):
-    """Call it, with Ctrl-C at the `moment`th place where Python looks for signals. Says whether there was one.
+def at_moment(function, moment, handler):
+    """Call it, with a signal at the `moment`th place where Python looks for one. Says whether there was such a place.
 
     Those places are the start of a Python function, the return from a C function, and a jump back in a loop.
     """
@@ -28,10 +29,10 @@ def interrupted(function, moment):
     def tick():
         countdown[0] -= 1
         if countdown[0] == -1:
-            raise KeyboardInterrupt
+            handler()
 
     def profile(frame, event, arg):
-        if event == "c_return" and frame.f_code is not interrupted.__code__:
+        if event == "c_return" and frame.f_code is not at_moment.__code__:
             tick()
 
     def trace(frame, event, arg):
@@ -46,12 +47,17 @@ def interrupted(function, moment):
         gc.disable()  # Python itself swallows an interrupt that lands in the finalizer of some other test's garbage
         sys.setprofile(profile), sys.settrace(trace)
         function()
-    except KeyboardInterrupt:
-        return True
     finally:
         sys.settrace(earlier[0]), sys.setprofile(earlier[1])
         gc.enable()
-    assert countdown[0] >= 0, "Ctrl-C was swallowed"
+    return countdown[0] < 0
+
+
+def interrupted(function, moment):
+    try:
+        assert not at_moment(function, moment, lambda: signal.default_int_handler(2, None)), "Ctrl-C was swallowed"
+    except KeyboardInterrupt:
+        return True
     return False
 
 
