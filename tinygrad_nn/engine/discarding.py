@@ -64,3 +64,5 @@ def _discard_stale(roots: list[Node], in_use: Container[Node]) -> None:
 
 def discard(node: Node) -> None:
     node.op, node.inputs, node.params, node.scope, node.operands = DISCARDED, NO_HISTORY, NO_PARAMS, None, ()
+    if getattr(node, "pull", None):  # it holds what a composite's forward pass computed
+        node.pull = None  # type: ignore[attr-defined]

@@ -301,7 +301,6 @@ class Value(ArrayLike):
         return f"{'Parameter' if self.is_parameter else 'Value'}(data={self._array()}{grad}{label})"
 
     def __copy__(self) -> Value:
-        flush()
         return (type(self) if self.is_parameter else Value).of(self.node)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Value:

@@ -36,10 +36,10 @@ class Recorder(Deferred, Interpreter):
     is_traced = False  # if so, the tape will be replayed, and nothing may be done on the side
 
     def apply(self, op: Op, inputs: tuple[Node, ...], params: Params, operands: Sequence[Any]) -> Node:
-        mode, start = self.mode, self.start
+        mode = self.mode
         key = [op, mode.recording, *params.items()] if params else [op, mode.recording]
         for node in inputs:
-            if node.maker is self and node.order > start:
+            if node.maker is self and node.order > self.start:
                 key.append(node.value.kind)
             else:
                 is_plain = not (node.maker or node.leaf or node.inputs)  # a constant, or a transform's input
