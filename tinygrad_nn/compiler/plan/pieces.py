@@ -30,6 +30,8 @@ def pieces_of(graph: Graph, node: Node) -> list[Piece] | None:
     """Boxes that cover a large assembled array without overlap, and what each holds."""
     if node.kind != "assemble" or node.size < FEWEST_ELEMENTS or len(node.detail) > MOST_PIECES:
         return None
+    if node.detail[-1].adds and node.args[0].base.kind == "assemble":
+        return None  # a long sum of patches is best done in place
     pieces: list[Piece] = []
     for write in node.detail:
         if (box := box_of(write)) is None:
