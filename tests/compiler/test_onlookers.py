@@ -18,7 +18,10 @@ def training(decorator, width):
     tn.seed(0)
     model, random = nn.MLP(4, [width, width, 2], activation="tanh"), np.random.default_rng(0)
     model.clock, model.other_clock = nn.Parameter([0.0, 0.0]), nn.Parameter(0.0)
-    opts = optim.SGD([model.clock, *model.layers[0].parameters(), model.other_clock], 1.0), optim.Adam(model.layers[1].parameters())
+    opts = (
+        optim.SGD([model.clock, *model.layers[0].parameters(), model.other_clock], 1.0),
+        optim.Adam(model.layers[1].parameters()),
+    )
 
     @decorator
     def step(x):

@@ -56,6 +56,7 @@ class Bindings:
         """Only the list `outputs` should be holding the function's results."""
         self._trace, self._written = trace, trace.written()
         self._check_results(outputs, arguments)
+        self._unview(outputs)
         given = {id(argument.stand_in): argument.at for argument in arguments}
         for argument in arguments:
             is_array = type(argument.original) is not Value or argument.original._view is not None
@@ -139,6 +140,16 @@ class Bindings:
             raise Obstacle(CHANGES_A_SETTING)
         if trace.has_drawn():
             raise Obstacle("it draws from the global state of np.random or random. Use nn.random, or pass the draws in")
+
+    def _unview(self, outputs: list[Any]) -> None:
+        """A view holds on to its base, so each result that is one becomes a Value of its own."""
+        views = {id(output): output for output in outputs if type(output) is Value and output._view is not None}
+        bases = [id(view._view.base) for view in views.values() if self._trace.stand_ins.type_of(view) is Value]
+        if any(id(output) in bases for output in outputs):
+            raise Obstacle("it returns a Value and also a view of it")
+        with interpreting(self._trace):
+            plain = {key: Value.of(view.node) for key, view in views.items()}
+        outputs[:] = [plain.get(id(output), output) for output in outputs]
 
     def _put_on_tape(self, outputs: list[Any], cells: set[int]) -> dict[int, float]:
         """By id, the order of a node on the tape for each result and each Value that was written to."""

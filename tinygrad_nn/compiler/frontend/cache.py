@@ -55,7 +55,8 @@ class Cache:
             is_open_ended = given.requires_grad and given.leaf is None and nodes[slot].inputs and script.passes
             if is_open_ended or isinstance(nodes[slot].value, Pending):
                 return "numpy for every op: another thread made part of the graph"
-        runner = self.find_runner(script, wanted_slots(script, held, discards), script.gradients(nodes), {})
+        wanted = wanted_slots(script, held, discards, expects_backward=self.for_backward is not None)
+        runner = self.find_runner(script, wanted, script.gradients(nodes), {})
         if runner is None:
             return UNCOMPILED
         align(script, nodes)

@@ -8,6 +8,7 @@ import numpy as np
 
 from tinygrad_nn.compiler.frontend.cache import Cache
 from tinygrad_nn.compiler.frontend.fallback import run_eagerly
+from tinygrad_nn.compiler.frontend.policy import LONG_TAPE
 from tinygrad_nn.compiler.frontend.preview import Preview
 from tinygrad_nn.compiler.frontend.source import MISS
 from tinygrad_nn.compiler.frontend.tape import Tape
@@ -17,17 +18,22 @@ from tinygrad_nn.engine.mode import Mode, interpreting
 from tinygrad_nn.engine.node import Leaf, now
 from tinygrad_nn.ops import Array
 
+TOO_LONG = (
+    "numpy for every op: recording so many small ops would cost more than it saves. Use tn.scan, or trace_once=True"
+)
+
 
 class Deferred(Backlog):
     """The tape of one call. Only the calling thread adds to it, and it runs under that thread's lock."""
 
-    __slots__ = ("_loans", "_preview", "cache", "is_busy", "mode", "parts", "running", "start", "tape")
+    __slots__ = ("_loans", "_preview", "cache", "is_busy", "longest", "mode", "parts", "running", "start", "tape")
     __slots__ += ("has_effects", "has_stepped", "reads_lent_gradient", "reads_old_graph")  # type: ignore[assignment]
 
     def __init__(self, cache: Cache, mode: Mode) -> None:
         self.cache, self.mode = cache, mode
         self.tape: Tape = []
         self.start = now()  # the nodes on the tape are younger
+        self.longest: float = 2 * LONG_TAPE  # at this length it asks whether to go on. -1 once it has given up
         self.parts: tuple[Any, ...] = ()  # the entries that the call has run
         self.running: Any = None  # the runner and the buffers, during a run
         self.is_busy = False  # whether the tape is being run or is half written, as a signal handler may find it
@@ -65,7 +71,7 @@ class Deferred(Backlog):
                 self._take_back_loans()
 
     def _run_anew(self, signature: Any, tape: Tape, discards: bool) -> Any:
-        entry = self.cache.add_entry(signature, tape, discards)
+        entry = TOO_LONG if self.longest < 0 else self.cache.add_entry(signature, tape, discards)
         if isinstance(entry, str) or entry(self, tape) is MISS:
             self.cache.budget.hits -= 1
             self._run_eagerly(discards)

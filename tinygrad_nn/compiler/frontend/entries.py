@@ -24,11 +24,17 @@ from tinygrad_nn.engine.ownership import ONLY_A_LOCAL, UNSHARED, references
 LONGEST_UNROLLED = 150  # items; the guards of a longer tape go through whole lists at once
 
 
-def wanted_slots(script: Script, held: Sequence[int], discards: bool) -> tuple[int, ...]:
+def wanted_slots(script: Script, held: Sequence[int], discards: bool, expects_backward: bool) -> tuple[int, ...]:
     """The results to store. An effect's can't be recomputed, so a graph that is kept needs those too."""
     wanted = {slot for slot in held if not script.lines[slot].op.has_several}
     wanted.update(slot for slot, line in script.results() if not discards and line.op in (UPDATED, MEASURED))
+    if expects_backward and not script.effects and any(script.lines[slot].requires_grad for slot in held):
+        wanted.update(slot for slot, line in script.results() if _is_worth_keeping(line))
     return tuple(sorted(wanted))
+
+
+def _is_worth_keeping(line: Line) -> bool:
+    return line.is_costly and line.requires_grad and not line.op.has_several
 
 
 def tape_entry(runner: Runner, held: Sequence[int], discards: bool) -> Any:

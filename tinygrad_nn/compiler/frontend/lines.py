@@ -18,6 +18,7 @@ from tinygrad_nn.engine.writing import watched
 from tinygrad_nn.ops import Op, Params
 
 MOST_LINES = 50_000
+_COSTLY = ("contraction", "loop")  # the families whose results are worth keeping for a backward pass
 
 # The results of effects. If the effect never happens, an updated parameter reads as the old one.
 UPDATED = Op("updated", lambda old: old)
@@ -30,12 +31,23 @@ _kinds: dict[Any, object] = {}
 class Line(Pending):
     """It is also the value of its node, until that has been computed."""
 
-    __slots__ = ("has_checks", "is_known", "is_special", "kind", "may_raise", "op", "params", "requires_grad")
+    __slots__ = (
+        "has_checks",
+        "is_costly",
+        "is_known",
+        "is_special",
+        "kind",
+        "may_raise",
+        "op",
+        "params",
+        "requires_grad",
+    )
 
     def __init__(self, op: Op, params: Params, spec: Any, requires_grad: bool) -> None:
         self.op, self.params, self.requires_grad = op, params, requires_grad
         self.shape, self.dtype, self.kind = spec.shape, spec.dtype, kind_of(spec, requires_grad)
         self.is_known = False  # whether its node has its numbers already, and is recorded only to be differentiated
+        self.is_costly = op.family in _COSTLY
         self.may_raise = op.may_raise(params)
         self.has_checks = bool(op.check) or op is ops.require
         self.is_special = self.may_raise or self.has_checks or op in (ops.slice, ops.result)
@@ -60,18 +72,19 @@ def remembered(key: Any, line: Line) -> Line:
 
 def new_line(op: Op, inputs: Sequence[Node], params: Params, is_recording: bool, spec: Any = None) -> Line | None:
     """The line of an op, or None if only running it can tell its shape. Raises if the shapes don't fit."""
-    has_checks = False
+    inside: list[Any] = []
     if op.family == "composite" and op.infer(inputs, params) is None:
         with interpreting(Tracer()):
             result = expand(op, [symbol(node.value.shape, node.value.dtype).node for node in inputs], params)
         inside = [term for term in in_order([term_of(result)]) if term.op]
-        spec, has_checks = result.value, any(t.op is ops.require or t.op.may_raise(t.params) for t in inside)  # type: ignore[union-attr]
+        spec = result.value
     elif spec is None and (spec := infer(op, inputs, params)) is None:
         return None
     is_reached = is_recording and op.rule is not None and any(node.requires_grad for node in inputs)
     line = Line(op, dict(params), spec, op is watched or (is_reached and spec.dtype.kind in DIFFERENTIABLE))
-    line.has_checks |= has_checks
-    line.is_special |= has_checks
+    line.has_checks |= any(term.op is ops.require or term.op.may_raise(term.params) for term in inside)
+    line.is_costly |= any(term.op.family in _COSTLY for term in inside)
+    line.is_special |= line.has_checks
     return line
 
 

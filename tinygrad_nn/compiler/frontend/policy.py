@@ -11,12 +11,14 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from tinygrad_nn.compiler.frontend.lines import Line
 from tinygrad_nn.compiler.frontend.script import Script
 
 FIRST_CREDIT, MOST_CREDIT = 900_000, 20_000_000
 SHARE_OF_SAVINGS = 0.5  # that is spent on compiling structures which have not yet come back
 CALLS_WORTH_COMPILING = 200  # a structure that has come back this often is taken to be here to stay
 FREE_VARIANTS = 3
+LONG_TAPE, SMALL_ARRAY = 10_000, 256  # ops, and elements
 LONGEST_PAUSE = 32
 MOST_REMEMBERED = 1024
 
@@ -29,6 +31,12 @@ def eager_cost(script: Script) -> float:
 
 def compile_cost(script: Script) -> float:
     return 80_000 + 12_000 * min(len(set(script.lines)), 200) + 40 * len(script.lines)
+
+
+def is_worth_recording(lines: Sequence[Any]) -> bool:
+    """For a long tape. To record an op on small arrays takes as long as to run it, so compiling gains nothing."""
+    sizes = [math.prod(line.shape) for line in lines if type(line) is Line and not line.op.has_several]
+    return sum(sizes) > SMALL_ARRAY * len(sizes)
 
 
 class Backoff:

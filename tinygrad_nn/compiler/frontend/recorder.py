@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from tinygrad_nn.compiler.frontend.lines import (
     new_line,
     remembered,
 )
+from tinygrad_nn.compiler.frontend.policy import is_worth_recording
 from tinygrad_nn.compiler.frontend.raising import errstate, is_awaited, is_strict, lenient
 from tinygrad_nn.compiler.frontend.tape import Backward, Clear, Edit, Update, recorded
 from tinygrad_nn.engine import Interpreter, Node, Pending, Value, effects, history
@@ -37,6 +39,9 @@ class Recorder(Deferred, Interpreter):
 
     def apply(self, op: Op, inputs: tuple[Node, ...], params: Params, operands: Sequence[Any]) -> Node:
         mode = self.mode
+        if len(self.tape) > self.longest and self._gives_up():
+            with interpreting(None):
+                return apply(op, list(map(handle, inputs)), params).node
         key = [op, mode.recording, *params.items()] if params else [op, mode.recording]
         for node in inputs:
             if node.maker is self and node.order > self.start:
@@ -57,6 +62,16 @@ class Recorder(Deferred, Interpreter):
         node = recorded(line, inputs, mode.scope, self)
         self.tape += (line, node)
         return node
+
+    def _gives_up(self) -> bool:
+        """Whether the rest of the call is to run eagerly."""
+        if self.longest > 0:
+            self.longest = math.inf if self.is_traced or is_worth_recording(self.tape[::2]) else -1
+            if self.longest < 0:
+                self.flush()
+        if self.longest < 0 and self.mode.interpreter is self:
+            self.mode.interpreter = None
+        return self.longest < 0
 
     def admit(self, node: Node) -> Array:
         """Take note of a node from outside the tape, and give its array."""
@@ -142,6 +157,9 @@ class Recorder(Deferred, Interpreter):
         return array.view() if any(array is spare for spare in spares) else value.data  # only `value` would read it
 
     def perform(self, effect: Callable[..., Any], *args: Any) -> Any:
+        if self.longest < 0:
+            with interpreting(None):
+                return effect(*args)
         if self._loans:
             self.settle_loans()
         result = None
@@ -214,7 +232,9 @@ class Recorder(Deferred, Interpreter):
         """Compile a pass that starts outside the function and goes through its results."""
         if self.tape or is_strict():
             return False
-        cache = self.cache.for_backward = self.cache.for_backward or Cache()
+        if (cache := self.cache.for_backward) is None:  # one pass is not worth compiling, but more are now expected
+            self.cache.for_backward, self.cache.entries = Cache(), {}
+            return False
         recorder, root = Recorder(cache, thread.mode), nodes[-1]
         if (cache.budget.is_wary and not cache.budget.should_record(())) or not recorder._adopt(root, seed):
             return False

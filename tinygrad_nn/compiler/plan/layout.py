@@ -46,7 +46,9 @@ class Layout:
         for space in itertools.chain.from_iterable(map(_spaces, flow.nodes)):
             shape, members = space
             for node, index in members:
-                if sum(size > 1 for size in shape) > 1 and all(size == 1 or moves(index, axis) for axis, size in enumerate(shape)):
+                if sum(size > 1 for size in shape) > 1 and all(
+                    size == 1 or moves(index, axis) for axis, size in enumerate(shape)
+                ):
                     self._spaces[node].append((space, index))
 
         fixed = [node for node in flow.nodes if node.kind in ("input", "numpy", "result") or _takes_rows(node)]
