@@ -21,9 +21,11 @@ HEADINGS = {
     "Picking and sorting": ["picking"],
     "Writing into a Value": ["updates"],
     "Products": ["products", "einsum"],
-    "Differences, interpolation and polynomials": ["calculus"],
+    "Differences, interpolation and polynomials": ["calculus", "fitting"],
     "Comparisons, rounding and questions (no gradient)": ["discrete", "queries"],
     "`np.linalg`": ["np.linalg"],
+    "`np.fft`": ["np.fft"],
+    "`np.lib.stride_tricks`": ["np.lib.stride_tricks"],
     "Methods of a ufunc, as in `np.add.reduce`": ["np.ufunc"],
     "`scipy.special`": ["scipy.special"],
 }

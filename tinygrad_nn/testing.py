@@ -57,7 +57,14 @@ def arrays(shape: Any = None, *, low: float = -3, high: float = 3, dtype: Any = 
     """Arrays from `low` to `high`. `shape` is a shape or a strategy for one, and by default is any of `shapes()`.
 
     The elements lie on a grid of a few thousand points. So zeros and ties turn up, but no 1e-300 that underflows.
+    For a complex `dtype`, the real and the imaginary parts both do.
     """
+    if np.dtype(dtype).kind == "c":
+
+        def with_imaginary_part(real: Array) -> Strategy:
+            return arrays(real.shape, low=low, high=high).map(lambda imag: np.asarray(real + 1j * imag, dtype))
+
+        return arrays(shape, low=low, high=high).flatmap(with_imaginary_part)
     if not -np.inf < low < high < np.inf:
         raise ValueError(f"low must be below high, and both finite, but they are {low} and {high}.")
     step = 10.0 ** np.floor(np.log10((high - low) / 1000))

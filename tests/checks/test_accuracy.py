@@ -110,6 +110,7 @@ CASES = {
     "xlog1py": Case(lambda a, b: a * mp.log1p(b), lambda a, b: b > -1),
 }
 WITHOUT_ROUNDING = {"where", "astype", "copy", "assign", "ldexp", "nextafter", "require"}
+OF_COMPLEX_NUMBERS = {"real", "imag", "angle", "as_complex"}
 
 
 def arguments(dtype, arity):
@@ -158,6 +159,7 @@ def test_every_elementwise_op_has_a_case():
     assert {name for name, op in ops.TABLE.items() if op.family == "elementwise" and op.rule} == {
         *CASES,
         *WITHOUT_ROUNDING,
+        *OF_COMPLEX_NUMBERS,
     }
 
 

@@ -214,3 +214,17 @@ class TestDebug:
             np.log(Value(-1.0))
         results.append(np.log(Value(-1.0)))
         assert [type(result.node) for result in results] == [tn.engine.Node] * 2
+
+
+def test_the_op_inside_a_scan_is_named():
+    def countdown(start):
+        return tn.scan(lambda x, _: (x - 1, np.sqrt(x)), Value(start), length=3)[1].sum()
+
+    with np.errstate(all="ignore"):
+        findings = [*tn.diagnose(countdown(1.5)), *tn.diagnose(countdown(2.0))]
+    assert [(finding.kind, finding.op) for finding in findings] == [
+        ("non-finite value", "sqrt"),
+        ("non-finite gradient", "sqrt"),
+    ]
+    with pytest.raises(FloatingPointError, match=r"(?s)sqrt\(-0.5\).*inside scan"), tn.debug():
+        countdown(1.5)

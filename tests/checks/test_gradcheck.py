@@ -162,7 +162,6 @@ class TestReasons:
             (lambda: gradcheck(np.sin, 1.0, order=2, gradient=np.cos), "first derivative"),
             (lambda: gradcheck(np.sin, Value(1.0, requires_grad=False)), "nothing to differentiate"),
             (lambda: gradcheck(lambda w: w, [1.0, np.nan]), r"w\[1\] is NaN"),
-            (lambda: gradcheck(np.sin, 1j), "real numbers"),
             (lambda: gradcheck(lambda x: None, 1.0), "returned None"),
             (lambda: gradcheck(lambda x: x.backward(), 1.0), "must not call backward"),
         ],
@@ -286,6 +285,7 @@ class TestHigherOrders:
 
     def test_a_kink_in_the_first_derivative(self):
         assert [kink.order for kink in gradcheck(lambda x: x * abs(x), 0.0, order=2).kinks] == [2]
+        assert gradcheck(lambda x: np.exp(abs(x)), 0.0, order=2).kinks[-1].ops == ("absolute",)
 
 
 class TestByHand:

@@ -9,11 +9,10 @@ import pytest
 import tinygrad_nn as tn
 from tests.ops.samples import SAMPLES, arguments
 from tinygrad_nn import Value, ops
-from tinygrad_nn.compiler.scan import scan, scan_result
 
 FACTORS = {"negated": -1, "scaled": 1.001, "zeroed": 0}
 OPS = {name: op for name, op in ops.TABLE.items() if op.rule and op.family != "composite"}
-OPS[scan_result.name] = scan_result
+del OPS["result"], OPS["off_the_tip"]  # neither has a derivative of its own to spoil
 
 
 def spoil(monkeypatch, op, factor, only=None):
@@ -27,14 +26,11 @@ def spoil(monkeypatch, op, factor, only=None):
 
     def spoilt(*args, **params):
         entries = rule(*args, **params)
-        entries = entries if type(entries) is tuple else (entries,)
+        if type(entries) is not tuple:
+            return times(entries)
         return tuple(times(entry) if only in (None, i) else entry for i, entry in enumerate(entries))
 
     monkeypatch.setattr(op, "rule", spoilt)
-
-
-def recurrence(carries, items, constants):
-    return [np.tanh(carries[0] + items[0])], []
 
 
 def passes_once_through(op, result):
@@ -52,8 +48,6 @@ def simplest_use(op):
     """A function in which the op passes a gradient back, and its inputs."""
     if op is ops.assign:  # its gradient is that of the old numbers, so the new ones must be those
         return lambda x: op(x.detach(), x), [np.array([0.5, -1.0])]
-    if op is scan_result:
-        return lambda h, x: scan(recurrence, [h], [x], [])[0][0], [np.ones(2), np.eye(2)]
     samples = sorted((sample for sample in SAMPLES if op in sample.ops), key=lambda sample: len(sample.ops))
     for sample, seed in itertools.product(samples, range(3)):
         inputs = sample.inputs(arguments(seed))

@@ -11,9 +11,9 @@ import tinygrad_nn as tn
 from tinygrad_nn import Value, nn
 
 
-@pytest.mark.parametrize("data", ["1", None, [1, None], 1j, np.ones(2, complex), {"a": 1}, np.datetime64("2020")])
-def test_what_is_no_real_number_is_refused(data):
-    with pytest.raises(TypeError, match="real numbers"):
+@pytest.mark.parametrize("data", ["1", None, [1, None], {"a": 1}, np.datetime64("2020")])
+def test_what_is_no_number_is_refused(data):
+    with pytest.raises(TypeError, match="holds numbers"):
         Value(data)
 
 
@@ -77,8 +77,8 @@ def test_the_graph_is_never_cut_silently(cut, run):
 
 
 def test_an_unsupported_numpy_function_names_the_way_out(run):
-    with pytest.raises(TypeError, match=r"(?s)fft.*\.data"):
-        run(lambda: np.fft.fft(Value([1.0, 2.0])))
+    with pytest.raises(TypeError, match=r"(?s)i0.*\.data"):
+        run(lambda: np.i0(Value([1.0, 2.0])))
 
 
 def test_a_value_with_no_gradient_to_lose_converts(run):

@@ -76,21 +76,22 @@ def with_nan(x):
 
 
 def projector(basis):
-    return basis @ basis.T
+    return basis @ basis.conj().T
 
 
 NAMESPACE = {"np": np, "la": np.linalg, "sp": scipy.special, "ops": ops, "at": np.s_, "inf": np.inf}
+NAMESPACE["windows"] = np.lib.stride_tricks.sliding_window_view
 NAMESPACE |= {function.__name__: function for function in (written, assigned, with_nan, projector)}
 
 
 class Sample:
     """`sample(*sample.inputs(point))` gives a list of results, on arrays or on Values."""
 
-    def __init__(self, source):
+    def __init__(self, source, namespace=NAMESPACE):
         self.source = source
         named = {node.id for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Name)}
         self.names = sorted(named & _ARGUMENT_NAMES)
-        self.function = eval(f"lambda {', '.join(self.names)}: ({source})", NAMESPACE)
+        self.function = eval(f"lambda {', '.join(self.names)}: ({source})", namespace)
 
     def __repr__(self):
         return self.source
@@ -105,8 +106,8 @@ class Sample:
 
     def flat(self, *inputs):
         """The float results as one vector, for `gradcheck`. None if none of them carries a gradient."""
-        parts = [x.reshape(-1) for x in self(*inputs) if isinstance(x, Value) and x.dtype.kind == "f"]
-        return np.concatenate(parts) if any(x.requires_grad for x in parts) else None
+        parts = [x for x in self(*inputs) if isinstance(x, Value)]
+        return as_vector(parts) if any(x.requires_grad for x in parts) else None
 
     @cached_property
     def ops(self):
@@ -114,8 +115,15 @@ class Sample:
         return {op for op, _, _ in applications(self, *as_values(self.inputs()))}
 
 
+def as_vector(results):
+    """The real and imaginary parts of the float results, end to end."""
+    floats = [x for x in results if isinstance(x, Value | np.ndarray | np.generic) and x.dtype.kind in "fc"]
+    parts = [part for x in floats for part in ((x.real, x.imag) if x.dtype.kind == "c" else (x,))]
+    return np.concatenate([part.reshape(-1) for part in parts]) if parts else np.empty(0)
+
+
 def as_values(arrays):
-    return [Value(array, requires_grad=array.dtype.kind == "f") for array in arrays]
+    return [Value(array, requires_grad=array.dtype.kind in "fc") for array in arrays]
 
 
 def applications(function, *inputs):
@@ -159,7 +167,7 @@ _ELEMENTWISE = (
     np.float_power(p, y)
     x**0, x**1, x**2, x**3, x**-2, p**0.5, 2**x, p**12
     2 + x, 2 - x, 2 * x, 2 / x, 3.3 % x, -x, +x, abs(x), x / 3, x % 0.77
-    np.ldexp(u, j)
+    np.ldexp(u, j), np.ldexp(x, 2)
     np.sinc(x * 1e-3), np.sinc(x * 0)
     np.heaviside(x * 0, y)
     np.fmax(with_nan(A), E), np.fmin(A, with_nan(E))
@@ -213,6 +221,8 @@ _REDUCTIONS = (
     np.corrcoef(C)
     np.logaddexp.reduce(T, (0, 2), keepdims=True), np.subtract.outer(u, B), np.logical_and.reduce(b)
     np.bincount(j, u, minlength=2)
+    *np.histogram(c, [-2, 0.1, 1.9], weights=c * c), *np.histogram(A, 3, weights=E * E, density=True)
+    np.quantile(np.arange(5.0) * s, f), np.quantile(d, 0.5), np.quantile(d, 1)
     """
 )
 
@@ -251,6 +261,7 @@ _SHAPES = (
     np.repeat(x, 2), np.repeat(A, 1, 0), np.repeat(A, 2, -1), np.repeat(d, [2, 0, 1])
     np.roll(x, 1), np.roll(A, -1, 1), np.roll(T, (1, 5), (0, 1)), np.roll(v, 0)
     np.pad(A, 1), np.pad(v, (1, 2), constant_values=(3, 4)), np.pad(A * s, 1, constant_values=s), np.pad(A, 0)
+    windows(c, 2), windows(D, (2, 1), (1, 0)), windows(C, (2, 2)), windows(c, (2, 3), (0, 0))
     np.vander(v), np.vander(u, 4, increasing=True)
     """
 )
@@ -265,6 +276,7 @@ _INDEXING = """
     np.take_along_axis(A, i.T, 1), np.take_along_axis(A, j, None)
     np.choose(j % 2, [u, s]), np.compress(b[0], A, 1), np.extract(b, A)
     np.sort(A), np.sort(T, 0), np.sort(x, None), np.partition(c, 2)[2]
+    A.flat[1:], A.flat[-1], np.sort_complex(c)
     np.unique(c), np.sort(np.unique_values(c))
     np.unique(i, True, True, True)
     *np.unique_counts(c), *np.unique_inverse(c), *np.unique_all(c)
@@ -298,6 +310,9 @@ _PRODUCTS = (
     np.trapezoid(A), np.trapezoid(A, u, axis=0), np.trapezoid(A, E), np.trapezoid(c, dx=s)
     np.interp(x, np.cumsum(abs(c)) - 2, c * c), np.interp(x, [-1, 0, 1], d * s, s, 2)
     np.interp(x, [0.1, 0.9, 0.5], d, period=1.1), np.interp(x, [0.0], d[:1])
+    np.polyfit(c, c**3, 1), np.polyfit(d, C, 1, w=d), *np.polyfit(c, np.sin(c), 2, cov=True)
+    np.polyfit(c, c**3, 2, full=True)[:2]
+    np.unwrap(4 * c), np.unwrap(C, axis=0, period=1.1), np.unwrap(c, 2.5, period=1)
     np.polyval(c, x), np.polyval([s, 2, s], x * s), np.polyval(v, 2)
     """
 )
@@ -306,19 +321,39 @@ _LINALG = (
     _each("None 2 1 0 inf -inf 3 0.5 -1", "la.norm(v, {0}), la.norm(T, {0}, 1, keepdims=True)")
     + _each("None 'fro' 'nuc' 1 -1 2 -2 inf -inf", "la.norm(W, {0}), la.norm(R, {0}, (2, 1), keepdims=True)")
     + _each("inv det cholesky eigvalsh svdvals pinv", "la.{0}(Q), la.{0}(R)")
-    + _each("slogdet eigh svd", "*la.{0}(Q), *la.{0}(R)")
+    + _each("slogdet eigh svd qr", "*la.{0}(Q), *la.{0}(R)")
     + _each("Q R", "la.eigvals({0}).real, *map(np.real, la.eig({0}))")  # newer NumPy always gives complex arrays
     + """
     la.norm(x), la.vector_norm(T, axis=(0, 2), ord=3), la.matrix_norm(T, keepdims=True)
     la.solve(Q, v), la.solve(Q, B), la.solve(R, A), la.solve(R, u), la.solve(Q, T.mT)
-    la.slogdet(-R)
+    *la.slogdet(-R), la.cond(Q), la.cond(R, 1)
+    *la.qr(W), *la.qr(W.T), la.qr(W, "r"), *la.qr(C.T, "complete")
+    *la.eig(C[:, :3] - C[:, :3].T + np.diag(d) / 9), *la.svd(C[:2], False), *la.svd(C[:2].T, False)
+    ops.eigh_values(R, triangle="U"), ops.singular_values(W), ops.complex_eig_values(R)
     ops.cofactors(R)
     la.pinv(W), la.pinv(W.T), la.pinv(Q, hermitian=True), la.pinv(np.outer(u, v), 1e-5)
     la.lstsq(W, u)
+    la.lstsq(R[0], u, 0.5)[0], la.pinv(W, 0.7), la.pinv(W.T, 0.7)
+    ops.invert_lower(np.tril(R))
+    ops.stein(projector(Q) / 50, projector(Q.T) / 50, Q), ops.cut_off_space(W, rtol=0.7) > 0.5
     la.matrix_power(Q, 3), la.matrix_power(R, -2), la.matrix_power(Q, 0)
     la.cholesky(Q, upper=True), *la.eigh(Q, "U")
     *la.svd(W, full_matrices=False), *la.svd(W.T, False), la.svd(W, compute_uv=False)
     projector(la.svd(W).U[:, W.shape[1] :]), projector(la.svd(W.T).Vh[W.shape[1] :].T)
+    """
+)
+
+_COMPLEX = (
+    _each(
+        "fft ifft rfft irfft hfft ihfft",
+        "np.fft.{0}(c), np.fft.{0}(C, 5, 0, 'ortho'), np.fft.{0}(C, 2, norm='forward')",
+    )
+    + _each("fft ifft rfft irfft", "np.fft.{0}2(D), np.fft.{0}n(C), np.fft.{0}n(D, (3, 2), (2, 1), 'ortho')")
+    + _each("fftshift ifftshift", "np.fft.{0}(C), np.fft.{0}(D, 1), np.fft.{0}(D, (0, -2))")
+    + _each("abs angle real imag conj sign exp", "np.{}(x + 1j * y)")
+    + """
+    np.nan_to_num(with_nan(A) + 1j * E), (x * 1j) ** 2, (-p) ** (y + 1j), la.norm(u + 1j)
+    ops.off_the_tip(A, b & False)
     """
 )
 
@@ -327,5 +362,6 @@ _NEWER_NUMPY = {"unstack": "np.unstack(T, axis=1)", "matvec": "np.matvec(T, v)",
 _FIRST_POINT = arguments()
 _ARGUMENT_NAMES = set(_FIRST_POINT)
 _LINES = "\n".join([_ELEMENTWISE, _WITHOUT_GRADIENT, _REDUCTIONS, _SHAPES, _INDEXING, _PRODUCTS, _LINALG]).splitlines()
+_LINES += _COMPLEX.splitlines()
 _LINES += [source for name, source in _NEWER_NUMPY.items() if hasattr(np, name)]
 SAMPLES = [Sample(line.strip()) for line in _LINES if line.strip()]

@@ -63,7 +63,8 @@ CUTS = {
     "np.exp": [lambda v: math.exp(v[0])],
     "array @ v": [MATRIX.dot],
     ".item()": [lambda v: float(v[0])],
-    "tn.Op.general": [sp.logsumexp, lambda v: sparse.eye_array(3) @ v],
+    "tn.Op.general": [sp.logsumexp],
+    "matrix @ value": [lambda v: v + sparse.eye_array(3)],
 }
 
 
@@ -99,9 +100,8 @@ def test_an_array_takes_a_value_that_needs_no_gradient():
         (lambda v: np.sum(v, out=np.zeros(())), "np.sum .* out="),
         (lambda v: np.cumsum(v, 0, None, np.zeros(2)), "np.cumsum .* out="),
         (lambda v: np.dot(v, v, np.zeros(())), "np.dot .* out="),
-        (lambda v: np.exp(np.ones(2), out=v.detach()), "np.exp .* out="),
         (lambda v: np.add.at(np.zeros(2), [0, 0], v), "np.add.at .*np.zeros_like"),
-        (np.fft.fft, r"np.fft.fft has no derivative.*tn.Op.general\(np.fft.fft\)"),
+        (np.i0, r"np.i0 has no derivative.*tn.Op.general\(np.i0\)"),
         (sp.airy, "scipy.special.airy has no derivative"),
         (lambda v: np.add.reduceat(v, [0]), "np.add.reduceat has no derivative"),
     ],
@@ -117,13 +117,45 @@ def test_keywords_that_change_nothing_are_accepted():
 
 def test_an_unsupported_function_runs_where_no_gradient_is_lost(mode):
     v = Value([1.0, 2.0], requires_grad=False)
-    assert_array_equal(mode(np.fft.fft)(v), [3, -1])
+    assert_array_equal(mode(np.i0)(v), np.i0([1, 2]))
     assert_array_equal(pickle.loads(pickle.dumps(mode(sp.y1)(v))).data, sp.y1([1, 2]))
 
 
-def test_complex_eigenvalues_are_refused():
-    with pytest.raises(ValueError, match="complex eigenvalues"):
-        np.linalg.eig(Value([[0.0, -1.0], [1.0, 0.0]]))
+def in_place_style(x):
+    out, total = x * 0, x[0] * 0
+    assert np.multiply(x, x, out=out) is out
+    np.exp(x, out=out, where=x > 1.5)
+    np.cumsum(out, out=out)
+    np.add(out[1:], np.ones(2), out[1:])
+    np.matmul(np.tri(3), out * x, out=out)
+    out.flat[::2] = x.flat[1]
+    grid = np.zeros((2, 3), like=x)
+    grid.flat = np.array([x[0], 2 * x[1]], like=x)
+    return out + grid.T.flat[:3] + sum(grid.flat, total) + np.full(3, x[2], like=x) + np.eye(3, like=x)[0]
+
+
+def test_out_flat_and_like_act_as_numpys_do(differentiate):
+    x = np.array([1.0, 2.0, 0.5])
+    value, gradient = differentiate(in_place_style, x)
+    np.testing.assert_allclose(value, in_place_style(x))
+    steps = 1e-6 * np.eye(3)
+    np.testing.assert_allclose(gradient, [np.sum(in_place_style(x + h) - in_place_style(x - h)) / 2e-6 for h in steps])
+
+
+def test_out_of_the_wrong_shape_is_refused():
+    with pytest.raises(ValueError, match=r"shape \(\), but out= has \(2,\)"):
+        np.sum(Value([1.0, 2.0]), out=Value([0.0, 0.0]).copy())
+
+
+@pytest.mark.skipif(not hasattr(np, "row_stack"), reason="NumPy has removed it")
+@pytest.mark.filterwarnings("ignore:.*row_stack")
+def test_row_stack(differentiate):
+    assert_array_equal(differentiate(lambda v: np.row_stack([v, 2 * v]), [1.0, 2.0])[1], [3, 3])
+
+
+def test_partition_gives_numpys_own_order(mode):
+    x = np.random.default_rng(0).normal(size=(40, 3))
+    assert_array_equal(mode(np.argpartition)(Value(x), (3, -2), 0).data, np.argpartition(x, (3, -2), 0))
 
 
 @pytest.mark.parametrize(

@@ -212,7 +212,7 @@ def test_graphs_are_freed_without_the_cycle_collector():
         (lambda: tn.grad(np.sin, has_aux=True)(X[:2]), "must return a pair"),
         (lambda: tn.grad(cubes)(x=X), "by position"),
         (lambda: tn.grad(cubes, (0, -1))(X), "twice"),
-        (lambda: tn.grad(cubes)("1"), "real numbers"),
+        (lambda: tn.grad(cubes)("1"), "holds numbers"),
         (lambda: tn.grad(cubes(X)), r"tn.grad\(f\)\(x\)"),
         (lambda: tn.grad(cubes)([1.0, 2.0]), "If it is a vector, pass an array"),
         (lambda: tn.grad(cubes)(tn.nn.Layer(1, 1)), r"loss.backward\(\)"),

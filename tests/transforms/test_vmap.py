@@ -127,3 +127,12 @@ def test_mistakes_are_named_and_leave_the_engine_working(call, message):
     with pytest.raises((TypeError, ValueError, RuntimeError), match=message):
         call()
     assert tn.grad(lambda x: x * x)(3.0) == 6
+
+
+def test_a_view_that_was_written_to_may_be_returned():
+    def f(x):
+        row = (x * np.ones((2, 3)))[1]
+        row[0] = 1
+        return row
+
+    assert tn.vmap(f)(np.array([2.0, 3.0])).tolist() == [[1, 2, 2], [1, 3, 3]]

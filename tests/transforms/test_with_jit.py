@@ -117,7 +117,7 @@ def test_a_value_and_its_gradient_share_their_numpy_steps(capsys):
     compiled = tn.jit(tn.value_and_grad(lambda a: np.linalg.slogdet(a).logabsdet ** 2))
     compiled(X[:3])
     compiled.explain()
-    assert capsys.readouterr().out.count("logabsdet") == 1
+    assert capsys.readouterr().out.count("slogdet") == 1
 
 
 def test_a_penalty_from_a_jitted_call_can_be_drawn_diagnosed_and_differentiated_later():

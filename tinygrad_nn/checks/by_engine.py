@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_nn import ops
 from tinygrad_nn.checks import rules
 from tinygrad_nn.checks.comparison import Comparison, Trial, backward_passes, weights_for
 from tinygrad_nn.checks.differences import magnitudes
@@ -65,7 +66,9 @@ class EngineCheck(Check):
             if self.audit.culprit:
                 raise self.not_finite(*self._blame())
             origin = backward_origin(self.call.result.node, abs(np.sign(self.comparison.weights[-1])))
-            raise self.not_finite(str(origin or ""), origin and str(origin.node.op))  # type: ignore[arg-type]
+            if origin is None or origin.node.op is not ops.off_the_tip:
+                raise self.not_finite(str(origin or ""), origin and str(origin.node.op))  # type: ignore[arg-type]
+            self.comparison.gradients = np.nan_to_num(self.comparison.gradients)  # the tip of a cone is a kink
         trials = self.trials()
         verdicts = [trial.verdict for trial in trials if trial.verdict is not None]
         if any((verdict.is_wrong | verdict.is_kink).any() for verdict in verdicts):
@@ -140,5 +143,5 @@ def _recorded_gradient(result: Any, leaves: list[Node]) -> Value:
         seed = weights_for(np.ones(result.size), np.inf)[-1] * (2 + finite / np.sqrt(1 + finite * finite))
     nodes = history([result.node], needs_gradient)
     gradients = value_gradients(nodes, {result.node: seed}) if nodes else {}
-    parts = [np.zeros(leaf.value.size) if (g := gradients.get(leaf)) is None else g for leaf in leaves]
+    parts = [np.zeros_like(leaf.value) if (g := gradients.get(leaf)) is None else g for leaf in leaves]
     return joined(Value(np.empty(0), requires_grad=False), *parts)

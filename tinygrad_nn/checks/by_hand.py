@@ -8,6 +8,7 @@ import numpy as np
 
 from tinygrad_nn.checks.comparison import Comparison, rounding_of, weights_for
 from tinygrad_nn.checks.differences import EPSILON
+from tinygrad_nn.checks.reals import as_reals, wide_dtype
 from tinygrad_nn.checks.reports import GradientError, Report
 from tinygrad_nn.checks.subject import Subject, parts_of
 from tinygrad_nn.checks.verdicts import Check
@@ -24,12 +25,14 @@ class HandCheck(Check):
         result = self.call.result.node.value
         given = self._per_variable(subject.ask(gradient) if callable(gradient) else gradient)
         shapes = [variable.start.shape for variable in subject.variables]
+        pairs = zip(given, subject.variables, strict=False)
+        reals = [as_reals(part + 0j if variable.start.dtype.kind == "c" else part.real) for part, variable in pairs]
         if [part.shape for part in given] == shapes:
             weights = np.ones((1, result.size))
-            gradients = np.concatenate([part.reshape(1, -1) for part in given], axis=1)
+            gradients = np.concatenate([part.reshape(1, -1) for part in reals], axis=1)
         elif [part.shape for part in given] == [self.call.shape + shape for shape in shapes]:  # Jacobians
             weights = weights_for(result, subject.start.size + 1)
-            gradients = weights @ np.concatenate([part.reshape(result.size, -1) for part in given], axis=1)
+            gradients = weights @ np.concatenate([part.reshape(result.size, -1) for part in reals], axis=1)
         else:
             wanted = ", ".join(f"{variable.name} {variable.start.shape}" for variable in subject.variables)
             raise GradientError(
@@ -53,7 +56,8 @@ class HandCheck(Check):
             parts = list(given) if len(given) == count else [given]
         if len(parts) == 1 < count == np.size(parts[0]):  # one array for several scalars
             parts = list(parts[0])
-        return [Value(part, requires_grad=False, dtype=np.float64).node.computed() for part in parts]
+        arrays = [Value(part, requires_grad=False).node.computed() for part in parts]
+        return [array.astype(wide_dtype(array.dtype)) for array in arrays]
 
     def run(self, report: Report) -> None:
         if not np.isfinite(self.comparison.gradients).all():

@@ -14,9 +14,11 @@ import numpy as np
 
 from tinygrad_nn.checks import differences
 from tinygrad_nn.checks.differences import EPSILON, QUICK_SCALES, Verdict, magnitudes
+from tinygrad_nn.checks.reals import as_reals
 from tinygrad_nn.engine import Node, history
 from tinygrad_nn.engine.backward import array_gradients, needs_gradient
 from tinygrad_nn.ops import Array
+from tinygrad_nn.ops.several import Results
 
 MOST_SINGLE_RESULTS = 12
 MOST_TRIALS = 512
@@ -192,10 +194,12 @@ def backward_passes(root: Node, leaves: list[Node], weights: Array) -> Pass:
     rows, noise, reached = [], np.zeros(len(weights)), dict[Node, Array]()
     for i, row in enumerate(weights):
         gradients = array_gradients(nodes, {root: row.reshape(root.value.shape)[()]}, ends, kept) if nodes else {}
-        found = [np.zeros(leaf.value.size) if (g := gradients.get(leaf)) is None else g.ravel() for leaf in leaves]
-        rows.append(np.concatenate(found))
+        found = [np.zeros_like(leaf.value) if (g := gradients.get(leaf)) is None else g for leaf in leaves]
+        rows.append(np.concatenate([np.ravel(as_reals(g)) for g in found]))
         for node, gradient in gradients.items():
-            if gradient is not None:
+            if type(gradient) is Results:  # its rounding is counted at each result
+                reached[node] = np.array([part is not None for part in gradient])
+            elif gradient is not None:
                 effects = abs(gradient * node.computed())
                 noise[i] += np.finfo(node.value.dtype).eps * np.sum(effects, where=np.isfinite(effects))
                 reached[node] = reached.get(node, False) | (gradient != 0)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tinygrad_nn.checks.origins import backward_origin, forward_origin
+from tinygrad_nn.checks.reals import as_one_array
 from tinygrad_nn.engine import Interpreter, Node, Value, effects
 from tinygrad_nn.engine.backward import pull_back
 from tinygrad_nn.engine.mode import interpreting, thread
@@ -100,13 +101,15 @@ class Debugger(Interpreter):
         with interpreting(self.outer), np.errstate(invalid="ignore"):
             made = apply(op, [Value.of(source) for source in inputs], params).node
             array = made.computed()
-        is_kept = made.requires_grad or not np.isfinite(array).all()  # an origin can be traced through constants too
+        is_kept = (
+            made.requires_grad or not np.isfinite(as_one_array(array)).all()
+        )  # an origin can be traced through constants too
         node = TracedNode(array, made.requires_grad, op, inputs if is_kept else (), params, thread.mode.scope)
         node.line, node.rule_of = caller.line, caller.rule_of
         return node
 
     def _refuse_nan(self, node: Node) -> None:
-        if np.isnan(node.computed()).any():
+        if np.isnan(as_one_array(node.computed())).any():
             with interpreting(None):
                 raise FloatingPointError(str(forward_origin(node)))
 

@@ -24,7 +24,7 @@ def gradcheck(f: Callable[..., Any], *inputs: Any, order: int = 1, gradient: Any
 
     Floats, arrays and Values among the inputs are checked, and so are the parameters of a Module that is an input or
     is `f` itself. `gradient` is a gradient derived by hand, or a function of the inputs that gives it, to be checked
-    in place of the engine's. Raises `GradientError`, or returns a report.
+    in place of the engine's. A complex number counts as two real ones. Raises `GradientError`, or returns a report.
 
     >>> tn.gradcheck(lambda w: np.sum(np.sin(w) ** 2), np.ones(3))
     The gradient agrees with finite differences: 3 elements of w.

@@ -80,9 +80,8 @@ def _hidden(nodes: list[Node]) -> list[Node]:
     for node in reversed(nodes):
         if node in feeding or (node.op and node.op.family == "contraction"):
             feeding.update(node.inputs)
-    return [
-        node for node in nodes if node in feeding and node.op and node.inputs and node.value.ndim and node.value.size
-    ]
+    real = [node for node in nodes if node in feeding and node.op and node.inputs and node.value.dtype.kind == "f"]
+    return [node for node in real if node.value.ndim and node.value.size]
 
 
 def _by_unit(node: Node) -> Any:
@@ -138,7 +137,7 @@ def _flow(nodes: list[Node], gradients: Gradients, names: dict[Any, str]) -> Ite
     layers: dict[Any, tuple[float, Node, str]] = {}
     for node in nodes:
         if node.op and node.op.family == "contraction" and gradients[node] is not None and (weight := _weight_of(node)):
-            size = float(np.linalg.norm(gradients[node].astype(np.float64)))
+            size = float(np.linalg.norm(abs(gradients[node]).astype(np.float64)))
             if size > layers.get(weight.leaf, (0,))[0]:
                 layers[weight.leaf] = size, node, module_name(node) or _name(weight, names)
     if len(layers) < 2:

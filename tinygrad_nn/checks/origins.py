@@ -7,12 +7,15 @@ first op that made something non-finite out of finite numbers.
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from tinygrad_nn import ops
+from tinygrad_nn.checks.reals import as_one_array
 from tinygrad_nn.checks.remedies import remedy_for_slope, remedy_for_value
+from tinygrad_nn.checks.unrolling import is_scan, unrolled
 from tinygrad_nn.checks.wording import element, number, place, source_line
 from tinygrad_nn.engine import Node, history
 from tinygrad_nn.engine.backward import needs_gradient, pull_back
@@ -39,7 +42,7 @@ class Origin:
 
 def _worst(array: Array) -> Index | None:
     """The index of the first NaN, or else of the first infinity."""
-    for is_bad in (np.isnan(array), np.isinf(array)):
+    for is_bad in (np.isnan(array := as_one_array(array)), np.isinf(array)):
         if is_bad.any():
             return tuple(map(int, np.unravel_index(is_bad.argmax(), is_bad.shape)))
     return None
@@ -50,7 +53,7 @@ def _broadcast_from(index: Index, shape: Index) -> Index:
 
 
 def _at(spot: Spot) -> Any:
-    return spot[0].computed()[spot[1]]
+    return as_one_array(spot[0].computed())[spot[1]]
 
 
 def _feeds(node: Any, index: Index) -> list[Array]:
@@ -62,7 +65,7 @@ def _feeds(node: Any, index: Index) -> list[Array]:
     chosen[index] = 1
     if node.op.family == "reduction":
         return [node.op.spread(chosen[()], operands[0].shape, node.params["axis"]) != 0]
-    ones = [np.ones_like(operand) if operand.dtype.kind == "f" else operand for operand in operands]
+    ones = [np.ones_like(operand) if operand.dtype.kind in "fc" else operand for operand in operands]
     _, entries = node.op.pull(chosen[()], node.computed(), ones, node.params)
     return [np.False_ if entry is None else forced(entry) != 0 for entry in as_tuple(entries)]
 
@@ -71,7 +74,9 @@ def _bad_operand(node: Any, index: Index) -> Spot | None:
     """The non-finite element that went into this one, if there is one. A NaN comes before an infinity."""
     if not node.inputs:
         return None
-    if node.op.family == "elementwise":
+    if node.op is ops.result:
+        spots = [(node.inputs[0], _worst(node.inputs[0].computed()) or ())]
+    elif node.op.family == "elementwise":
         spots = [(source, _broadcast_from(index, source.value.shape)) for source in node.inputs]
         if node.op.name == "where":
             spots = [spots[1] if _at(spots[0]) else spots[2]]
@@ -92,7 +97,7 @@ def _operands(node: Any, index: Index) -> list[Any]:
 def _expression(node: Any, index: Index) -> str:
     if operands := _operands(node, index):
         return f"{node.op}({', '.join(map(number, [*operands, *filter(np.isscalar, node.params.values())]))})"
-    arrays = [source.computed() for source in node.inputs if source.value.size]
+    arrays = [as_one_array(source.computed()) for source in node.inputs if as_one_array(source.value).size]
     ranges = [f"an array {a.shape} from {number(a.min())} to {number(a.max())}" for a in arrays[:3]]
     return f"{node.op}({', '.join(ranges)})"
 
@@ -115,7 +120,9 @@ def _traced(spot: Spot) -> Origin:
             sequel = f"\nIt became NaN in {place(spot[0])}: {_expression(*spot)}.{source_line(spot[0])}"
         spot = earlier
     node, index = spot
-    value = number(_at(spot))
+    if is_scan(node) and node.inputs and (inside := forward_origin(unrolled(node, from_constants=True)[0])):
+        return replace(inside, message=f"{inside}\nThat is inside {place(node)}.{source_line(node)}")
+    value, index = number(_at(spot)), () if node.op and node.op.has_several else index
     if (owner := getattr(node, "rule_of", None)) is not None:  # `debug` saw a derivative rule make this node
         at = index if owner.op.family == "elementwise" and owner.value.shape == node.value.shape else None
         text = f"{value} was first made in the backward pass, by the rule of {place(owner)}{_position(at or ())}."
@@ -149,7 +156,7 @@ class _Witness(Marks):
 
     def contribution(self, node: Any, position: int, upstream: Array, entry: Any, gradients: dict[Node, Any]) -> Array:
         contribution = super().contribution(node, position, upstream, entry, gradients)
-        if not np.isfinite(contribution).all():
+        if not np.isfinite(as_one_array(contribution)).all():
             self.senders[node.inputs[position]].append((node, contribution))
         return contribution
 
@@ -168,8 +175,8 @@ def backward_origin(root: Node, seed: Array) -> Origin | None:
         node, passed = witness.senders[node][0]
         index: Any = _worst(passed)
         is_elementwise = node.op.family == "elementwise"
-        if np.isfinite(gradients[node][index] if is_elementwise else gradients[node]).all():
-            return _made_by_rule(node, index, passed[index], gradients[node])
+        if np.isfinite(gradients[node][index] if is_elementwise else as_one_array(gradients[node])).all():
+            return _made_by_rule(node, index, as_one_array(passed)[index], gradients[node])
     text = "The gradient was not finite from the start" if node is root else "Finite gradients overflowed in their sum"
     return Origin(node, _worst(gradients[node]) or (), "backward", f"{text}. Scale the loss down, or use float64.")
 
@@ -184,6 +191,8 @@ def _made_by_rule(node: Any, index: Index, passed: float, upstream: Array) -> Or
         origin = _traced(spot)
         text = f"{origin}\nThe result hides it, but it spoils the gradient in the rule of {place(node)}."
         return Origin(origin.node, origin.index, "forward", text)
+    if is_scan(node) and (inside := backward_origin(root := unrolled(node)[0], np.ones(root.value.shape))):
+        return replace(inside, message=f"{inside}\nThat is inside {place(node)}.{source_line(node)}")
     given = f" turned the gradient {number(upstream[index])} into" if _operands(node, index) else " passed back"
     text = (
         f"{number(passed)} was first made in the backward pass, by {place(node)}{_position(index)}: the slope of "

@@ -12,11 +12,12 @@ import numpy as np
 from tinygrad_nn import ops
 from tinygrad_nn.checks import differences
 from tinygrad_nn.checks.comparison import WORK_BUDGET, Comparison, backward_passes, weights_for
+from tinygrad_nn.checks.reals import PARTS, as_reals, from_reals, real_shape, real_size
 from tinygrad_nn.checks.subject import joined
+from tinygrad_nn.checks.unrolling import is_scan, unrolled
 from tinygrad_nn.checks.wording import apart, element, number
-from tinygrad_nn.compiler.scan import scan_result
 from tinygrad_nn.engine import Node, Value
-from tinygrad_nn.engine.mode import Setting, recording
+from tinygrad_nn.engine.mode import recording
 from tinygrad_nn.engine.node import Leaf, run
 from tinygrad_nn.ops import Array, Op
 
@@ -37,23 +38,24 @@ def audit(reached: dict[Node, Array]) -> Audit:
     """Check the nodes that matter to the result. In a large graph, every op gets its turn before any gets another."""
     by_op: dict[Any, list[Any]] = defaultdict(list)
     nodes = [node for node, matters in reached.items() if node.inputs and not node.leaf and matters.any()]
+    # A result is checked with its op, and the mark of a cone's tip has no slope to measure.
+    nodes = [node for node in nodes if node.op not in (ops.result, ops.off_the_tip)]
     for i in np.random.default_rng(0).permutation(len(nodes)):
         by_op[nodes[i].op].append(nodes[i])
     found = Audit()
     for node in islice(filter(None, chain.from_iterable(zip_longest(*by_op.values()))), MOST_NODES):
-        check = _check_slopes if node.op.family == "elementwise" else _check_gradient
+        is_real = all(each.value.dtype.kind != "c" for each in (node, *node.inputs))
+        check = _check_slopes if node.op.family == "elementwise" and is_real else _check_gradient
         for position, source in enumerate(node.inputs):
             if source.requires_grad and (evidence := check(node, position, reached[node], found)):
                 found.culprit, found.evidence = node, evidence
-                return (node.op is scan_result and _inside_loop(node)) or found
+                return (is_scan(node) and _inside_loop(node)) or found
     return found
 
 
 def _inside_loop(node: Node) -> Audit | None:
     """A loop's rule is made of those of its body, so the fault is likely to be with one of them."""
-    leaves = [Node(source.computed(), source.requires_grad, leaf=Leaf()) for source in node.inputs]
-    with recording(True), Setting("scope", node.scope):
-        root = joined(*node.params["loop"].unrolled(list(map(Value.of, leaves)))).node
+    root, leaves = unrolled(node)
     found = audit(backward_passes(root, leaves, weights_for(root.value, np.inf)).reached)
     return found if found.culprit else None
 
@@ -110,25 +112,31 @@ def _check_slopes(node: Any, position: int, matters: Array, found: Audit) -> str
 def _check_gradient(node: Any, position: int, matters: Array, found: Audit) -> str:
     operands = [source.computed() for source in node.inputs]
     (root, leaf), x = _alone(node, operands, position), operands[position]
-    result, work = np.ravel(root.value), WORK_BUDGET / 8
+    used = np.flatnonzero(matters).tolist() if node.op.has_several else None
+
+    def flat(whole: Array) -> Array:
+        return joined(whole) if used is None else joined(*[ops.result(whole, index=index) for index in used])
+
+    with recording(True):
+        root = flat(Value.of(root)).node
+    result, work = root.value, WORK_BUDGET / 8
     if not x.size:
         return ""
     weights = weights_for(result, work)
     gradients, noise, _ = backward_passes(root, [leaf], weights)
 
     def function(point: Array) -> Array:
-        return np.ravel(_rerun(node, operands, position, point.reshape(x.shape)[()]))
+        return flat(_rerun(node, operands, position, from_reals(point, x)[()]))
 
-    comparison = Comparison(function, np.ravel(x), result, weights, gradients, noise)
-    for trial in comparison.trials(np.array([x.size]), work):
+    comparison = Comparison(function, np.ravel(as_reals(x)), result, weights, gradients, noise)
+    for trial in comparison.trials(np.array([real_size(x)]), work):
         if trial.is_wrong:
             positions, claimed, verdict = comparison.narrowed(trial)
             assert verdict is not None
             row = verdict.is_wrong.argmax()
             given, true = apart(claimed[row], verdict.best.slope[row])
-            where = element(
-                f"operand {position}", np.unravel_index(positions[0], x.shape) if len(positions) == 1 else ()
-            )
+            index = np.unravel_index(positions[0], real_shape(x)) if len(positions) == 1 else ()
+            where = element(f"operand {position}", index[: x.ndim]) + "".join(PARTS[i] for i in index[x.ndim :])
             return f"checked alone, it passes {given} back to {where}, but the op's own values call for {true}"
         if trial.verdict is not None and trial.verdict.is_kink.any():
             found.kinked[node.op] = None

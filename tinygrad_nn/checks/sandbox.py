@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn import ops
+from tinygrad_nn.checks.reals import as_one_array, wide_dtype
+from tinygrad_nn.compiler.loops.op import scan_op
 from tinygrad_nn.engine import Interpreter, Node, Value, effects
 from tinygrad_nn.engine.mode import thread
 from tinygrad_nn.engine.node import now
@@ -15,7 +17,6 @@ from tinygrad_nn.engine.value import apply, expand
 from tinygrad_nn.nn.random import streams
 from tinygrad_nn.ops import Op, Params
 
-FLOAT64 = np.dtype(np.float64)
 WORK_OF_AN_OP = 2000  # its Python, in elements
 
 
@@ -33,8 +34,10 @@ class Sandbox(Interpreter):
         for operand, node in zip(operands, inputs, strict=True):
             if node.leaf and node.order < self.start and isinstance(operand, Value):
                 self.captured[operand] = None
-        if isinstance(params.get("dtype"), np.dtype) and params["dtype"].kind == "f":
-            params = {**params, "dtype": FLOAT64}
+        if isinstance(params.get("dtype"), np.dtype) and is_narrow(params["dtype"]):
+            params = {**params, "dtype": wide_dtype(params["dtype"])}
+        if op is scan_op:
+            params = scan_op.widened(params)
         self.has_own_ops |= not op.is_built_in
         mode = thread.mode
         outer, mode.interpreter = mode.interpreter, None
@@ -42,7 +45,7 @@ class Sandbox(Interpreter):
             widened = [_widened(Value.of(node)) for node in inputs]
             if op.family != "composite":
                 node = apply(op, widened, params).node
-                self.work += WORK_OF_AN_OP + node.value.size
+                self.work += WORK_OF_AN_OP + as_one_array(node.value).size
                 return node
         finally:
             mode.interpreter = outer
@@ -64,5 +67,10 @@ class Sandbox(Interpreter):
             value._node = node
 
 
+def is_narrow(dtype: np.dtype[Any]) -> bool:
+    """Whether it is a float dtype, real or complex, of other than double precision."""
+    return dtype.kind in "fc" and dtype != wide_dtype(dtype)
+
+
 def _widened(value: Value) -> Value:
-    return ops.astype(value, dtype=FLOAT64) if value.dtype.kind == "f" and value.dtype != FLOAT64 else value
+    return ops.astype(value, dtype=wide_dtype(value.dtype)) if is_narrow(value.dtype) else value

@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_nn.checks.sandbox import FLOAT64, Sandbox
+from tinygrad_nn.checks.reals import PARTS, as_reals, from_reals, real_shape, real_size, wide_dtype
+from tinygrad_nn.checks.sandbox import Sandbox, is_narrow
 from tinygrad_nn.checks.wording import element
 from tinygrad_nn.engine import Node, Value
 from tinygrad_nn.engine.arrays import own_array
-from tinygrad_nn.engine.mode import interpreting, recording
+from tinygrad_nn.engine.mode import interpreting, recording, transforming
 from tinygrad_nn.engine.node import Leaf, for_user
 from tinygrad_nn.nn import Module
 from tinygrad_nn.ops import Array, Op, Shape
@@ -38,7 +39,7 @@ class Call:
 
     result: Value
     leaves: list[Node]
-    shape: Shape  # of the result before it was flattened
+    shape: Shape  # of the result before it was flattened. A complex one has a last axis for its two parts
     sandbox: Sandbox
     lower_orders: list[Node] = field(default_factory=list)  # if the result is a derivative: what it was taken from
 
@@ -50,7 +51,7 @@ class Subject:
         self.function = function
         self._widened: dict[Value, Node] = {}
         names = _argument_names(function, len(inputs))
-        for kinds in ("f", "fiu"):
+        for kinds in ("fc", "fciu"):
             self.variables: list[Variable] = []
             self._holders: dict[Value, Variable] = {}
             self._find(getattr(function, "__self__", function), "", "")
@@ -63,23 +64,23 @@ class Subject:
         self.arguments = found if names else []
         if not inputs and not self.variables:
             self._find(list(self.call(np.empty(0)).sandbox.captured), "captured", "")
-        self.ends = np.cumsum([variable.start.size for variable in self.variables], dtype=int)
+        self.ends = np.cumsum([real_size(variable.start) for variable in self.variables], dtype=int)
         if not self.variables:
             raise ValueError(
                 "gradcheck found nothing to differentiate. Pass the point to check at, as in gradcheck(f, x): "
                 "numbers, arrays, Modules, or Values that need a gradient."
             )
-        self.start = np.concatenate([np.ravel(variable.start) for variable in self.variables])
+        self.start = np.concatenate([np.ravel(as_reals(variable.start)) for variable in self.variables])
         if np.isnan(self.start).any():
-            variable, index = self.locate(int(np.isnan(self.start).argmax()))
-            raise ValueError(f"{element(variable.name, index)} is NaN. Check the gradient at a point that has none.")
+            where = self.name_of(int(np.isnan(self.start).argmax()))
+            raise ValueError(f"{where} is NaN. Check the gradient at a point that has none.")
 
     def widen_captured(self, call: Call) -> bool:
         """From now on the narrow floats that `call` captured are float64, even to code that asks. Were there any?"""
         for value in call.sandbox.captured:
-            if value.dtype.kind == "f" and value.dtype != FLOAT64 and value not in self._holders:
-                node = value.node
-                self._widened[value] = Node(node.computed().astype(FLOAT64), node.requires_grad, leaf=Leaf(node.label))
+            if is_narrow(value.dtype) and value not in self._holders:
+                node, dtype = value.node, wide_dtype(value.dtype)
+                self._widened[value] = Node(node.computed().astype(dtype), node.requires_grad, leaf=Leaf(node.label))
         return bool(self._widened)
 
     def _find(self, given: Any, name: str, kinds: str) -> Any:
@@ -102,15 +103,21 @@ class Subject:
         return given
 
     def _add(self, name: str, array: Array, holder: Value | None) -> Variable:
-        self.variables.append(Variable(name, array.astype(FLOAT64), holder))
+        self.variables.append(Variable(name, array.astype(wide_dtype(array.dtype)), holder))
         return self.variables[-1]
 
     def locate(self, position: int) -> tuple[Variable, tuple[int, ...]]:
         """The variable, and the index in it, of a position in the flat vector."""
         which = int(np.searchsorted(self.ends, position, side="right"))
         variable = self.variables[which]
-        offset = position - self.ends[which] + variable.start.size
+        offset = (position - self.ends[which]) * variable.start.size // real_size(variable.start) + variable.start.size
         return variable, tuple(map(int, np.unravel_index(offset, variable.start.shape)))
+
+    def name_of(self, position: int) -> str:
+        """How a message names a position in the flat vector: `w[2]`, or `z[2].imag`."""
+        variable, index = self.locate(position)
+        part = PARTS[(position - self.ends[self.variables.index(variable)]) % 2]
+        return element(variable.name, index) + (part if variable.start.dtype.kind == "c" else "")
 
     def call(self, point: Array) -> Call:
         """Call the function on Values."""
@@ -151,8 +158,8 @@ class Subject:
         """Each variable's part of a flat vector, or of a stack of them."""
         end = 0
         for variable in self.variables:
-            start, end = end, end + variable.start.size
-            yield points[..., start:end].reshape(points.shape[:-1] + variable.start.shape)[()]
+            start, end = end, end + real_size(variable.start)
+            yield from_reals(points[..., start:end], variable.start)[()]
 
     def _leaves_at(self, point: Array) -> dict[Variable, Node]:
         pairs = zip(self.variables, self._split(point), strict=True)
@@ -170,7 +177,7 @@ class Subject:
     def _sandbox(self) -> Iterator[Sandbox]:
         sandbox = Sandbox()
         try:
-            with interpreting(sandbox), recording(True), np.errstate(all="ignore"):
+            with interpreting(sandbox), recording(True), transforming(), np.errstate(all="ignore"):
                 for value, node in self._widened.items():
                     value._rebind(node)
                 yield sandbox
@@ -195,7 +202,7 @@ def _is_numeric(given: Any) -> bool:
     """Whether it is a number, an array, a table, or nested lists of plain numbers."""
     if isinstance(given, list):
         return bool(given) and all(
-            isinstance(item, list | int | float | np.number) and _is_numeric(item) for item in given
+            isinstance(item, list | int | float | complex | np.number) and _is_numeric(item) for item in given
         )
     return isinstance(given, int | float | complex) or (
         hasattr(given, "__array__") and not isinstance(given, str | type)
@@ -227,18 +234,23 @@ def _flattened(result: Any) -> tuple[Value, Shape]:
     if not parts:
         raise TypeError(f"The function that gradcheck was given returned {result!r}. Let it return what it computes.")
     flat = joined(*parts)
-    return flat, parts[0].shape if len(parts) == 1 else flat.shape
+    return flat, real_shape(parts[0]) if len(parts) == 1 else flat.shape
 
 
 def _joined_batch(*parts: Array) -> Array:
-    return np.concatenate([part.reshape(len(part), part[0].size) for part in fill_batches(parts)], 1, dtype=FLOAT64)
+    rows = [as_reals(part).reshape(len(part), real_size(part[0])) for part in fill_batches(parts)]
+    return np.concatenate(rows, 1, dtype=np.float64)
 
 
-@Op.general(lambda *parts: np.concatenate([np.ravel(part) for part in parts], dtype=FLOAT64), batch=_joined_batch)
+def _joined(*parts: Array) -> Array:
+    return np.concatenate([np.ravel(as_reals(part)) for part in parts], dtype=np.float64)
+
+
+@Op.general(_joined, batch=_joined_batch)
 def joined(g: Array, y: Array, *parts: Array) -> Any:
-    """All elements in one vector. With the usual reshape, a fault in that op's rule could cancel itself."""
-    ends = accumulate(part.size for part in parts)
-    return tuple(g[end - part.size : end].reshape(part.shape) for part, end in zip(parts, ends, strict=True))
+    """All elements in one real vector. With the usual reshape, a fault in that op's rule could cancel itself."""
+    ends = accumulate(map(real_size, parts))
+    return tuple(from_reals(g[end - real_size(part) : end], part) for part, end in zip(parts, ends, strict=True))
 
 
 def _numbered(count: int) -> list[str]:

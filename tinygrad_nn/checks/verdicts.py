@@ -6,6 +6,7 @@ import numpy as np
 
 from tinygrad_nn.checks.comparison import Comparison, Trial
 from tinygrad_nn.checks.origins import forward_origin
+from tinygrad_nn.checks.reals import PARTS
 from tinygrad_nn.checks.reports import GradientError, Kink, Report
 from tinygrad_nn.checks.subject import Call, Subject
 from tinygrad_nn.checks.wording import apart, element, number
@@ -54,7 +55,7 @@ class Check:
         variable, index = self.subject.locate(positions[0])
         analytic, numeric = float(claimed[row]), float(verdict.best.slope[row])
         given, true = apart(analytic, numeric)
-        where = element(variable.name, index) if len(positions) == 1 else f"a random direction in {variable.name}"
+        where = self.subject.name_of(positions[0]) if len(positions) == 1 else f"a random direction in {variable.name}"
         at = f" = {number(self.comparison.point[positions[0]])}" if len(positions) == 1 else ""
         message = (
             f"The gradient of {self._result_name(row)} with respect to {where}{at} is wrong: {self.claimant} gives "
@@ -67,7 +68,10 @@ class Check:
         picked = np.flatnonzero(weights := self.comparison.weights[row])
         if len(picked) > 1:
             return f"{'the' if np.all(weights == 1) else 'a weighted'} sum of {'the ' * (self.order == 1)}{name}"
-        name = element(name, np.unravel_index(picked[0], self.call.shape))
+        index, part = np.unravel_index(picked[0], self.call.shape), ""
+        if [source.value.dtype.kind for source in self.call.result.node.inputs] == ["c"]:
+            index, part = index[:-1], PARTS[index[-1]]
+        name = element(name, index) + part
         name = "the result" if name == "result" else name
         return name if weights[picked[0]] == 1 else f"{number(weights[picked[0]])} times {name}"
 
@@ -81,7 +85,7 @@ class Check:
         gradients = self.comparison.gradients[-1]
         position = int(np.isfinite(gradients).argmin())
         variable, index = self.subject.locate(position)
-        where = f"{element(variable.name, index)} = {number(self.comparison.point[position])}"
+        where = f"{self.subject.name_of(position)} = {number(self.comparison.point[position])}"
         name = "The gradient" if self.order == 1 else f"Derivative {self.order}"
         return GradientError(
             f"{name} with respect to {where} is not finite. {reason}".strip(), op, variable.name, index

@@ -5,12 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from tinygrad_nn.engine import Node
 from tinygrad_nn.nn import Module
 from tinygrad_nn.ops import Op
 
 
 def number(value: Any, digits: int = 6) -> str:
+    if np.iscomplexobj(value):
+        imaginary = number(value.imag, digits)
+        return f"{number(value.real, digits)}{'' if imaginary.startswith('-') else '+'}{imaginary}j"
     return f"{float(value) + 0.0:.{digits}g}".replace("nan", "NaN")
 
 

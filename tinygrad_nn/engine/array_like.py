@@ -15,6 +15,7 @@ from tinygrad_nn.engine.node import NO_PARAMS
 from tinygrad_nn.engine.tensor_habits import TensorHabits
 from tinygrad_nn.ops import NUMPY_FUNCTIONS, Op, sparse
 from tinygrad_nn.ops.numpy_api import conversion, dispatch
+from tinygrad_nn.ops.numpy_api.flat import Flat
 
 
 def _method(function: Any) -> Any:
@@ -38,6 +39,15 @@ def _operators(ufunc: np.ufunc) -> tuple[Any, Any, Any]:
         lambda self, other: function(other, self),
         lambda self, other: self._in_place(forward(self, other)),
     )
+
+
+def _part(function: Any) -> property:
+    def assign(self: Any, new: Any) -> None:
+        if function is np.imag and self.dtype.kind != "c":
+            raise TypeError(f"A Value of dtype {self.dtype} has no imaginary part to set. Use .astype(complex) first.")
+        function(self)[...] = new
+
+    return property(NUMPY_FUNCTIONS[function], assign)
 
 
 def _equality(ufunc: np.ufunc) -> Any:
@@ -83,12 +93,11 @@ class ArrayLike(TensorHabits):
     dot, trace, diagonal, searchsorted = map(_method, (np.dot, np.trace, np.diagonal, np.searchsorted))
     exp, log, sqrt, tanh, relu, sigmoid = map(_unary, (ops.exp, ops.log, ops.sqrt, ops.tanh, ops.relu, ops.sigmoid))
     argpartition, choose, put, conjugate = map(_method, (np.argpartition, np.choose, np.put, np.conjugate))
-    T, mT, real, imag = (property(NUMPY_FUNCTIONS[f]) for f in (np.transpose, np.matrix_transpose, np.real, np.imag))
+    T, mT = (property(NUMPY_FUNCTIONS[f]) for f in (np.transpose, np.matrix_transpose))
+    real, imag = map(_part, (np.real, np.imag))
     ndim = property(lambda self: len(self.shape))
     size = property(lambda self: math.prod(self.shape))
-    flat = property(
-        lambda self: NUMPY_FUNCTIONS["flat"](self), lambda self, new: self.flat.__setitem__(slice(None), new)
-    )
+    flat = property(Flat, lambda self, new: self.flat.__setitem__(slice(None), new))
 
     def reshape(self, *shape: Any, order: str = "C", copy: bool | None = None) -> Any:
         return NUMPY_FUNCTIONS[np.reshape](self, shape[0] if len(shape) == 1 else shape, order, copy=copy)
@@ -166,4 +175,6 @@ class ArrayLike(TensorHabits):
         return dispatch.call(getattr(np.ufunc, method), (ufunc, *args), kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if function in dispatch.CREATORS:
+            return dispatch.create(self, function, args, kwargs)
         return dispatch.call(function, args, kwargs)

@@ -274,6 +274,9 @@ class Value(ArrayLike):
         node = self.node
         return node.op if node.inputs else None, list(map(handle, node.inputs)), node.params
 
+    def _is(self, other: Value) -> bool:
+        return self.node is other.node
+
     def _as_ravel(self) -> Value:
         """Note that this reshape stands for `np.ravel`, which copies more readily."""
         self._node.steps = (self._node.steps[0], np.ravel, {})

@@ -16,6 +16,8 @@ from tinygrad_nn.ops import Array, Op, Operand, Params
 from tinygrad_nn.ops.indexing import as_index
 from tinygrad_nn.ops.numpy_api.subscripts import with_item
 
+_PARTS = (ops.real, ops.imag)  # views that move no element, so each stays a link of its own
+
 
 class View(Draft):
     """Reading it takes it from its `base` afresh if that has changed, and writing to it writes to the base."""
@@ -61,6 +63,10 @@ class View(Draft):
         if not self.is_shared():
             return False
         earlier, op, params = self.steps
+        if op in _PARTS:
+            parts = [with_item(value, index, new) if part is op else part(self.base) for part in _PARTS]
+            write(self.base, ..., ops.as_complex(*parts))
+            return True
         if earlier is None and op is ops.slice:
             write(self.base, as_index(params["ranges"]), with_item(value, index, new))
             return True
@@ -86,7 +92,8 @@ class View(Draft):
 
 def view_of(source: Value, node: Node, op: Op, params: Params) -> View:
     """The draft for `node`, which `op` took from `source`."""
-    if type(earlier := source._node) is View and earlier.shares is not False:
+    earlier = source._node
+    if type(earlier) is View and earlier.shares is not False and op not in _PARTS and earlier.steps[1] not in _PARTS:
         return View(node, earlier.base, (earlier.steps, op, params), thread.mode.recording and earlier.was_recording)
     return View(node, source, (None, op, params), thread.mode.recording)
 

@@ -24,7 +24,8 @@ __all__ = [
 ]
 
 _FILES = ["elementwise", "transcendental", "special", "discrete", "reductions", "cumulative", "sorting"]
-_FILES += ["reshaping", "indexing", "sliding", "contractions", "linalg", "decompositions", "checking", "several"]
+_FILES += ["reshaping", "indexing", "sliding", "contractions", "linalg", "decompositions", "checking"]
+_FILES += ["complex_parts", "cones", "fourier", "several"]
 
 TABLE: dict[str, Op] = {}
 for _file in _FILES:

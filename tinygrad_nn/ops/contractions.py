@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 import operator
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from tinygrad_nn.ops.families import align_batches, contraction
+from tinygrad_nn.ops.memory import copy_rows
 from tinygrad_nn.ops.op import Array, Shape
 from tinygrad_nn.ops.reductions import any as any_of
 from tinygrad_nn.ops.reductions import unbroadcast
@@ -59,14 +61,33 @@ def _as_matmul(a: Shape, b: Shape, labels: Labels) -> tuple[Any, ...]:
     return as_matrices(in_a, rows, summed), as_matrices(in_b, summed, columns), *back
 
 
+def _overlaps(x: Array) -> bool:
+    strides = [stride for stride, n in zip(x.strides, x.shape, strict=True) if n > 1]
+    return len(set(strides)) < len(strides)
+
+
 def _stack(x: Array, axes: Shape, shape: Shape, is_swapped: bool) -> Array:
-    matrices = x.transpose(axes).reshape(shape)
+    moved = x.transpose(axes)
+    if x.ndim > 4 and not x.flags.forc and _overlaps(x):  # windows, which no reshape can leave where they are
+        copy_rows(copy := np.empty(moved.shape, x.dtype), moved)
+        moved = copy
+    matrices = moved.reshape(shape)
     return matrices.mT if is_swapped else matrices
+
+
+@lru_cache(maxsize=1024)
+def _is_better_swapped(a: Shape, b: Shape, labels: Labels) -> bool:
+    """Whether the axes of `a` should lie innermost in the result's memory. NumPy is slow on short or mixed runs."""
+    in_a, in_b, in_result = labels
+    sides = [label in in_a for label in in_result if (label in in_a) != (label in in_b)]
+    if sum(one != other for one, other in pairwise(sides)) < 3:  # the result can lie in order, or nearly
+        return bool(in_result) and in_result[-1] not in in_b
+    return math.prod(a) > math.prod(b)  # as for the gradient of an image's windows
 
 
 def _contract(a: Array, b: Array, labels: Labels) -> Array:
     in_a, in_b, in_result = labels
-    if in_result and in_result[-1] not in in_b:  # the result then lies in order: NumPy is slow on mixed layouts
+    if _is_better_swapped(a.shape, b.shape, labels):
         a, b, labels = b, a, (in_b, in_a, in_result)
     how_a, how_b, shape, axes = _as_matmul(a.shape, b.shape, labels)
     a, b = _stack(a, *how_a), _stack(b, *how_b)

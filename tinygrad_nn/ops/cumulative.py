@@ -48,7 +48,7 @@ class _RunningProduct(Op):
         return None, zero_unused(as_tuple(gradient)[0], used), [used]
 
 
-@_RunningProduct.declare(lambda x: np.multiply.accumulate(x, -1, x.dtype), shape=lambda x: x)
+@_RunningProduct.declare(lambda x: np.multiply.accumulate(x, -1, x.dtype), shape=lambda x: x, holomorphic=True)
 def cumprod(g: Array, y: Array, x: Array) -> Any:
     """Along the last axis."""
     from_later = _recurrence(_delayed(x[..., ::-1], 0), g[..., ::-1])[..., ::-1]

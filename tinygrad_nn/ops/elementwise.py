@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_nn.ops.chain import Ratio, dividing
+from tinygrad_nn.ops.cones import ElementwiseCone, direction
 from tinygrad_nn.ops.families import Elementwise, elementwise
-from tinygrad_nn.ops.op import Array
+from tinygrad_nn.ops.op import Array, conj
 
 
 @elementwise(operator.add, numpy=np.add, symbol="+")
@@ -26,9 +28,9 @@ def multiply(y: Array, a: Array, b: Array) -> Any:
     return b, a
 
 
-@elementwise(operator.truediv, numpy=np.divide, symbol="÷")
+@dividing(operator.truediv, numpy=np.divide, symbol="÷")
 def divide(y: Array, a: Array, b: Array) -> Any:
-    return lambda: 1 / b.astype(y.dtype), lambda: -y / b
+    return Ratio(1, b), Ratio(lambda: -y, b)
 
 
 @elementwise(operator.neg, numpy=np.negative, symbol="−")
@@ -91,22 +93,28 @@ def log1p(y: Array, x: Array) -> Any:
     return 1 / (1 + x)
 
 
-@elementwise(np.absolute, symbol="abs")
+@ElementwiseCone.declare(np.absolute, symbol="abs")
 def absolute(y: Array, x: Array) -> Any:
-    return np.sign(x)
+    return direction(conj(x), y) if x.dtype.kind == "c" else np.sign(x)
 
 
-@elementwise(lambda x, exponent: x**exponent, symbol="^")
+@dividing(lambda x, exponent: x**exponent, symbol="^")
 def integer_power(y: Array, x: Array, exponent: int) -> Any:
     if exponent in (0, 1):
         return exponent
+    if exponent < 0:
+        return Ratio(exponent * y, x)
     return exponent * (x if exponent == 2 else x ** (exponent - 1))
 
 
-@elementwise(lambda a, b: np.power(a, b), symbol="^")
+@dividing(lambda a, b: np.power(a, b), symbol="^")
 def power(y: Array, a: Array, b: Array) -> Any:
+    def by_base() -> Array:
+        return b * a ** np.where(falls, b, np.where((a == 0) & (b == 0), 1, b - 1.0))
+
     # Where the base is 0, the formulas would multiply 0 by infinity for a slope that is plainly 0.
-    return lambda: b * a ** np.where((a == 0) & (b == 0), 1, b - 1.0), lambda: y * np.log(np.where(a == 0, 1, a))
+    a, falls = a.astype(y.dtype, copy=False), b.real < 0
+    return Ratio(by_base, lambda: np.where(falls, a, 1)), lambda: y * np.log(np.where(a == 0, 1, a))
 
 
 @elementwise(np.where, selects=True)

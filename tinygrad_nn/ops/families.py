@@ -7,31 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_nn import ops
-from tinygrad_nn.ops.op import Array, Function, Op, Params, Pulled, Shape, as_tuple, forced
+from tinygrad_nn.ops.op import (
+    Array,
+    Elementwise,
+    Function,
+    Op,
+    Operand,
+    Params,
+    Pulled,
+    Shape,
+    align_batches,
+    as_tuple,
+    forced,
+)
 
 Inferred = tuple[Shape, np.dtype[Any]]
-
-
-class Elementwise(Op):
-    """Acts on each element alone, with broadcasting. `rule(y, *operands)` gives the local derivatives.
-
-    In an op that `selects`, a local derivative of zero means that the element was dropped.
-    """
-
-    family = "elementwise"
-
-    def pull(self, g: Array, y: Array, operands: Sequence[Array], params: Params) -> tuple[Array, Any]:
-        return g, self.rule(y, *operands, **params)  # type: ignore[misc]
-
-    def infer(self, operands: Sequence[Any], params: Params) -> Inferred:
-        with np.errstate(all="ignore"):
-            sample = self.kernel(*[np.ones(1, x.dtype) for x in operands], **params)
-        shapes = {x.shape for x in operands}
-        return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*[x.shape for x in operands]), sample.dtype
-
-    def batch(self, operands: Sequence[Array], params: Params) -> Array:
-        return self(*align_batches(operands) if len(operands) > 1 else operands, **params)
 
 
 class Reduction(Op):
@@ -39,7 +29,7 @@ class Reduction(Op):
 
     family = "reduction"
 
-    def pull(self, g: Array, y: Array, operands: Sequence[Array], params: Params) -> tuple[Array, Any]:
+    def pull(self, g: Array, y: Array, operands: Sequence[Array], params: Params) -> tuple[Array | None, Any]:
         (x,), axis = operands, params["axis"]
         slope = self.rule(y.reshape(kept_shape(x.shape, axis)) if y.ndim else y, x, axis)  # type: ignore[misc]
         return self.spread(g, x.shape, axis), slope
@@ -47,7 +37,7 @@ class Reduction(Op):
     @staticmethod
     def spread(g: Array, shape: Shape, axis: Shape) -> Array:
         """Hand each element of the result back to all that were folded into it."""
-        return ops.TABLE["broadcast_to"](g.reshape(kept_shape(shape, axis)) if g.ndim else g, shape=shape)
+        return broadcast(g.reshape(kept_shape(shape, axis)) if g.ndim else g, shape)
 
     def infer(self, operands: Sequence[Any], params: Params) -> Inferred:
         (x,), axes = operands, np.atleast_1d(params["axis"])
@@ -78,6 +68,15 @@ class Viewing(Reshaping):
     is_view = True
 
 
+class Linear(Reshaping):
+    """Acts on each element alone, and linearly, but is no product with a slope. Any further operand is a mask."""
+
+    def infer(self, operands: Sequence[Any], params: Params) -> Inferred:
+        return operands[0].shape, operands[0].dtype
+
+    batch = Elementwise.batch
+
+
 class Contraction(Op):
     """Sums products of two operands.
 
@@ -87,7 +86,7 @@ class Contraction(Op):
     family = "contraction"
 
     def __init__(self, *args: Any, used: Function, **options: Any) -> None:
-        super().__init__(*args, **options)
+        super().__init__(*args, holomorphic=True, **options)
         self.used = used
 
     def pull_kept(self, g: Array, y: Array, operands: Sequence[Array], params: Params, kept: Array) -> Pulled:
@@ -102,6 +101,9 @@ class Contraction(Op):
 
 class Stacked(Op):
     """Acts on the matrices in the last two axes, and broadcasts over the axes before them."""
+
+    def may_raise(self, params: Params) -> bool:
+        return True  # LAPACK refuses a matrix that is singular, or not finite
 
     def pull_kept(self, g: Array, y: Array, operands: Sequence[Array], params: Params, kept: Array) -> Pulled:
         stack = max(x.ndim for x in operands) - 2
@@ -125,7 +127,7 @@ class Composite(Op):
 
 
 elementwise, reduction, reshaping, viewing = Elementwise.declare, Reduction.declare, Reshaping.declare, Viewing.declare
-contraction, stacked, composite = Contraction.declare, Stacked.declare, Composite
+linear, contraction, stacked, composite = Linear.declare, Contraction.declare, Stacked.declare, Composite
 
 
 @composite
@@ -143,10 +145,15 @@ def kept_shape(shape: Shape, axes: Any) -> Shape:
     return tuple([1 if i in axes else n for i, n in enumerate(shape)])
 
 
-def align_batches(operands: Sequence[Array]) -> list[Array]:
-    """Give batched operands one rank, so that their examples broadcast as they would alone."""
-    rank = max([x.ndim for x in operands])
-    return [x if x.ndim == rank else x.reshape(x.shape[:1] + (1,) * (rank - x.ndim) + x.shape[1:]) for x in operands]
+def broadcast(x: Array, shape: Shape) -> Array:
+    """`np.broadcast_to`, several times quicker for the gradient of a full sum, or of one over the last axis."""
+    if isinstance(x, Operand):
+        return np.broadcast_to(x, shape)  # type: ignore[call-overload]
+    if x.ndim == 0:
+        return np.ndarray(shape, x.dtype, x.tobytes(), strides=(0,) * len(shape))
+    if x.shape == (*shape[:-1], 1) and x.size and x.flags.c_contiguous:
+        return np.ndarray(shape, x.dtype, x.data.toreadonly(), strides=(*x.strides[:-1], 0))
+    return np.broadcast_to(x, shape)
 
 
 def fill_batches(operands: Sequence[Array]) -> list[Array]:

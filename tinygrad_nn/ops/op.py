@@ -5,6 +5,7 @@ arrays, for a plain backward pass, and on Values, for higher derivatives and com
 
 A rule returns one entry for each operand (a bare entry if there is only one). An entry may be None, for an operand
 with no gradient, or a function of no arguments, which is called only if that operand needs its gradient.
+For complex numbers, see `complex_parts`.
 """
 
 from __future__ import annotations
@@ -26,6 +27,7 @@ Pulled = tuple[Array | None, Any, Sequence[Array] | None]
 # What a NumPy function does when it is handed a Value. SciPy's ufuncs are listed by name, to spare importing it.
 NUMPY_FUNCTIONS: dict[Any, Function] = {}
 BUILT_IN: set[Any] = set()  # those of its keys that come with the package
+_NAMESPACES = ("numpy", "numpy.linalg", "numpy.fft", "numpy.lib.stride_tricks", "scipy.special")
 
 
 class Operand:
@@ -38,6 +40,14 @@ class Operand:
         raise NotImplementedError
 
     def _is_transpose(self) -> bool:
+        raise NotImplementedError
+
+    def _origin(self) -> tuple[Op | None, Sequence[Any], Params]:
+        """The op that made it, with that op's operands and settings."""
+        raise NotImplementedError
+
+    def _is(self, other: Any) -> bool:
+        """Whether both stand for the same step of a graph."""
         raise NotImplementedError
 
     def _would_lose_gradient(self) -> bool:
@@ -83,6 +93,7 @@ class Op:
         batch: Function | None = None,
         check: Function | None = None,
         selects: bool = False,
+        holomorphic: bool = False,
         numpy: Any = None,
     ) -> None:
         """`shape(*shapes, **params)` gives the result's shape, so that `jit` can record the op without running it.
@@ -91,9 +102,10 @@ class Op:
         `batch(*operands, **params)` does the op for `vmap`: every operand has one more axis in front, of the batch's
         length or of length 1. `check(*operands, **params)` lets `jit` refuse bad indices while it records.
         `selects` says that the op drops some elements, and `numpy` names the NumPy function that it stands for.
+        `holomorphic` says that the op is differentiable in the complex sense, and its rule written as for real numbers.
         """
         self.name, self.kernel, self.rule = name, kernel, rule
-        self.symbol = symbol or name
+        self.symbol, self.holomorphic = symbol or name, holomorphic
         self.shape, self.dtype, self.batch_rule, self.check, self.selects = shape, dtype, batch, check, selects
         self.__module__ = getattr(rule, "__module__", "tinygrad_nn.ops")
         function = numpy or kernel
@@ -110,8 +122,6 @@ class Op:
     @staticmethod
     def elementwise(kernel: Function, **options: Any) -> Callable[[Function], Op]:
         """Declare an op that acts on each element alone, by `rule(y, *operands)`, its local derivative."""
-        from tinygrad_nn.ops.families import Elementwise
-
         return lambda rule: Elementwise.declare(kernel, **options)(user_rules.tidy_slopes(rule))
 
     @staticmethod
@@ -139,7 +149,10 @@ class Op:
 
     def pull(self, g: Array, y: Array, operands: Sequence[Array], params: Params) -> tuple[Array | None, Any]:
         """`(upstream, entries)`. Each contribution is upstream x entry, or the entry itself if upstream is None."""
-        return None, self.rule(g, y, *operands, **params)  # type: ignore[misc]
+        if not (self.holomorphic and y.dtype.kind == "c"):
+            return None, self.rule(g, y, *operands, **params)  # type: ignore[misc]
+        entries = as_tuple(self.rule(conj(g), y, *operands, **params))  # type: ignore[misc]
+        return None, tuple(None if entry is None else lambda entry=entry: conj(forced(entry)) for entry in entries)
 
     def pull_kept(self, g: Array, y: Array, operands: Sequence[Array], params: Params, kept: Array) -> Pulled:
         """`pull`, where a selection has dropped the elements of `y` that are not `kept`. See `engine.marks`.
@@ -170,6 +183,43 @@ class Op:
         return self.name
 
 
+class Elementwise(Op):
+    """Acts on each element alone, with broadcasting. `rule(y, *operands)` gives the local derivatives.
+
+    In an op that `selects`, a local derivative of zero means that the element was dropped.
+    """
+
+    family = "elementwise"
+
+    def pull(self, g: Array, y: Array, operands: Sequence[Array], params: Params) -> tuple[Array | None, Any]:
+        return g, self.rule(y, *operands, **params)  # type: ignore[misc]
+
+    def infer(self, operands: Sequence[Any], params: Params) -> tuple[Shape, np.dtype[Any]]:
+        with np.errstate(all="ignore"):
+            sample = self.kernel(*[np.ones(1, x.dtype) for x in operands], **params)
+        shapes = {x.shape for x in operands}
+        return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*[x.shape for x in operands]), sample.dtype
+
+    def batch(self, operands: Sequence[Array], params: Params) -> Array:
+        return self(*align_batches(operands) if len(operands) > 1 else operands, **params)
+
+
+def align_batches(operands: Sequence[Array]) -> list[Array]:
+    """Give batched operands one rank, so that their examples broadcast as they would alone."""
+    rank = max([x.ndim for x in operands])
+    return [x if x.ndim == rank else x.reshape(x.shape[:1] + (1,) * (rank - x.ndim) + x.shape[1:]) for x in operands]
+
+
+def conj(x: Any) -> Any:
+    """The complex conjugate. It costs nothing for real numbers."""
+    return x.conjugate() if hasattr(x, "dtype") and x.dtype.kind == "c" else x
+
+
+def needs_gradient(x: Any) -> bool:
+    """Whether `x` is a Value whose graph is being recorded."""
+    return isinstance(x, Operand) and x._would_lose_gradient()
+
+
 def as_tuple(entries: Any) -> tuple[Any, ...]:
     """What a rule returned, with an entry for each operand."""
     return entries if type(entries) is tuple else (entries,)
@@ -193,8 +243,8 @@ def implements(*numpy_functions: Any) -> Callable[[Function], Function]:
 def name_of(function: Any) -> str:
     """A key of `NUMPY_FUNCTIONS`, or any other function, as users spell it: "np.linalg.det", "scipy.special.erf"."""
     name = getattr(function, "__name__", str(function))
-    for module, spelling in (("numpy", "np"), ("numpy.linalg", "np.linalg"), ("scipy.special", "scipy.special")):
+    for module in _NAMESPACES:
         if module in sys.modules and vars(sys.modules[module]).get(name) is function:
-            return f"{spelling}.{name}"
+            return f"{module}.{name}".replace("numpy.", "np.", 1)
     owner = getattr(function, "__module__", None) or ("np.ufunc" if hasattr(function, "__objclass__") else None)
     return f"{owner}.{name}".replace("numpy.", "np.", 1) if owner else name

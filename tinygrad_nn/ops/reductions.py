@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import builtins
+import functools
 import math
 from typing import Any
 
 import numpy as np
 
+from tinygrad_nn.ops.cones import ReducingCone, direction
 from tinygrad_nn.ops.families import Reduction, composite, reduction
-from tinygrad_nn.ops.op import Array, Shape
+from tinygrad_nn.ops.op import Array, Shape, conj
 
 NARROW, MANY_ROWS, ROWS_AT_ONCE = 32, 64, 32
+FEW_TERMS, MANY_ELEMENTS = 16, 4096
 
 
 def _is_tall(x: Array, axis: Shape) -> bool:
@@ -18,7 +22,21 @@ def _is_tall(x: Array, axis: Shape) -> bool:
     return x.ndim == 2 and len(axis) == 1 and 1 < x.shape[1] <= NARROW and len(x) >= MANY_ROWS
 
 
+def _has_short_runs(x: Array, axis: Shape) -> bool:
+    """Whether a few neighbours in memory are folded, as in pooling. NumPy then starts a loop for every few elements."""
+    return (
+        x.ndim > 2
+        and x.size > MANY_ELEMENTS
+        and 1 < math.prod([x.shape[i] for i in axis]) <= FEW_TERMS
+        and builtins.any(x.strides[i] == x.itemsize and x.shape[i] > 1 for i in axis)
+    )
+
+
 def _sum(x: Array, axis: Shape, keepdims: Any) -> Array:
+    if _has_short_runs(x, axis) and x.dtype.char in "fd":
+        for i in axis:
+            x = functools.reduce(np.add, np.split(x, x.shape[i], i))
+        return x if keepdims else x.squeeze(axis)
     if not (_is_tall(x, axis) and x.dtype.char in "fd" and x.flags.c_contiguous and (axis[0] or len(x) > 500)):
         return np.add.reduce(x, axis, keepdims=keepdims)
     if axis[0]:
@@ -40,25 +58,37 @@ def sum(y: Array, x: Array, axis: Shape) -> Array:
     return 1
 
 
-def _split_among(winners: Array, axis: Shape, like: Array) -> Array:
-    shares = winners.astype(like.dtype)
+def _shares(extreme: Reduction, x: Array, axis: Shape) -> Array:
+    """An equal share for each winner. They are found afresh: `x` may have been recomputed, and rounded otherwise."""
+    shares = (x == extreme(x, axis=axis, keepdims=True)).astype(x.dtype)
     return shares / sum(shares, axis=axis, keepdims=True)
 
 
 @reduction(_max, selects=True)
 def max(y: Array, x: Array, axis: Shape) -> Array:
-    return _split_among(x == y, axis, y)
+    return _shares(max, x, axis)
 
 
 @reduction(np.minimum.reduce, selects=True)
 def min(y: Array, x: Array, axis: Shape) -> Array:
-    return _split_among(x == y, axis, y)
+    return _shares(min, x, axis)
+
+
+def _euclidean_norm(x: Array, axis: Shape, keepdims: Any) -> Array:
+    if x.dtype == np.float16:  # its squares could overflow
+        return _euclidean_norm(x.astype(np.float32), axis, keepdims).astype(np.float16)
+    return np.sqrt(_sum(x.real**2 + x.imag**2 if x.dtype.kind == "c" else x * x, axis, keepdims))
+
+
+@ReducingCone.declare(_euclidean_norm, symbol="norm")
+def euclidean_norm(y: Array, x: Array, axis: Shape) -> Array:
+    return direction(conj(x), y + 0 * y)  # a length that has overflowed gives NaN, and not slopes of 0
 
 
 @composite
 def mean(x: Array, axis: Shape, keepdims: bool) -> Array:
     count = float(math.prod([x.shape[i] for i in axis]))
-    if x.dtype.kind != "f":  # whole numbers could wrap around when summed, and float16 could overflow
+    if x.dtype.kind not in "fc":  # whole numbers could wrap around when summed, and float16 could overflow
         x = x.astype(np.float64)
     elif x.dtype == np.float16:
         return (sum(x.astype(np.float32), axis=axis, keepdims=keepdims) / count).astype(np.float16)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_nn.ops.families import align_batches, fill_batches, reshaping, viewing
+from tinygrad_nn.ops.families import align_batches, broadcast, fill_batches, reshaping, viewing
 from tinygrad_nn.ops.indexing import embed
 from tinygrad_nn.ops.op import Array, Shape
 from tinygrad_nn.ops.reductions import unbroadcast
@@ -23,20 +23,12 @@ def transpose(g: Array, y: Array, x: Array, axes: Shape) -> Any:
     return g.transpose(sorted(range(len(axes)), key=axes.__getitem__))
 
 
-def _broadcast_to(x: Array, shape: Shape) -> Array:
-    if x.ndim == 0:  # the gradient of every full sum, and several times quicker this way
-        return np.ndarray(shape, x.dtype, x.tobytes(), strides=(0,) * len(shape))
-    if x.shape == (*shape[:-1], 1) and x.size and x.flags.c_contiguous:  # likewise of a sum over the last axis
-        return np.ndarray(shape, x.dtype, x.data.toreadonly(), strides=(*x.strides[:-1], 0))
-    return np.broadcast_to(x, shape)
-
-
 def _broadcast_batch(x: Array, shape: Shape) -> Array:
     aligned, _ = align_batches([x, np.empty((0, *shape))])
     return np.broadcast_to(aligned, (x.shape[0], *shape))
 
 
-@viewing(_broadcast_to, batch=_broadcast_batch, symbol="broadcast")
+@viewing(broadcast, batch=_broadcast_batch, symbol="broadcast")
 def broadcast_to(g: Array, y: Array, x: Array, shape: Shape) -> Any:
     return unbroadcast(g, x.shape)
 

@@ -7,13 +7,18 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from tinygrad_nn.ops.families import contraction, reshaping
-from tinygrad_nn.ops.op import Array, Shape
+from tinygrad_nn.ops.families import Viewing, contraction, reshaping
+from tinygrad_nn.ops.memory import copy_rows
+from tinygrad_nn.ops.op import Array, Shape, conj
+
+
+def _sliding_view(x: Array, size: Shape, stride: Shape) -> Array:
+    every_window: Array = sliding_window_view(x, size, axis=tuple(range(-len(size), 0)))
+    return every_window[(..., *[slice(None, None, step) for step in stride], *[slice(None)] * len(size))]
 
 
 def _windows(x: Array, size: Shape, stride: Shape) -> Array:
-    every_window: Array = sliding_window_view(x, size, axis=tuple(range(-len(size), 0)))
-    picked = every_window[(..., *[slice(None, None, step) for step in stride], *[slice(None)] * len(size))]
+    picked = _sliding_view(x, size, stride)
     if picked.size > x.size:
         return picked
     # Pooling. With each place in the window as one block of memory, NumPy's loops are long, and many times quicker.
@@ -22,8 +27,17 @@ def _windows(x: Array, size: Shape, stride: Shape) -> Array:
 
 
 def _overlap_add(x: Array, size: Shape, stride: Shape, shape: Shape) -> Array:
-    result: Array = np.zeros(shape, x.dtype)
+    result: Array = np.zeros_like(x[(..., *[0] * len(size))], shape=shape)  # with its axes in the memory order of `x`
     counts = x.shape[-2 * len(size) : -len(size)]
+    if set(stride) == {1} and len(size) > 1 and result.size:
+        # Each offset's part is framed like the result, so that adding it is one loop over all of memory.
+        framed = np.zeros_like(result)
+        inside, total, part = framed[(..., *map(slice, counts))], result.ravel("K"), framed.ravel("K")
+        for offset in np.ndindex(size):
+            copy_rows(inside, x[(..., *offset)])
+            shift = np.dot(offset, result.strides[-len(size) :]) // x.itemsize
+            total[shift:] += part[: len(part) - shift]
+        return result
     for offset in np.ndindex(size):
         places = [slice(at, at + count * step, step) for at, count, step in zip(offset, counts, stride, strict=True)]
         result[(..., *places)] += x[(..., *offset)]
@@ -38,6 +52,12 @@ def _windows_batch(x: Array, **params: Any) -> Array:
 def windows(g: Array, y: Array, x: Array, size: Shape, stride: Shape) -> Any:
     """Windows over the last `len(size)` axes: (..., H, W) becomes (..., rows, columns, *size)."""
     return overlap_add(g, size=size, stride=stride, shape=x.shape)
+
+
+# The same windows as a view, which follows later writes to its base as NumPy's does.
+sliding_view: Viewing = Viewing(
+    "sliding_view", _sliding_view, windows.rule, batch=lambda x, **params: sliding_view(x, **params), symbol="windows"
+)
 
 
 def _overlap_add_batch(x: Array, shape: Shape, **params: Any) -> Array:
@@ -59,8 +79,11 @@ def _correlate_used(kept: Array, signal: Shape, taps: Shape) -> list[Array]:
 
 
 @contraction(
-    lambda a, b: np.correlate(a, b), shape=lambda a, b: (a[0] - b[0] + 1,), batch=_correlate_batch, used=_correlate_used
+    lambda a, b: np.correlate(a, conj(b)),
+    shape=lambda a, b: (a[0] - b[0] + 1,),
+    batch=_correlate_batch,
+    used=_correlate_used,
 )
 def correlate(g: Array, y: Array, signal: Array, taps: Array) -> Any:
-    """Each window of a vector times `taps`, summed, without the memory that all the windows would take."""
+    """Each window of a vector times `taps`, summed. Unlike NumPy's, it does not conjugate the taps."""
     return lambda: np.convolve(g, taps), lambda: correlate(signal, g)

@@ -11,6 +11,15 @@ argsort: Op = Op(
 )
 
 
+argpartition: Op = Op(
+    "argpartition",
+    lambda x, kth: np.argpartition(x, kth),
+    shape=lambda x, kth: x,
+    dtype=np.intp,
+    batch=lambda x, kth: argpartition(x, kth=kth),
+)
+
+
 def _searchsorted_batch(table: Array, x: Array, side: str) -> Array | None:
     return searchsorted(table[0], x, side=side) if len(table) == 1 else None
 

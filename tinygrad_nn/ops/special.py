@@ -26,6 +26,8 @@ def _erf_table(dtype: np.dtype[Any]) -> Array:
 @np.errstate(invalid="ignore", under="ignore")  # NaN has no place in the table, and comes through the integral instead
 def _erf(x: Array) -> Array:
     """The nearest entry of a table, plus the integral of the slope from there, by a corrected midpoint rule."""
+    if x.dtype.kind == "c":
+        return _from_scipy("erf")(x)
     dtype = np.result_type(x, 1.0)
     x = np.minimum(np.maximum(x, -_ERF_LIMIT, dtype=np.promote_types(dtype, np.float32)), _ERF_LIMIT)
     steps = np.rint(x * _ERF_STEPS)

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_nn.ops.chain import Ratio, dividing
+from tinygrad_nn.ops.cones import ElementwiseCone, direction
 from tinygrad_nn.ops.elementwise import sigmoid
 from tinygrad_nn.ops.families import elementwise
 from tinygrad_nn.ops.op import Array
@@ -46,7 +48,7 @@ def cosh(y: Array, x: Array) -> Any:
 
 @elementwise(np.arcsinh)
 def arcsinh(y: Array, x: Array) -> Any:
-    return 1 / np.hypot(x, 1)
+    return 1 / (np.cosh(y) if x.dtype.kind == "c" else np.hypot(x, 1))
 
 
 @elementwise(np.arccosh)
@@ -79,16 +81,15 @@ def log10(y: Array, x: Array) -> Any:
     return 1 / (x * LN10)
 
 
-@elementwise(np.hypot)
+@ElementwiseCone.declare(np.hypot)
 def hypot(y: Array, a: Array, b: Array) -> Any:
-    length = np.where(y == 0, np.inf, y)  # at the tip of the cone the slope is taken as 0, as it is for abs
-    return lambda: a / length, lambda: b / length
+    return lambda: direction(a, y), lambda: direction(b, y)
 
 
-@elementwise(np.arctan2)
+@dividing(np.arctan2)
 def arctan2(y: Array, a: Array, b: Array) -> Any:
     length = np.hypot(a, b)
-    return lambda: b / length / length, lambda: -a / length / length
+    return Ratio(lambda: b / length, length), Ratio(lambda: -a / length, length)
 
 
 def _share_of_sum(own: Array, other: Array, total: Array, log_of_base: float) -> Array:
@@ -116,9 +117,10 @@ def fmod(y: Array, a: Array, b: Array) -> Any:
     return 1, lambda: np.rint((y - a) / b)
 
 
-@elementwise(np.ldexp)
+@dividing(np.ldexp)
 def ldexp(y: Array, x: Array, exponent: Array) -> Any:
-    return np.ldexp(y.dtype.type(1), exponent), None
+    one, half = y.dtype.type(1), exponent // 2  # the whole power of two may be out of range
+    return Ratio(np.ldexp(one, half), np.ldexp(one, half - exponent.astype(np.int64))), 0
 
 
 @elementwise(np.nextafter)
@@ -132,7 +134,7 @@ _SINC_SERIES_RADIUS, _SINC_SERIES_TERMS = 2.0, 14
 def _sinc_derivative(x: Array, order: int) -> Array:
     if order == 0:
         return np.sinc(x)
-    t = np.pi * np.asarray(x, np.float64)
+    t = np.pi * np.asarray(x, np.promote_types(x.dtype, np.float64))
     is_near = np.abs(t) < _SINC_SERIES_RADIUS
     near, far = np.where(is_near, t, 0), np.where(is_near, 1, t)
     # Near 0 the quotient rule cancels to noise, so the Taylor series of sin(t) / t is differentiated there.

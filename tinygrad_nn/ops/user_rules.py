@@ -13,7 +13,7 @@ Function = Callable[..., Any]
 
 def tidy_slopes(rule: Function) -> Function:
     """For `rule(y, *operands)`."""
-    return _tidied(rule, 1, lambda number, operand: float(number))
+    return _tidied(rule, 1, lambda number, operand: np.complex128(number) if np.iscomplexobj(number) else float(number))
 
 
 def tidy_gradients(rule: Function) -> Function:

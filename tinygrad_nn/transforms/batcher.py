@@ -13,11 +13,13 @@ import numpy as np
 
 from tinygrad_nn.engine import Interpreter, Node, Pending, Value
 from tinygrad_nn.engine.mode import interpreting, thread
-from tinygrad_nn.engine.node import now
+from tinygrad_nn.engine.node import DIFFERENTIABLE, now
 from tinygrad_nn.engine.value import Folded, apply, as_nodes, expand, wrap
 from tinygrad_nn.ops import Array, Op, Params, composite
 from tinygrad_nn.ops.families import where_used
 from tinygrad_nn.ops.memory import keep_freed_memory
+from tinygrad_nn.ops.several import Results
+from tinygrad_nn.ops.several import result as one_result
 from tinygrad_nn.transforms.boundary import Function, as_value
 
 
@@ -31,6 +33,17 @@ class Example(Pending):
         self.batch, self.batcher = batch, batcher
 
 
+class Examples(Example):
+    """Likewise for an op with several results. `parts` has the batch of each."""
+
+    __slots__ = ("parts",)
+
+    def __init__(self, parts: list[Node], batcher: Batcher) -> None:
+        each = Results([Example(part, batcher) for part in parts])
+        self.shape, self.dtype = each.shape, each.dtype
+        self.batch, self.batcher, self.parts = parts[0], batcher, parts
+
+
 def _escaped() -> None:
     raise RuntimeError("This Value stands for one example inside tn.vmap, and has no numbers outside. Return it.")
 
@@ -41,7 +54,8 @@ _EXAMPLE = Op("example", _escaped)
 class Batcher(Interpreter):
     """Does the ops that have an example for an operand, and hands the rest to the interpreter that it replaced."""
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, is_vmap: bool = False) -> None:
+        self.is_vmap = is_vmap  # a Jacobian's sweeps are a batch too, but share their random draws
         self.size, self.outer, self.start = size, thread.mode.interpreter, now()
         self.overwritten: dict[int, tuple[Value, Node]] = {}
         self.presumes_finite = self.outer is not None and self.outer.presumes_finite
@@ -52,7 +66,7 @@ class Batcher(Interpreter):
         return Value.of(Node(Example(node, self), node.requires_grad, _EXAMPLE))
 
     def owns(self, node: Node) -> bool:
-        return type(node.value) is Example and node.value.batcher is self
+        return isinstance(node.value, Example) and node.value.batcher is self
 
     def whole(self, node: Node) -> Value:
         """The batch of which `node` is an example. Anything else is repeated."""
@@ -97,8 +111,8 @@ class Batcher(Interpreter):
             return self._outside(apply, op, list(map(Value.of, inputs)), params).node
         if op.family == "composite" and not (op.is_built_in and any(map(is_recorded, inputs))):
             return expand(op, inputs, params)
-        example, mode = Example(self._outside(self._batched, op, inputs, are_batches, params), self), thread.mode
-        if needs_gradient and mode.recording and op.rule and example.dtype.kind == "f":
+        example, mode = self._outside(self._batched, op, inputs, are_batches, params), thread.mode
+        if needs_gradient and mode.recording and op.rule and example.dtype.kind in DIFFERENTIABLE:
             return Folded(example, True, op, inputs, params, mode.scope)
         return Node(example, False, _EXAMPLE)
 
@@ -111,14 +125,16 @@ class Batcher(Interpreter):
         finally:
             mode.interpreter = installed
 
-    def _batched(self, op: Op, inputs: tuple[Node, ...], are_batches: list[bool], params: Params) -> Node:
+    def _batched(self, op: Op, inputs: tuple[Node, ...], are_batches: list[bool], params: Params) -> Example:
+        if op is one_result:
+            return Example(inputs[0].value.parts[params["index"]], self)
         nodes, needs_values = [], self.outer is not None
         for node, is_batch in zip(inputs, are_batches, strict=True):
             nodes.append(node.value.batch if is_batch else node)
             needs_values |= nodes[-1].requires_grad and thread.mode.recording
         if op.family == "composite":
             settings = {"op": op, "settings": (*params.items(),), "are_batches": tuple(are_batches)}
-            return apply(mapped, list(map(Value.of, nodes)), settings).node
+            return Example(apply(mapped, list(map(Value.of, nodes)), settings).node, self)
         operands = list(map(Value.of if needs_values else Node.computed, nodes))
         for at, is_batch in enumerate(are_batches):
             if not is_batch:
@@ -126,14 +142,21 @@ class Batcher(Interpreter):
         result = op.batch(operands, params)
         if result is None:
             result = self._looped(op, operands, params)
+        if op.has_several:
+            return Examples([self._filled(part) for part in result], self)
+        return Example(self._filled(result), self)
+
+    def _filled(self, result: Array) -> Node:
         if result.shape[0] != self.size:
             result = np.broadcast_to(result, (self.size, *result.shape[1:]))
         return result.node if isinstance(result, Value) else Node(result)
 
     def _looped(self, op: Op, operands: list[Array], params: Params) -> Array:
         if self.size == 0:  # only running the op can tell the shape of its result
-            return op(*[x[0] if len(x) else np.ones(x.shape[1:], x.dtype) for x in operands], **params)[None]
-        return np.stack([op(*[x[i % len(x)] for x in operands], **params) for i in range(self.size)])
+            results = [op(*[x[0] if len(x) else np.ones(x.shape[1:], x.dtype) for x in operands], **params)]
+        else:
+            results = [op(*[x[i % len(x)] for x in operands], **params) for i in range(self.size)]
+        return [np.stack(parts) for parts in zip(*results, strict=True)] if op.has_several else np.stack(results)
 
     def perform(self, effect: Callable[..., Any], *args: Any) -> Any:
         if any(isinstance(node, Node) and self.owns(node) for node in args):
@@ -179,13 +202,23 @@ def mapped(*operands: Array, op: Op, settings: tuple[Any, ...], are_batches: tup
     return batcher.whole(batcher.call(expand, op, [value.node for value in each], dict(settings)))
 
 
+def example_numbers() -> list[Value]:
+    """For each `tn.vmap` around the caller, the position of the example in its batch."""
+    found, interpreter = [], thread.mode.interpreter
+    while interpreter is not None:
+        if isinstance(interpreter, Batcher) and interpreter.is_vmap:
+            found.append(interpreter.example(np.arange(interpreter.size, dtype=np.uint32)))
+        interpreter = getattr(interpreter, "outer", None)
+    return found
+
+
 def batches_at_once(interpreter: Interpreter | None) -> bool:
     """Whether `vmap` is all that stands between an op and its numbers."""
     return isinstance(interpreter, Batcher) and (interpreter.outer is None or batches_at_once(interpreter.outer))
 
 
 def _beneath(node: Node) -> Node:
-    while type(node.value) is Example:
+    while isinstance(node.value, Example):
         node = node.value.batch
     return node
 

@@ -55,7 +55,8 @@ def deferred(derivative: Derivative, tape: Tape, seeds: Seeds) -> list[Array]:
             return [joined]
         for shape, dtype in specs:
             start, end = end, end + math.prod(shape)
-            parts.append(joined[start:end].reshape(shape).astype(dtype, copy=False))
+            part = joined[start:end].reshape(shape)
+            parts.append((part if dtype.kind == "c" else part.real).astype(dtype, copy=False))
         return parts
 
 

@@ -10,6 +10,7 @@ its slope is infinite.
 from __future__ import annotations
 
 import functools
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -22,9 +23,13 @@ from tinygrad_nn.engine.mode import recording
 from tinygrad_nn.engine.node import now
 from tinygrad_nn.engine.value import expand
 from tinygrad_nn.ops import Array
+from tinygrad_nn.ops.chain import Ratio
+from tinygrad_nn.ops.cones import Cone
 from tinygrad_nn.ops.families import kept_shape
 from tinygrad_nn.ops.op import as_tuple, forced
 from tinygrad_nn.ops.reductions import unbroadcast
+from tinygrad_nn.ops.several import Results
+from tinygrad_nn.ops.several import result as one_result
 from tinygrad_nn.transforms.boundary import as_value
 from tinygrad_nn.transforms.tape import Kept, Read, Seeds, Tape, zeros_like
 
@@ -42,16 +47,21 @@ def push(tape: Tape, read: Read, seeds: Seeds, kept: Kept | None) -> list[Array]
 class _Sweep:
     def __init__(self, read: Read, tangents: dict[Node, Tangent], has_marks: bool) -> None:
         self.read, self.tangents, self.has_marks = read, tangents, has_marks
+        self.used: dict[Node, set[int]] = defaultdict(set)  # for an op with several results, which of them are read
 
     def visit(self, nodes: list[Any], wanted: Iterable[Node]) -> None:
         """Work out the tangents of `nodes`. Those that are not `wanted` are let go as soon as they have served."""
         last_reader = {source: node for node in nodes for source in node.inputs} | dict.fromkeys(wanted)
         for node in nodes:
+            if node.op is one_result:
+                self.used[node.inputs[0]].add(node.params["index"])
+        for node in nodes:
             moving = {i: self.tangents[source] for i, source in enumerate(node.inputs) if source in self.tangents}
-            if moving and (terms := getattr(self, node.op.family, self.general)(node, moving)):
+            if moving and node.op.has_several:
+                self.tangents[node] = self.several(node, moving)
+            elif moving and (terms := getattr(self, node.op.family, self.general)(node, moving)):
                 tangent, mask = functools.reduce(_sum_of, terms)
-                shape, dtype = node.value.shape, node.value.dtype
-                tangent = tangent if tangent.dtype == dtype else tangent.astype(dtype)
+                tangent, shape = _as_dtype(tangent, node.value.dtype), node.value.shape
                 self.tangents[node] = tangent if tangent.shape == shape else np.broadcast_to(tangent, shape), mask
             for source in node.inputs:
                 if last_reader[source] is node:
@@ -61,12 +71,12 @@ class _Sweep:
 
     def elementwise(self, node: Any, moving: dict[int, Tangent]) -> list[Tangent]:
         slopes = as_tuple(node.op.rule(self.read(node), *map(self.read, node.inputs), **node.params))
-        return [self._chain_rule(node, *moving[i], forced(slopes[i])) for i in moving if slopes[i] is not None]
+        return [self._chain_rule(node, i, *moving[i], slopes[i]) for i in moving if slopes[i] is not None]
 
     def reduction(self, node: Any, moving: dict[int, Tangent]) -> list[Tangent]:
         x, axis = self.read(node.inputs[0]), node.params["axis"]
         slope = node.op.rule(self.read(node).reshape(kept_shape(x.shape, axis)), x, axis)
-        tangent, mask = self._chain_rule(node, *moving[0], forced(slope))
+        tangent, mask = self._chain_rule(node, 0, *moving[0], slope)
         folding = {"axis": axis, "keepdims": node.params["keepdims"]}
         return [(ops.sum(tangent, **folding), None if mask is None else ops.any(_filled(mask, x.shape), **folding))]
 
@@ -94,6 +104,8 @@ class _Sweep:
             for i, (tangent, mask) in moving.items()
         ]
 
+    linear = contraction  # of one operand
+
     def composite(self, node: Any, moving: dict[int, Tangent]) -> list[Tangent]:
         start = now()
         with recording(True):
@@ -102,22 +114,59 @@ class _Sweep:
         return [self.tangents.pop(result)] if result in self.tangents else []
 
     def general(self, node: Any, moving: dict[int, Tangent]) -> list[Tangent]:
-        y, *operands = [as_value(self.read(each)) for each in (node, *node.inputs)]
+        if node.op is one_result:
+            tangents, mask = moving[0]
+            return [(tangents[node.params["index"]], mask)] if node.params["index"] in tangents else []
+        (tangent,), mask = self._transposed(node, moving, [zeros_like(node)], lambda g: g)
+        return [(tangent, mask)]
+
+    def several(self, node: Any, moving: dict[int, Tangent]) -> Tangent:
+        """The tangents, by position, of those results that are used."""
+        shapes, dtypes, used = node.value.shape, node.value.dtype, sorted(self.used[node])
+
+        def as_results(*parts: Array) -> Results:
+            return Results(map(dict(zip(used, parts, strict=True)).get, range(len(shapes))))
+
+        tangents, mask = self._transposed(node, moving, [np.zeros(shapes[i], dtypes[i])[()] for i in used], as_results)
+        return dict(zip(used, tangents, strict=True)), mask
+
+    def _transposed(self, node: Any, moving: dict[int, Tangent], zeros: list[Array], as_gradient: Any) -> Tangent:
+        """A tangent for each of the results that `zeros` are shaped like."""
+        y, *operands = [_recorded(self.read(each)) for each in (node, *node.inputs)]
 
         # The rule is linear in g, so its derivative is the same at any g, and reads nothing that g touched.
-        start, g = now(), Node(zeros_like(node), True)
+        start, parts = now(), [Node(zero, True) for zero in zeros]
         with recording(True):
-            entries = as_tuple(node.op.rule(Value.of(g), y, *operands, **node.params))
+            entries = as_tuple(node.op.pull(as_gradient(*map(Value.of, parts)), y, operands, node.params)[1])
             gradients = [
-                zeros_like(node.inputs[i]) if entry is None else unbroadcast(entry, operands[i].shape)
+                zeros_like(node.inputs[i])
+                if entry is None
+                else _as_dtype(unbroadcast(entry, operands[i].shape), operands[i].dtype)
                 for i, entry in ((i, forced(entries[i])) for i in moving)
             ]
-        rule = Tape.between([g], [as_value(gradient).node for gradient in gradients], start)
-        (tangent,) = rule.run(rule.pull, [tangent for tangent, _ in moving.values()])
-        return [(tangent, functools.reduce(_either, [_anywhere(mask) for _, mask in moving.values()]))]
+        rule = Tape.between(parts, [as_value(gradient).node for gradient in gradients], start)
+        tangents = rule.run(rule.pull, [tangent for tangent, _ in moving.values()])
+        return tangents, functools.reduce(_either, [_anywhere(mask) for _, mask in moving.values()])
 
-    def _chain_rule(self, node: Any, tangent: Array, mask: Array | None, slope: Any) -> Tangent:
+    def _chain_rule(self, node: Any, position: int, tangent: Array, mask: Array | None, slope: Any) -> Tangent:
+        if type(slope) is Ratio:  # a tangent is of its operand's size, so here the division comes first
+            tangent, slope = tangent / forced(slope.bottom), slope.top
+            tangent = tangent if mask is None else np.where(mask, tangent, 0)
+        slope = forced(slope)
+        if isinstance(node.op, Cone):
+            slope = node.op.forward_slope(slope, self.read(node), self.read(node.inputs[position]), node.params)
         return marked_product(tangent, slope, mask, self.has_marks and node.op.selects)
+
+
+def _recorded(read: Array) -> Value:
+    return Value.of(Node(read)) if type(read) is Results else as_value(read)
+
+
+def _as_dtype(change: Array, dtype: np.dtype[Any]) -> Array:
+    """A real number moves only by the real part of a complex change."""
+    if change.dtype == dtype:
+        return change
+    return (change if dtype.kind == "c" else change.real).astype(dtype, copy=False)
 
 
 def _sum_of(one: Tangent, other: Tangent) -> Tangent:
@@ -130,7 +179,7 @@ def _either(one: Array | None, other: Array | None) -> Array | None:
 
 def _is_index(node: Node, operand: Node) -> bool:
     """Whether a reshaping's operand says where elements go. Only `concatenate` takes whole numbers as elements."""
-    return operand.value.dtype.kind != "f" and node.op is not ops.concatenate
+    return operand.value.dtype.kind not in "fc" and node.op is not ops.concatenate
 
 
 def _filled(mask: Array | None, shape: ops.Shape) -> Array:

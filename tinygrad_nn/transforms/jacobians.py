@@ -12,6 +12,7 @@ import numpy as np
 from tinygrad_nn.engine import Node
 from tinygrad_nn.engine.mode import thread
 from tinygrad_nn.ops import Array
+from tinygrad_nn.ops.cones import Cone
 from tinygrad_nn.transforms.batcher import Batcher
 from tinygrad_nn.transforms.boundary import Function, as_value, named_after
 from tinygrad_nn.transforms.calls import ArgNums, Call
@@ -26,10 +27,12 @@ ELEMENTS_PER_NODE = 2**18  # a larger batch no longer fits the processor's cache
 
 
 @picklable
-def jacobian(fun: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Function:
+def jacobian(fun: Function, argnums: ArgNums = 0, has_aux: bool = False, holomorphic: bool = False) -> Function:
     """The derivative of every element of the result by every element of the argument `argnums`.
 
     Its shape is the result's followed by the argument's. With `has_aux`, the new function returns `jacobian, aux`.
+    By a complex argument, each row of a real result is a gradient. A complex result then has a Jacobian only if
+    the function is `holomorphic`.
 
     >>> tn.jacobian(lambda p: p[0] * np.array([1.0, 2.0, 3.0]) + p[1])(np.zeros(2))
     array([[1., 1.],
@@ -40,6 +43,7 @@ def jacobian(fun: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Func
     @named_after(fun, "jacobian")
     def jacobian_of(*args: Any, **kwargs: Any) -> Any:
         call = Call(fun, args, kwargs, argnums, has_aux)
+        _check_complex(call.tape, holomorphic)
         count = len(call.tape.outputs)
         leaves, *aux = call.finish(call.derive(BLOCKS))
         remaining = iter(leaves)
@@ -50,18 +54,42 @@ def jacobian(fun: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Func
 
 
 @picklable
-def hessian(fun: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Function:
+def hessian(fun: Function, argnums: ArgNums = 0, has_aux: bool = False, holomorphic: bool = False) -> Function:
     """The second derivatives: the Jacobian of the Jacobian.
 
     >>> tn.hessian(lambda x: x[0] ** 2 * x[1])(np.array([3.0, 2.0]))
     array([[4., 6.],
            [6., 0.]])
     """
-    return named_after(fun, "hessian")(jacobian(jacobian(fun, argnums, has_aux), argnums, has_aux))
+    return named_after(fun, "hessian")(
+        jacobian(jacobian(fun, argnums, has_aux, holomorphic), argnums, has_aux, holomorphic)
+    )
+
+
+def _are_complex(nodes: list[Node]) -> list[bool]:
+    return [node.value.dtype.kind == "c" for node in nodes]
+
+
+def _check_complex(tape: Tape, holomorphic: bool) -> None:
+    inputs, outputs = _are_complex(tape.inputs), _are_complex(tape.outputs)
+    if holomorphic and not all(inputs + outputs):
+        raise TypeError("holomorphic=True is for complex arguments and results only. Leave it out, or add 0j.")
+    if any(inputs) and any(outputs) and not holomorphic:
+        raise TypeError(
+            "A complex result has one derivative by a complex argument only if the function is holomorphic, that is, "
+            "free of abs, conj, .real and .imag. If it is, pass holomorphic=True. Otherwise make the real and "
+            "imaginary parts two arguments, or use tn.jvp, tn.vjp or tn.hvp."
+        )
 
 
 def _blocks(tape: Tape, _: Seeds) -> list[Array]:
     """For each output in turn, its derivative by each input."""
+    if any(_are_complex(tape.outputs)):  # a sweep starts from a real 1, so it must start at the other end
+        return _by_columns(tape)
+    if any(_are_complex(tape.inputs)):
+        return _by_rows(tape)
+    if _size(tape.inputs) == _size(tape.outputs) and any(isinstance(node.op, Cone) for node in tape.nodes):
+        return _by_rows(tape)  # only these can be differentiated again at the tip of a cone
     return _by_columns(tape) if _size(tape.inputs) <= _size(tape.outputs) > 1 else _by_rows(tape)
 
 
@@ -90,7 +118,7 @@ def _by_columns(tape: Tape) -> list[Array]:
 
 def _block_spec(output: Node, node: Node) -> Spec:
     dtype = node.value.dtype
-    dtype = np.promote_types(dtype, output.value.dtype) if output.value.dtype.kind == "f" else dtype
+    dtype = np.promote_types(dtype, output.value.dtype) if output.value.dtype.kind in "fc" else dtype
     return output.value.shape + node.value.shape, dtype
 
 
@@ -136,7 +164,7 @@ def _sweep_batch(
 
 
 def _size(nodes: list[Node]) -> int:
-    return sum([math.prod(node.value.shape) for node in nodes])
+    return sum([math.prod(node.value.shape) for node in nodes if not (node.op and node.op.has_several)])
 
 
 def _spans(nodes: list[Node]) -> list[slice]:

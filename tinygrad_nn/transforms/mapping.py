@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn.engine import Node, Value
-from tinygrad_nn.engine.mode import thread
+from tinygrad_nn.engine.mode import thread, transforming
 from tinygrad_nn.transforms.batcher import Batcher
 from tinygrad_nn.transforms.boundary import Function, Results, as_value, holds_value, named_after, result_node
 from tinygrad_nn.transforms.pickling import picklable
@@ -30,11 +30,13 @@ def vmap(fun: Function, in_axes: Any = 0, out_axes: Any = 0, *, axis_size: int |
         leaves, structure = flatten((args, kwargs))
         axes = spread(structure, (in_axes, 0), "in_axes")
         batches = {i: _axis_first(leaves[i], axis) for i, axis in enumerate(axes) if axis is not None}
-        batcher = Batcher(_batch_size(list(batches.values()), axis_size))
+        batcher = Batcher(_batch_size(list(batches.values()), axis_size), is_vmap=True)
         operands = [batcher.example(batches[i]) if i in batches else _shared(leaf) for i, leaf in enumerate(leaves)]
         each_args, each_kwargs = unflatten(structure, operands)
-        outputs, structure = flatten(batcher.call(fun, *each_args, **each_kwargs))
-        placed = zip(map(result_node, outputs), spread(structure, out_axes, "out_axes"), strict=True)
+        with transforming():
+            outputs, structure = flatten(batcher.call(fun, *each_args, **each_kwargs))
+        nodes = batcher.call(lambda: list(map(result_node, outputs)))  # a view that was written to is taken afresh
+        placed = zip(nodes, spread(structure, out_axes, "out_axes"), strict=True)
         results = [_placed(batcher, node, axis) for node, axis in placed]
         are_values = holds_value(leaves) or (thread.mode.recording and any(each.requires_grad for each in results))
         return Results(results, are_values), structure
@@ -49,7 +51,7 @@ def vmap(fun: Function, in_axes: Any = 0, out_axes: Any = 0, *, axis_size: int |
 
 def _shared(leaf: Any) -> Any:
     """An argument that is not mapped. An array becomes a constant, so that an example can index it."""
-    return as_value(leaf) if type(leaf) is np.ndarray and leaf.ndim and leaf.dtype.kind in "fiub" else leaf
+    return as_value(leaf) if type(leaf) is np.ndarray and leaf.ndim and leaf.dtype.kind in "fciub" else leaf
 
 
 def _axis_first(leaf: Any, axis: Any) -> Value:

@@ -13,6 +13,8 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from tinygrad_nn.ops import elementwise
 from tinygrad_nn.ops.op import Array, Operand, Shape
 
+_NUMBERS = (int, float, complex)
+
 
 def holds_operand(data: Any) -> bool:
     """Whether `data` is a Value, or nested lists with a Value somewhere in them."""
@@ -23,23 +25,27 @@ def holds_operand(data: Any) -> bool:
 
 
 def real_array(data: Any, copy: bool | None = None) -> Array:
-    """Users' data as an ndarray of real numbers. `copy` is NumPy's."""
+    """Users' data as an ndarray of numbers. `copy` is NumPy's."""
     if type(data) is not np.ndarray and hasattr(data, "filled") and np.ma.is_masked(data):
         raise ValueError("A Value can't hold masked elements. Give them numbers with .filled(...), or leave them out.")
     if type(data) is not np.ndarray and hasattr(data, "toarray"):
-        raise TypeError("A Value holds a dense array, but this one is sparse. Pass its .toarray().")
+        raise TypeError(
+            "A Value holds a dense array, but this one is sparse. For a matrix product write matrix @ value, "
+            "and otherwise pass its .toarray()."
+        )
     try:
         array = np.array(data, copy=copy, order="C" if copy else "K")
     except ValueError as error:
         raise ValueError(f"The rows of {reprlib.repr(data)} differ in length. Pad them to one shape.") from error
-    if array.dtype.kind not in "fiub":
-        for element in dict(zip(map(type, array.flat), array.flat, strict=True)).values():  # one of each type
-            if np.iscomplexobj(element) or not isinstance(element, numbers.Number | np.bool_):
+    if array.dtype.kind not in "fciub":
+        elements = dict(zip(map(type, array.flat), array.flat, strict=True)).values()  # one of each type
+        for element in elements:
+            if not isinstance(element, numbers.Number | np.bool_):
                 raise TypeError(
-                    f"A Value holds real numbers, but it was given {reprlib.repr(element)} "
+                    f"A Value holds numbers, but it was given {reprlib.repr(element)} "
                     f"({type(element).__name__}). Convert the data to numbers first, for example with .astype(float)."
                 )
-        array = array.astype(np.float64)
+        array = array.astype(np.complex128 if any(map(np.iscomplexobj, elements)) else np.float64)
     elif not array.dtype.isnative:
         array = array.astype(array.dtype.type)
     return array
@@ -51,7 +57,7 @@ def as_operand(data: Any) -> Array:
         return data
     if not holds_operand(data):
         return real_array(data)
-    return np.stack([item if isinstance(item, int | float) else as_operand(item) for item in data])
+    return np.stack([item if isinstance(item, int | float | complex) else as_operand(item) for item in data])
 
 
 def shape_only(shape: Any) -> Array:
@@ -74,16 +80,17 @@ def as_axes(axis: Any, ndim: int) -> Shape:
 
 def as_operands(*arguments: Any) -> list[Array]:
     """Each as a Value or an array, with Python numbers in the float dtype of the others, which they never widen."""
-    items = [x if type(x) in (int, float) else as_operand(x) for x in arguments]
-    if not any(type(x) in (int, float) for x in items):
+    items = [x if type(x) in _NUMBERS else as_operand(x) for x in arguments]
+    if not any(type(x) in _NUMBERS for x in items):
         return items
-    dtype = np.result_type(*[x if type(x) in (int, float) else x.dtype for x in items])
-    return [np.asarray(x, dtype if dtype.kind == "f" else None) if type(x) in (int, float) else x for x in items]
+    dtype = np.result_type(*[x if type(x) in _NUMBERS else x.dtype for x in items])
+    return [np.asarray(x, dtype if dtype.kind in "fc" else None) if type(x) in _NUMBERS else x for x in items]
 
 
 def as_float(data: Any) -> Array:
+    """A Value or an array of floats, real or complex."""
     x = as_operand(data)
-    return x if x.dtype.kind == "f" else x.astype(np.float64)
+    return x if x.dtype.kind in "fc" else x.astype(np.float64)
 
 
 def as_plain(data: Any) -> Any:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 import operator
+import warnings
 from typing import Any
 
 import numpy as np
 
-from tinygrad_nn.ops import discrete, elementwise, special, transcendental
+from tinygrad_nn.ops import complex_parts, discrete, elementwise, special, transcendental
 from tinygrad_nn.ops.families import composite
 from tinygrad_nn.ops.numpy_api.arguments import as_float, as_operand, as_operands, as_plain
 from tinygrad_nn.ops.op import Array, implements
@@ -16,10 +17,14 @@ from tinygrad_nn.ops.op import Array, implements
 LARGEST_UNROLLED_EXPONENT = 8
 
 
+def _is_complex(x: Array) -> bool:
+    return x.dtype.kind == "c"
+
+
 @implements(np.power)
 def power(x1: Array, x2: Array) -> Array:
     is_small_number = type(x2) in (int, float) and abs(x2) <= LARGEST_UNROLLED_EXPONENT
-    if is_small_number and x2 == int(x2) and x1.dtype.kind == "f":
+    if is_small_number and x2 == int(x2) and x1.dtype.kind in "fc":
         return elementwise.integer_power(x1, exponent=int(x2))
     return elementwise.power(x1, x2)
 
@@ -29,17 +34,18 @@ def square(x: Array) -> Array:
     return x**2
 
 
-implements(np.positive, np.conjugate)(elementwise.copy)
+implements(np.positive)(elementwise.copy)
 implements(np.copy)(lambda a, order="K", subok=False: elementwise.copy(a))  # a Value has no memory order
-implements(np.real)(lambda val: val)
-implements(np.real_if_close)(lambda a, tol=100: a)
-implements(np.imag)(lambda val: np.zeros_like(val))
-implements(np.angle)(lambda z, deg=False: np.arctan2(0, z) * (180 / math.pi if deg else 1))
+implements(np.conjugate)(lambda x: complex_parts.conjugate(x) if _is_complex(x) else elementwise.copy(x))
+implements(np.real)(lambda val: complex_parts.real(val) if _is_complex(val) else val)
+implements(np.imag)(lambda val: complex_parts.imag(val) if _is_complex(val) else np.zeros_like(val))
+implements(np.iscomplex)(lambda x: x.imag != 0)
+implements(np.isreal)(lambda x: x.imag == 0)
+implements(np.ldexp)(lambda x1, x2: transcendental.ldexp(x1, as_operand(x2)))  # an exponent must not become a float
 implements(np.fabs)(lambda x: abs(as_float(x)))
 implements(np.reciprocal)(lambda x: (1 / x).astype(x.dtype, copy=False))
 implements(np.deg2rad, np.radians)(lambda x: x * (math.pi / 180))
 implements(np.rad2deg, np.degrees)(lambda x: x * (180 / math.pi))
-implements(np.float_power)(lambda x1, x2: np.power(*[as_operand(x).astype(np.float64) for x in (x1, x2)]))
 implements(np.divmod)(lambda x1, x2: (np.floor_divide(x1, x2), np.remainder(x1, x2)))
 implements(np.sinc)(lambda x: transcendental.sinc(x, order=0))
 implements(np.round, np.around)(lambda a, decimals=0: discrete.round(a, decimals=operator.index(decimals)))
@@ -55,11 +61,37 @@ implements("scipy.special.expm1")(elementwise.expm1)
 implements("scipy.special.log1p")(elementwise.log1p)
 
 
+@implements(np.float_power)
+def float_power(x1: Any, x2: Any) -> Array:
+    return np.power(*[x.astype(np.promote_types(x.dtype, np.float64)) for x in map(as_operand, (x1, x2))])
+
+
+@implements(np.sign)
+def sign(x: Array) -> Array:
+    if not _is_complex(x):
+        return discrete.sign(x)
+    return x / np.where(x == 0, 1, abs(x))
+
+
+@implements(np.angle)
+def angle(z: Array, deg: bool = False) -> Array:
+    radians = complex_parts.angle(z) if _is_complex(z) else np.arctan2(0, z)
+    return np.rad2deg(radians) if deg else radians
+
+
+@implements(np.real_if_close)
+def real_if_close(a: Array, tol: float = 100) -> Array:
+    return a.real if np.isrealobj(np.real_if_close(as_plain(a), tol)) else a
+
+
 @implements(np.astype)
 def astype(x: Array, dtype: Any, *, copy: bool = True) -> Array:
     dtype = np.dtype(np.dtype(dtype).type)
-    if dtype.kind not in "fiub":
-        raise TypeError(f"A Value holds real numbers, so it can't become {dtype}. Convert its .data instead.")
+    if dtype.kind not in "fciub":
+        raise TypeError(f"A Value holds numbers, so it can't become {dtype}. Convert its .data instead.")
+    if _is_complex(x) and dtype.kind in "fiu":
+        warnings.warn("Casting complex values to real discards the imaginary part", np.exceptions.ComplexWarning, 4)
+        x = x.real
     return x if dtype == x.dtype and not copy else elementwise.astype(x, dtype=dtype)
 
 
@@ -137,6 +169,8 @@ def nan_to_num(x: Array, copy: bool = True, nan: Any = 0.0, posinf: Any = None, 
     if not copy:
         x[...] = nan_to_num(x, True, nan, posinf, neginf)
         return x
+    if _is_complex(x):
+        return complex_parts.as_complex(*[nan_to_num(part, True, nan, posinf, neginf) for part in (x.real, x.imag)])
     if x.dtype.kind != "f":
         return x.copy()
     largest = np.finfo(x.dtype).max

@@ -6,9 +6,9 @@ import operator
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from tinygrad_nn.ops import indexing
+from tinygrad_nn.ops import indexing, sliding
 from tinygrad_nn.ops.numpy_api.arguments import (
     along,
     as_float,
@@ -48,7 +48,7 @@ def linspace(
     fractions = fractions.astype(span.dtype).reshape((num,) + (1,) * span.ndim)
     points = np.moveaxis(np.where(fractions == 1, stop, start + fractions * span), 0, axis)
     if dtype is not None:
-        points = (points if np.dtype(dtype).kind == "f" else np.floor(points)).astype(dtype)
+        points = (points if np.dtype(dtype).kind in "fc" else np.floor(points)).astype(dtype)
     return (points, span * float(step)) if retstep else points
 
 
@@ -56,6 +56,15 @@ def linspace(
 def logspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, base: Any = 10.0, *, axis: int = 0) -> Array:
     start, stop, base = np.broadcast_arrays(*as_operands(start, stop, base))
     return np.moveaxis(base ** linspace(start, stop, num, endpoint), 0, axis)
+
+
+@implements(np.lib.stride_tricks.sliding_window_view)
+def sliding_window_view(x: Array, window_shape: Any, axis: Any = None, *, subok: bool = False) -> Array:
+    np.lib.stride_tricks.sliding_window_view(np.broadcast_to(0, x.shape), window_shape, axis)  # NumPy's own objections
+    axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, allow_duplicate=True)
+    for size, i in zip(as_shape(window_shape), axes, strict=True):
+        x = np.moveaxis(sliding.sliding_view(np.moveaxis(x, i, -1), size=(size,), stride=(1,)), -2, i)
+    return x
 
 
 @implements(np.meshgrid)
@@ -169,5 +178,5 @@ def diag(v: Array, k: int = 0) -> Array:
 @implements(np.vander)
 def vander(x: Array, N: int | None = None, increasing: bool = False) -> Array:
     (length,) = x.shape
-    powers = np.arange(length if N is None else N, dtype=x.dtype if x.dtype.kind == "f" else int)
+    powers = np.arange(length if N is None else N, dtype=x.dtype if x.dtype.kind in "fc" else int)
     return x[:, None] ** (powers if increasing else powers[::-1])

@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from tinygrad_nn.ops import sliding
 from tinygrad_nn.ops.families import composite
 from tinygrad_nn.ops.numpy_api.arguments import as_float, as_operand, as_operands, part
-from tinygrad_nn.ops.op import Array, implements
+from tinygrad_nn.ops.op import Array, conj, implements
 
 
 @implements(np.diff)
@@ -33,6 +33,15 @@ def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Array:
     steps = diff(as_operand(ary).reshape(-1))
     pieces = [as_operand(piece).astype(steps.dtype) for piece in (to_begin, steps, to_end) if piece is not None]
     return np.concatenate(pieces, axis=None)
+
+
+@implements(np.unwrap)
+def unwrap(p: Array, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Array:
+    steps = diff(p, axis=axis)
+    turns = np.sign(steps) * np.ceil(abs(steps) / period - 0.5)  # a step of half a period stays as it is
+    turns = np.cumsum(np.where(abs(steps) < (period / 2 if discont is None else discont), 0, turns), axis)
+    unwrapped = np.concatenate([part(p, axis, 0, 1), part(p, axis, 1) - period * turns], axis)
+    return unwrapped.astype(p.dtype) if p.dtype.kind in "iu" and isinstance(period, int) else unwrapped
 
 
 def _slopes(f: Array, spacing: Array, edge_order: int) -> Array:
@@ -89,7 +98,8 @@ def interp(x: Array, xp: Array, fp: Array, left: Array, right: Array) -> Array:
 
 @implements(np.interp)
 def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Array:
-    x, xp, fp = map(as_float, as_operands(x, xp, fp))
+    fp = as_float(fp)
+    x, xp, _ = map(as_float, as_operands(x, xp, np.empty(0, np.finfo(fp.dtype).dtype)))
     if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
         raise ValueError(
             f"np.interp needs xp and fp as vectors of one length, not of shapes {xp.shape} and {fp.shape}."
@@ -115,8 +125,10 @@ def _vectors(a: Any, v: Any) -> list[Array]:
 @implements(np.correlate)
 def correlate(a: Any, v: Any, mode: str = "valid") -> Array:
     a, v = _vectors(a, v)
-    if len(a) < len(v):
-        return correlate(v, a, mode)[::-1]
+    return _slide(conj(v), a, mode)[::-1] if len(a) < len(v) else _slide(a, conj(v), mode)
+
+
+def _slide(a: Array, v: Array, mode: str) -> Array:
     overhangs = {"valid": None, "same": (len(v) // 2, (len(v) - 1) // 2), "full": len(v) - 1}
     if mode not in overhangs:
         raise ValueError(f"mode must be 'valid', 'same' or 'full', not {mode!r}.")
@@ -126,7 +138,7 @@ def correlate(a: Any, v: Any, mode: str = "valid") -> Array:
 @implements(np.convolve)
 def convolve(a: Any, v: Any, mode: str = "full") -> Array:
     longer, shorter = sorted(_vectors(a, v), key=len, reverse=True)
-    return correlate(longer, shorter[::-1], mode)
+    return _slide(longer, shorter[::-1], mode)
 
 
 @composite

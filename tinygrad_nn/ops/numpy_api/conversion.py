@@ -8,14 +8,17 @@ from typing import Any
 
 _MESSAGE = (
     "Turning this Value into a plain number or array would cut its gradient off. To only read it, use .item() or "
-    ".data. To keep the gradient, use np.exp for math.exp, np.stack([a, b]) for np.array([a, b]) or a bare list "
-    "(Value([[a, b], [c, d]]) if it is nested), array @ v for array.dot(v), and np.zeros_like(v, shape=...) for an "
-    "np.zeros that you fill in."
+    ".data. To keep the gradient, use np.exp for math.exp, and array @ v for array.dot(v). With `import "
+    "tinygrad_nn.numpy as np`, np.array([a, b]), a list of Values and, inside a transform, an np.zeros that you fill "
+    "work as written. With plain NumPy, write np.stack([a, b]), and np.zeros(shape, like=v) or np.zeros_like(v)."
+)
+FROM_SCIPY = (
+    "Import it from tinygrad_nn.scipy, which has derivatives for many of SciPy's functions. For another, write that "
+    "step with NumPy's functions, or give it a derivative with tn.Op.general. If no gradient should flow, pass "
+    "value.data."
 )
 _BY_LIBRARY = {  # where no spelling of the user's own is at fault
-    "scipy": "SciPy would turn this Value into a plain array, which cuts its gradient off. Write that step with "
-    "NumPy's functions (nn has logsumexp and softmax, and a sparse matrix has .toarray()), or give it a derivative "
-    "with tn.Op.general. If no gradient should flow through it, pass value.data.",
+    "scipy": f"This SciPy function would turn a Value into a plain array, which cuts its gradient off. {FROM_SCIPY}",
     "pandas": "pandas would turn this Value into a plain array, which cuts its gradient off. Turn the table into an "
     "array instead, as in table.to_numpy() @ value. If no gradient should flow into the table, pass value.data.",
     "xarray": "xarray would turn this Value into a plain array, which cuts its gradient off. A DataArray that was "

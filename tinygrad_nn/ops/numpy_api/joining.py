@@ -14,8 +14,10 @@ from tinygrad_nn.ops.op import Array, implements
 
 
 @implements(np.concatenate)
-def concatenate(arrays: Any, axis: int | None = 0, *, dtype: Any = None) -> Array:
+def concatenate(arrays: Any, axis: int | None = 0, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
     parts = as_operands(*arrays)
+    if dtype is not None or casting != "same_kind":
+        np.concatenate([np.empty(0, x.dtype) for x in parts], dtype=dtype, casting=casting)  # NumPy's own objections
     if axis is None:
         parts, axis = [x.reshape(-1) for x in parts], 0
     joined = reshaping.concatenate(*parts, axis=normalize_axis_index(axis, parts[0].ndim))
@@ -23,7 +25,7 @@ def concatenate(arrays: Any, axis: int | None = 0, *, dtype: Any = None) -> Arra
 
 
 @implements(np.stack)
-def stack(arrays: Any, axis: int = 0, *, dtype: Any = None) -> Array:
+def stack(arrays: Any, axis: int = 0, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
     parts = as_operands(*arrays)
     shape = parts[0].shape
     for x in parts:
@@ -31,18 +33,18 @@ def stack(arrays: Any, axis: int = 0, *, dtype: Any = None) -> Array:
             raise ValueError(f"Can't stack shapes {shape} and {x.shape}: they must be equal. Try np.concatenate.")
     axis = normalize_axis_index(axis, len(shape) + 1)
     with_new_axis = (*shape[:axis], 1, *shape[axis:])
-    return concatenate([reshaping.reshape(x, shape=with_new_axis) for x in parts], axis, dtype=dtype)
+    return concatenate([reshaping.reshape(x, shape=with_new_axis) for x in parts], axis, dtype=dtype, casting=casting)
 
 
 @implements(np.hstack)
-def hstack(tup: Any, *, dtype: Any = None) -> Array:
+def hstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
     parts = [np.atleast_1d(x) for x in as_operands(*tup)]
-    return concatenate(parts, 0 if parts[0].ndim == 1 else 1, dtype=dtype)
+    return concatenate(parts, 0 if parts[0].ndim == 1 else 1, dtype=dtype, casting=casting)
 
 
 @implements(np.vstack)
-def vstack(tup: Any, *, dtype: Any = None) -> Array:
-    return concatenate([np.atleast_2d(x) for x in as_operands(*tup)], 0, dtype=dtype)
+def vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Array:
+    return concatenate([np.atleast_2d(x) for x in as_operands(*tup)], 0, dtype=dtype, casting=casting)
 
 
 @implements(np.dstack)

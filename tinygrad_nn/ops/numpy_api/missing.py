@@ -8,7 +8,7 @@ import numpy as np
 
 from tinygrad_nn.ops.numpy_api import dispatch
 from tinygrad_nn.ops.numpy_api.arguments import as_float
-from tinygrad_nn.ops.numpy_api.statistics import root
+from tinygrad_nn.ops.numpy_api.statistics import squared_size
 from tinygrad_nn.ops.op import Array, Function, implements
 
 
@@ -28,22 +28,30 @@ def nanmean(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
     return total / np.sum(~np.isnan(a), axis, keepdims=keepdims).astype(total.dtype)
 
 
-@implements(np.nanvar)
-def nanvar(a: Array, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
+def _deviations(a: Array, axis: Any, ddof: float, keepdims: bool) -> tuple[Array, Array]:
+    """The deviations from the mean, and the degrees of freedom."""
     is_nan = np.isnan(a)
     deviations = np.where(is_nan, 0, a - nanmean(a, axis, keepdims=True))
-    freedom = np.sum(~is_nan, axis, keepdims=keepdims).astype(deviations.dtype) - ddof
-    return (deviations**2).sum(axis, keepdims=keepdims) / np.where(freedom > 0, freedom, np.nan)
+    deviations = np.where(is_nan, 0, deviations - nanmean(np.where(is_nan, np.nan, deviations), axis, keepdims=True))
+    freedom = np.sum(~is_nan, axis, keepdims=keepdims).astype(np.finfo(deviations.dtype).dtype) - ddof
+    return deviations, np.where(freedom > 0, freedom, np.nan)
+
+
+@implements(np.nanvar)
+def nanvar(a: Array, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
+    deviations, freedom = _deviations(a, axis, ddof, keepdims)
+    return squared_size(deviations).sum(axis, keepdims=keepdims) / freedom
 
 
 @implements(np.nanstd)
 def nanstd(a: Array, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
-    return root(nanvar(a, axis, ddof=ddof, keepdims=keepdims))
+    deviations, freedom = _deviations(a, axis, ddof, keepdims)
+    return np.linalg.vector_norm(deviations, axis=axis, keepdims=keepdims) / np.sqrt(freedom)
 
 
 @implements(np.nanmax)
 def nanmax(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
-    if a.dtype.kind != "f":
+    if a.dtype.kind not in "fc":
         return a.max(axis, keepdims=keepdims)
     is_nan = np.isnan(a)
     return np.where(
@@ -53,4 +61,4 @@ def nanmax(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
 
 @implements(np.nanmin)
 def nanmin(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
-    return -nanmax(-a, axis, keepdims=keepdims) if a.dtype.kind == "f" else a.min(axis, keepdims=keepdims)
+    return -nanmax(-a, axis, keepdims=keepdims) if a.dtype.kind in "fc" else a.min(axis, keepdims=keepdims)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from tinygrad_nn.ops import indexing, sorting
 from tinygrad_nn.ops.numpy_api.arguments import along, as_float, as_operand, as_operands, as_plain
 from tinygrad_nn.ops.numpy_api.subscripts import get_item
-from tinygrad_nn.ops.op import Array, implements
+from tinygrad_nn.ops.op import Array, Op, implements
 
 
 def bounded(indices: Any, length: int, mode: str) -> Array:
@@ -63,11 +64,15 @@ def delete(arr: Any, obj: Any, axis: int | None = None) -> Array:
     return take(arr, np.delete(np.arange(arr.shape[axis]), as_plain(obj)), axis)
 
 
+def _along_last(op: Op, a: Array, axis: int, **params: Any) -> Array:
+    return op(a, **params) if axis == a.ndim - 1 else op(a.swapaxes(axis, -1), **params).swapaxes(axis, -1)
+
+
 @implements(np.argsort)
 def argsort(a: Array, axis: int | None = -1, kind: str | None = None, *, stable: bool | None = None) -> Array:
     """Always stable, which is right for every `kind`."""
     a, axis = along(a, axis)
-    return sorting.argsort(a) if axis == a.ndim - 1 else sorting.argsort(a.swapaxes(axis, -1)).swapaxes(axis, -1)
+    return _along_last(sorting.argsort, a, axis)
 
 
 @implements(np.sort)
@@ -75,14 +80,19 @@ def sort(a: Array, axis: int | None = -1, kind: str | None = None, *, stable: bo
     return take_along_axis(a, argsort(a, axis), axis)
 
 
+@implements(np.sort_complex)
+def sort_complex(a: Array) -> Array:
+    return sort(a).astype(np.sort_complex(np.zeros(0, a.dtype)).dtype)
+
+
 @implements(np.argpartition)
 def argpartition(a: Array, kth: Any, axis: int | None = -1, kind: str = "introselect") -> Array:
-    """A full sort, which is a partition at every place."""
     a, axis = along(a, axis)
-    for place in np.ravel(kth):
+    places = tuple(map(operator.index, np.ravel(as_plain(kth))))
+    for place in places:
         if not -a.shape[axis] <= place < a.shape[axis]:
             raise ValueError(f"kth={place} is out of bounds for an axis of length {a.shape[axis]}.")
-    return argsort(a, axis)
+    return _along_last(sorting.argpartition, a, axis, kth=places)
 
 
 @implements(np.partition)

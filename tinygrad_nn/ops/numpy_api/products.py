@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from tinygrad_nn.ops import contractions
+from tinygrad_nn.ops import contractions, sparse
 from tinygrad_nn.ops.families import composite
 from tinygrad_nn.ops.numpy_api.arguments import as_operand, as_operands
-from tinygrad_nn.ops.op import Array, Operand, implements
+from tinygrad_nn.ops.op import Array, Operand, conj, implements
 
 
 @implements(np.matmul, np.linalg.matmul)
 def matmul(x1: Array, x2: Array) -> Array:
+    if sparse.is_sparse(x1) or sparse.is_sparse(x2):
+        return sparse.product(x1, x2)
     a: Array = x1 if isinstance(x1, Operand) or type(x1) is np.ndarray else as_operand(x1)
     b: Array = x2 if isinstance(x2, Operand) or type(x2) is np.ndarray else as_operand(x2)
     left, right = a.shape, b.shape
@@ -73,19 +75,20 @@ def outer(a: Any, b: Any) -> Array:
 
 @implements(np.vdot)
 def vdot(a: Any, b: Any) -> Array:
-    return matmul(*[x.reshape(-1) for x in as_operands(a, b)])
+    a, b = as_operands(a, b)
+    return matmul(conj(a).reshape(-1), b.reshape(-1))
 
 
 @implements(np.vecdot, np.linalg.vecdot)
 def vecdot(x1: Any, x2: Any, *, axis: int = -1) -> Array:
     a, b = [np.moveaxis(x, axis, -1) for x in as_operands(x1, x2)]
-    return matmul(a[..., None, :], b[..., None])[..., 0, 0].copy()
+    return matmul(conj(a)[..., None, :], b[..., None])[..., 0, 0].copy()
 
 
 implements(np.linalg.tensordot)(lambda x1, x2, *, axes=2: tensordot(x1, x2, axes))
 if hasattr(np, "matvec"):  # from NumPy 2.2
     implements(np.matvec)(lambda x1, x2: matmul(x1, as_operand(x2)[..., None])[..., 0])
-    implements(np.vecmat)(lambda x1, x2: matmul(as_operand(x1)[..., None, :], x2)[..., 0, :])
+    implements(np.vecmat)(lambda x1, x2: matmul(conj(as_operand(x1))[..., None, :], x2)[..., 0, :])
 
 
 @implements(np.kron)

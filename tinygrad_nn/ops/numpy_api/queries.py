@@ -14,7 +14,7 @@ _ABOUT_NUMBERS = """
     array2string array_repr array_str
 """
 _ABOUT_TYPES = """
-    result_type can_cast common_type iscomplexobj isrealobj iscomplex isreal
+    result_type can_cast common_type iscomplexobj isrealobj
     diag_indices_from tril_indices_from triu_indices_from
 """
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from tinygrad_nn.ops import checking, cumulative, reductions
+from tinygrad_nn.ops import checking, complex_parts, cumulative, elementwise, reductions
 from tinygrad_nn.ops.families import composite, kept_shape
 from tinygrad_nn.ops.numpy_api.arguments import along, as_axes, as_float, as_operand
-from tinygrad_nn.ops.op import Array, Function, Op, Shape, implements
+from tinygrad_nn.ops.op import Array, Function, Op, Shape, conj, implements, needs_gradient
 
 
 def _accumulating(op: Op) -> Function:
@@ -53,7 +53,11 @@ implements(np.argmin)(_locating(reductions.argmin))
 
 @implements(np.ptp)
 def ptp(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
-    return a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims)
+    spread = a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims)
+    if not needs_gradient(spread):
+        return spread
+    # Where all are equal, this is the tip of a cone. Going through one keeps second derivatives from a silent 0.
+    return np.where(spread == 0, abs(a - a.max(axis, keepdims=True)).max(axis, keepdims=keepdims), spread)
 
 
 @implements(np.cumsum)
@@ -69,25 +73,29 @@ def cumprod(a: Array, axis: int | None = None, dtype: Any = None) -> Array:
     return cumulative.cumprod(x) if axis == x.ndim - 1 else cumulative.cumprod(x.swapaxes(axis, -1)).swapaxes(axis, -1)
 
 
-def root(x: Array, degree: float = 2) -> Array:
-    """The root of a sum of powers. Where that is 0 it has a kink, and the slope is taken as 0, as it is for abs."""
-    is_zero = x == 0
-    positive = np.where(is_zero, 1, x)
-    return np.where(is_zero, 0, np.sqrt(positive) if degree == 2 else positive ** (1 / degree))
+def squared_size(x: Array) -> Array:
+    """`abs(x) ** 2`, with no kink on the way."""
+    return x.real**2 + x.imag**2 if x.dtype.kind == "c" else x**2
+
+
+def _deviations(x: Array, axis: Shape) -> Array:
+    deviations = x - x.mean(axis, keepdims=True)
+    return deviations - deviations.mean(axis, keepdims=True)  # the first mean's rounding error
 
 
 @composite
 def var(x: Array, axis: Shape, ddof: float, keepdims: bool) -> Array:
-    deviations = x - x.mean(axis, keepdims=True)
-    deviations = deviations - deviations.mean(axis, keepdims=True)  # the first mean's rounding error
     count = math.prod([x.shape[i] for i in axis])
-    squares = (deviations**2).mean(axis, keepdims=keepdims)
+    squares = squared_size(_deviations(x, axis)).mean(axis, keepdims=keepdims)
     return squares * (count / (count - ddof) if count > ddof else math.inf) if ddof else squares
 
 
 @composite
 def std(x: Array, axis: Shape, ddof: float, keepdims: bool) -> Array:
-    return root(var.kernel(x, axis, ddof, keepdims))
+    freedom = math.prod([x.shape[i] for i in axis]) - ddof
+    scaled = _deviations(x, axis) * (freedom**-0.5 if freedom > 0 else 1)
+    length = reductions.euclidean_norm(scaled, axis=axis, keepdims=keepdims)
+    return length if freedom > 0 else length * math.inf
 
 
 def _spread(op: Op) -> Function:
@@ -124,6 +132,18 @@ def average(a: Any, axis: Any = None, weights: Any = None, returned: bool = Fals
     return (result, np.broadcast_to(total, result.shape).copy()) if returned else result
 
 
+@composite
+def interpolated(low: Array, high: Array, fraction: Array) -> Array:
+    """The point at `fraction` of the way. It is exact at both ends, and holds where `high - low` would overflow."""
+    is_huge = np.maximum(abs(low), abs(high)) > np.finfo(low.dtype).max / 2
+    rise = np.where(is_huge, 0, high) - np.where(is_huge, 0, low)
+    near = np.where(fraction < 0.5, low + fraction * rise, high - (1 - fraction) * rise)
+    far = [
+        weight * np.where((weight == 0) & np.isinf(x), 0, x) for weight, x in ((1 - fraction, low), (fraction, high))
+    ]
+    return np.where(is_huge, far[0] + far[1], near)
+
+
 @implements(np.quantile)
 def quantile(a: Any, q: Any, axis: Any = None, *, method: str = "linear", keepdims: bool = False) -> Array:
     a, q = as_float(a), as_float(q)
@@ -135,11 +155,12 @@ def quantile(a: Any, q: Any, axis: Any = None, *, method: str = "linear", keepdi
     count, rest = math.prod(moved.shape[: len(axes)]), moved.shape[len(axes) :]
     ordered = np.sort(moved.reshape((count, *rest)), 0) if count else np.full_like(a, np.nan, shape=(1, *rest))
     place = q * (len(ordered) - 1)
-    below = np.floor(place).astype(np.intp)
+    below, above = np.floor(place).astype(np.intp), np.ceil(place).astype(np.intp)
+    if needs_gradient(q) and len(ordered) > 1:  # on an element, the slope in q is that towards a neighbour
+        below = np.minimum(below, len(ordered) - 2)
+        above = below + 1
     fraction = (place - below).astype(a.dtype).reshape(q.shape + (1,) * len(rest))
-    low, high = np.take(ordered, below, 0), np.take(ordered, np.ceil(place).astype(np.intp), 0)
-    is_infinite = np.isinf(low) & (high != -low)  # the result is then `low`, but the formula would give NaN
-    result = low + fraction * (np.where(is_infinite, 0, high) - np.where(is_infinite, 0, low))
+    result = interpolated(np.take(ordered, below, 0), np.take(ordered, above, 0), fraction)
     result = np.where(np.isnan(ordered[-1]), ordered[-1], result)
     return result.reshape(q.shape + kept_shape(a.shape, axes)) if keepdims else result
 
@@ -159,7 +180,7 @@ def cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: in
     tables = [as_float(x) for x in (m, y) if x is not None]
     rows = np.vstack([x if rowvar else x.T for x in tables])
     deviations = rows - rows.mean(1, keepdims=True)
-    return (deviations @ deviations.T / max(rows.shape[1] - (not bias if ddof is None else ddof), 0)).squeeze()
+    return (deviations @ conj(deviations).T / max(rows.shape[1] - (not bias if ddof is None else ddof), 0)).squeeze()
 
 
 @implements(np.corrcoef)
@@ -167,5 +188,9 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Array:
     covariance = cov(x, y, rowvar)
     if not covariance.ndim:
         return covariance / covariance
-    spreads = np.sqrt(np.diagonal(covariance))
-    return covariance / spreads[:, None] / spreads
+    spreads = np.sqrt(np.diagonal(covariance).real)
+    exact = covariance / spreads[:, None] / spreads
+    clipped = np.clip(exact.real, -1, 1)
+    if exact.dtype.kind == "c":
+        clipped = complex_parts.as_complex(clipped, np.clip(exact.imag, -1, 1))
+    return elementwise.assign(clipped, exact)  # clipping only undoes rounding, so the derivatives are those of `exact`

@@ -1,0 +1,149 @@
+"""Inputs at which a derivative or a value is easy to get wrong with no warning."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import tinygrad_nn as tn
+from tinygrad_nn import Value
+
+la = np.linalg
+WEIGHTS = np.random.default_rng(0).normal(size=(3, 3))
+
+
+def slope(f, at=0.0):
+    return (f(at + 1e-5) - f(at - 1e-5)) / 2e-5
+
+
+def assert_right_or_nan(result, expected):
+    assert np.isnan(result).any() or np.allclose(result, expected, rtol=1e-4, atol=1e-8), result
+
+
+@pytest.mark.parametrize(
+    "extreme", [np.max, np.min, np.ptp, np.nanmax, np.logaddexp.reduce, lambda x: la.norm(x, np.inf)]
+)
+def test_a_rule_does_not_need_native_code_to_round_as_numpy_does(extreme):
+    def f(x):
+        return extreme(np.tanh(x) * np.exp(x))
+
+    for x in np.random.default_rng(0).normal(size=(8, 3)):
+        v, expected = Value(x), tn.grad(f)(x)
+        tn.jit(f)(v).backward()
+        assert_allclose([v.grad, tn.grad(tn.jit(f))(x)], [expected] * 2, equal_nan=False)
+
+
+SQUARES = [
+    lambda r: np.sum(abs(r) ** 2),
+    lambda r: np.sum(abs(r) * abs(r)),
+    lambda r: 2 * np.mean(np.square(np.fabs(r))),
+    lambda r: np.sum(np.where(abs(r) < 5, (abs(r) / 2) ** 2 * 4, abs(r))),
+    lambda r: np.sum(abs(r) ** np.float64(2) + abs(r[0]) ** 2.5),
+    lambda r: la.norm(r) ** 2,
+    lambda r: np.hypot(r[0], r[1]) ** 2,
+    lambda r: abs(r[0] + 1j * r[1]) ** 2,
+    lambda r: np.sum(abs(np.fft.fft(r, norm="ortho")) ** 2),
+]
+
+
+@pytest.mark.parametrize("f", SQUARES)
+def test_the_square_of_a_cone_has_its_hessian_at_the_tip(f, mode):
+    hessian = mode(tn.hessian(lambda x: f(x - np.array([1.0, 0.0]))))
+    for x in ([1.0, 2.0], [1.0, 0.0]):
+        assert_allclose(hessian(np.array(x)), 2 * np.eye(2), atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("f", "expected"),
+    [
+        (lambda x: np.cos(abs(x)), -1),
+        (lambda x: np.maximum(x, 0) + np.log1p(np.exp(-abs(x))), 0.25),
+        (lambda x: abs(x) * abs(2 * x), 4),
+        (lambda x: np.std(x * np.array([1.0, -1.0])) ** 2, 2),
+        (lambda x: np.ptp(x * np.array([1.0, -1.0])) ** 2, 8),
+        (lambda x: la.norm(x[None], 3) ** 2, 2),
+        (lambda x: np.sum(la.eigvalsh(np.eye(3) + 1 + x * np.diag([0, 1, 0])) ** 2), 2),
+        (lambda x: np.sum(la.svdvals(np.eye(3) + 1 + x * np.diag([0, 1, 0])) ** 2), 2),
+        (lambda x: np.sum(la.lstsq(np.eye(3) + 1 + x * np.diag([0, 1, 0]), np.ones(3))[3] ** 2), 2),
+    ],
+)
+def test_any_other_second_derivative_at_a_tip_or_a_tie_is_right_or_nan(f, expected, mode):
+    def forward(function):
+        return lambda x: tn.jvp(function, (x,), (1.0,))[1]
+
+    for outer in (tn.grad, forward):
+        for inner in (tn.grad, forward):
+            assert_right_or_nan(mode(outer(inner(f)))(0.0), expected)
+
+
+def test_a_plain_kink_and_a_distance_that_stays_zero_keep_a_finite_hessian(mode):
+    assert_array_equal(
+        mode(tn.hessian(lambda x: np.sum(abs(x) + x**2 + abs(x) ** 3 + x * abs(x))))(np.zeros(2)), 2 * np.eye(2)
+    )
+
+    def matern(scale):
+        return np.sum(np.exp(-la.norm((WEIGHTS[:, None] - WEIGHTS) / scale, axis=-1)))
+
+    assert_allclose(mode(tn.hessian(matern))(1.0), slope(tn.grad(matern), 1.0))
+
+
+@pytest.mark.parametrize("gap", [0, 2e-16, 1e-15, 1e-14, 1e-13, 1e-11, 1e-8])
+@pytest.mark.parametrize("decompose", [la.eigh, la.eig, lambda a: la.svd(a)[1::-1]], ids=["eigh", "eig", "svd"])
+def test_a_matrix_function_at_nearly_equal_eigenvalues_is_right_or_nan(gap, decompose, mode):
+    basis = la.qr(WEIGHTS).Q
+
+    def f(t):
+        values, vectors = decompose(basis * [1, 1 + gap, 3] @ basis.T + t * (WEIGHTS + WEIGHTS.T))
+        return np.sum((vectors * np.exp(values) @ la.inv(vectors)).real * WEIGHTS)
+
+    assert_right_or_nan(mode(tn.grad(f))(0.0), slope(f))
+    assert_right_or_nan(mode(lambda t: tn.jvp(f, (t,), (1.0,))[1])(0.0), slope(f))
+
+
+@pytest.mark.parametrize("spectrum", [[2, 1, 0.4], [2, 2, 0.4], [2, 0.4, 0.4], [2, 1, 0]])
+def test_least_squares_with_a_cutoff_follows_the_vectors_that_were_cut_off(spectrum, mode):
+    def f(s):
+        return np.sum(la.lstsq(np.diag(spectrum) + s, np.array([1.0, -1, 3]), rcond=0.3)[0])
+
+    assert_allclose(mode(tn.grad(f))(0.0), slope(f), rtol=1e-6)
+    assert_allclose(mode(tn.grad(tn.grad(f)))(0.0), slope(tn.grad(f)), rtol=1e-6)
+
+
+def test_float32_least_squares_keeps_the_rank_that_numpy_finds(mode):
+    rng = np.random.default_rng(0)
+    table = np.stack([np.ones(20000), rng.uniform(0, 80, 20000), rng.uniform(500, 5000, 20000)], 1).astype("f")
+    prices = table @ np.float32([50, -1, 0.2])
+    weights, _, rank, _ = mode(la.lstsq)(Value(table), prices)
+    assert rank == 3 and weights.dtype == np.float32
+    assert_allclose(weights.data, la.lstsq(table, prices)[0], rtol=1e-6)
+
+
+@pytest.mark.parametrize("q", [0, 0.5, 1])
+def test_a_quantile_on_an_element_has_a_slope(q, differentiate):
+    assert differentiate(lambda q: np.quantile([0, 10, 20], q), q) == (20 * q, 20)
+    assert differentiate(lambda q: np.percentile([0, 10, 20], 100 * q), q)[1] == pytest.approx(20)
+
+
+@pytest.mark.parametrize("invert", [lambda b: 1 / b, np.reciprocal, lambda b: b**-1, lambda b: b ** np.float32(-1)])
+def test_a_slope_too_small_for_float32_still_meets_a_large_gradient(invert, differentiate, mode):
+    def f(x):
+        return np.log(invert(1 + np.exp(x)))
+
+    x = np.float32(60)
+    assert differentiate(f, x)[1] == pytest.approx(-1)
+    assert mode(lambda x: tn.jvp(f, (x,), (1.0,))[1])(x) == pytest.approx(-1)
+
+
+def test_a_correlation_never_exceeds_one(mode):
+    for x in np.random.default_rng(0).normal(size=(30, 7)):
+        assert abs(mode(np.corrcoef)(Value(x), 3 * x).data).max() <= 1
+
+
+@pytest.mark.parametrize(
+    ("numbers", "median"), [([-1e308, 1e308], 0), ([1, 2, np.inf], 2), ([-np.inf, 2], -np.inf), ([np.inf] * 2, np.inf)]
+)
+def test_a_median_of_huge_numbers(numbers, median, mode):
+    assert mode(np.median)(Value(numbers)).item() == median
+
+
+def test_ldexp_takes_a_python_exponent(differentiate):
+    assert differentiate(lambda v: np.ldexp(v, 2), 3.0) == (12, 4)

@@ -1,0 +1,55 @@
+"""Discrete Fourier transforms along one axis. Each is linear, and its gradient is its inverse with the other `norm`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tinygrad_nn.ops.op import Array, Op, Params, Pulled
+
+OTHER_NORM = {"backward": "forward", "forward": "backward", "ortho": "ortho"}
+
+
+class _Transform(Op):
+    """`n` is the length of the signal. The operand has just the length that this calls for."""
+
+    family = "linear"
+
+    def infer(self, operands: Sequence[Any], params: Params) -> Any:
+        (x,), n, axis = operands, params["n"], params["axis"]
+        dtype = self.kernel(np.zeros(2, x.dtype), **{**params, "n": 2, "axis": 0}).dtype
+        return (*x.shape[:axis], n // 2 + 1 if self is rfft else n, *x.shape[axis + 1 :]), dtype
+
+    def batch(self, operands: Sequence[Array], params: Params) -> Array:
+        return self(*operands, **{**params, "axis": params["axis"] + 1})
+
+    def pull_kept(self, g: Array, y: Array, operands: Sequence[Array], params: Params, kept: Array) -> Pulled:
+        return *self.pull(g, y, operands, params), [kept.any(params["axis"], keepdims=True)]
+
+
+@_Transform.declare(lambda x, **settings: np.fft.fft(x, **settings))
+def fft(g: Array, y: Array, x: Array, n: int, axis: int, norm: str) -> Any:
+    return ifft(g, n=n, axis=axis, norm=OTHER_NORM[norm])
+
+
+@_Transform.declare(lambda x, **settings: np.fft.ifft(x, **settings))
+def ifft(g: Array, y: Array, x: Array, n: int, axis: int, norm: str) -> Any:
+    return fft(g, n=n, axis=axis, norm=OTHER_NORM[norm])
+
+
+def _counts(n: int, axis: int, like: Array) -> Array:
+    """How often each frequency of half a spectrum occurs in the whole: once for 0 and n / 2, and otherwise twice."""
+    counts = np.where(2 * np.arange(n // 2 + 1) % n, 2, 1).astype(np.finfo(like.dtype).dtype)
+    return counts.reshape((-1,) + (1,) * (like.ndim - 1 - axis))
+
+
+@_Transform.declare(lambda x, **settings: np.fft.rfft(x, **settings))
+def rfft(g: Array, y: Array, x: Array, n: int, axis: int, norm: str) -> Any:
+    return irfft(g * (1 / _counts(n, axis, g)), n=n, axis=axis, norm=OTHER_NORM[norm])
+
+
+@_Transform.declare(lambda x, **settings: np.fft.irfft(x, **settings))
+def irfft(g: Array, y: Array, x: Array, n: int, axis: int, norm: str) -> Any:
+    return rfft(g, n=n, axis=axis, norm=OTHER_NORM[norm]) * _counts(n, axis, g)
