@@ -100,3 +100,7 @@ def test_distilgpt2_gives_the_reference_logits_and_learns_by_lora(data_dir, monk
     except hub.errors.LocalEntryNotFoundError:
         pytest.skip("distilgpt2 is not in the cache, and can't be downloaded")
     assert found["error"] < 1e-3 and found["after"] < found["before"] - 0.3
+
+
+def test_the_phase_is_recovered_from_brightness_alone(run):
+    assert run("phase_retrieval", "--quick")["error"] < 0.03
