@@ -111,6 +111,23 @@ def test_a_random_op_is_new_on_each_call_and_goes_on_from_a_saved_state(name, co
     np.testing.assert_allclose([RANDOM_OPS[name](ONES).data for _ in range(10)], first, atol=1e-5)
 
 
+@pytest.mark.parametrize("name", RANDOM_OPS)
+def test_each_example_under_vmap_draws_its_own_numbers(name, compiled):
+    run = compiled(tn.vmap(tn.vmap(RANDOM_OPS[name])))
+    drawn = np.array([run(np.ones((3, 3, 8, 16), np.float32)) for _ in range(3)])
+    assert len(np.unique(drawn.reshape(27, -1), axis=0)) == 27
+
+
+def test_each_examples_gradient_is_of_its_own_mask_but_a_jacobian_has_one(compiled):
+    loss, slopes = compiled(tn.vmap(tn.value_and_grad(lambda x: nn.Dropout()(x).sum())))(ONES)
+    assert_array_equal(loss, slopes.sum(1))
+    assert len(np.unique(slopes, axis=0)) == 8
+    tn.seed(0)
+    mask = nn.Dropout()(ONES[0]).data
+    tn.seed(0)
+    assert_array_equal(tn.jacobian(nn.Dropout())(ONES[0]), np.diag(mask))
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_normal_and_uniform_numbers_have_their_distributions(dtype, compiled):
     draw = lambda: [

@@ -21,6 +21,7 @@ from tinygrad_nn.nn.arguments import as_floats, as_input, broadcasts_to, cast, c
 from tinygrad_nn.nn.module import watched
 from tinygrad_nn.nn.probabilities import softmax_logits
 from tinygrad_nn.ops import Array, Shape, composite
+from tinygrad_nn.transforms.batcher import example_numbers
 
 _KEY_STEP = np.array([0x9E3779B9, 0x7F4A7C15], np.uint32)  # odd, so a key comes back only after 2**32 masks
 
@@ -86,6 +87,8 @@ def next_key() -> Value:
     """A key for `random_bits` that has not been used before. Under `vmap`, each example gets its own."""
     watched(streams, "identity")  # a trace holds the key of the thread that made it
     streams.key.data = key = streams.key + _KEY_STEP
+    for number in example_numbers():
+        key = _scrambled(key) + number * _KEY_STEP
     return key
 
 
