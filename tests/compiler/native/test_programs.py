@@ -50,8 +50,12 @@ def test_plans_for_wide_vectors_and_masks_equal_numpy(monkeypatch):
     ids=lambda processor: processor[1],
 )
 def test_code_is_generated_for_other_processors(processor):
+    import llvmlite.binding as llvm
+
     from tinygrad_nn.compiler.native import driver, threads
 
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
     other = target.describe(*processor)
     dense = Sketch.of(lambda x, w: ops.tanh(x @ w.T).sum(0), np.ones((50, 37), "f"), np.ones((21, 37), "f"))
     functions = [driver.driver(other), threads.worker(other)]

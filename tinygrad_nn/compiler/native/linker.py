@@ -14,8 +14,8 @@ import llvmlite.binding as llvm
 from tinygrad_nn.compiler.native.ir import Function
 from tinygrad_nn.compiler.native.target import Target
 
-llvm.initialize_all_targets()
-llvm.initialize_all_asmprinters()
+llvm.initialize_native_target()
+llvm.initialize_native_asmprinter()
 
 LOCK = threading.RLock()  # held while compiling, and across a fork so that no child starts halfway through
 if hasattr(os, "register_at_fork"):

@@ -3,7 +3,7 @@
 translate   terms become nodes, simplified and merged as they are made
             (with rules, placing, pieces, complexes and splitting)
 biases      products take over the addition of their biases
-fuse        which nodes are stored, and which of those share a loop
+fuse        which nodes are stored, and which of those share a loop; `scheduling` orders the loops
 layout      the order of each array's axes in memory, and each product's tiling and sharing among threads
 lower       groups of nodes become steps over buffers
 memory      copies are dropped, and buffers share one arena

@@ -1,20 +1,23 @@
-"""Fusion: which nodes are stored in memory, which of those share a loop, and in what order the loops run.
+"""Fusion: which nodes are stored in memory, and which of those share a loop.
 
 A node that is not stored is computed inside each loop that reads it.
 """
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
+from operator import attrgetter
 
 from tinygrad_nn.compiler.plan.graph import Flow, Node
 from tinygrad_nn.compiler.plan.operations import cost
+from tinygrad_nn.compiler.plan.scheduling import depth_first, free_early
 
 CHEAP_COST, CHEAP_ARRAYS = 8, 2  # up to here, computing a node again beats storing it
 MOST_OPS, MOST_ARRAYS = 64, 12  # bound one expression, and with it the time to compile a loop
 MOST_COST, MANY_ELEMENTS = 70, 100  # past this cost, a processor cannot overlap the turns of a loop
+LARGE_PASS = 1 << 15  # elements, past which a reduction waits for memory
 GIVEN = ("input", "number", "constant")
 
 
@@ -52,7 +55,9 @@ def fuse(flow: Flow) -> Fusion:
     for node, expression in expressions.items():
         shared.update(read for read in expression.reads if group_of.get(read) is not group_of.get(node))
     members = {group[0]: group for group in groups}
-    return Fusion(set(expressions), [members[first] for first in _schedule(flow, group_of, needs)], shared)
+    order = [members[first] for first in depth_first(flow, group_of, needs)]
+    reads = {node: list(expression.reads) for node, expression in expressions.items()}
+    return Fusion(set(expressions), free_early(flow, order, reads, shared), shared)
 
 
 def _inlinable_args(node: Node) -> tuple[Node, ...]:
@@ -121,13 +126,26 @@ def _fusible(node: Node, expression: Expression) -> Iterator[tuple[Node, bool]]:
         yield read, aligned and read.kind == "map" and read.scope is node.scope
 
 
+def _pass_of(node: Node, expression: Expression) -> Hashable | None:
+    """Equal for reductions of one shape that read the same large array, and so can share a pass over it."""
+    if node.kind != "reduce" or node.args[0].size < LARGE_PASS:
+        return None
+    large = [read for read in expression.reads if read.size >= node.args[0].size]
+    return (min(large, key=attrgetter("serial")), node.args[0].shape, node.detail[1], node.scope) if large else None
+
+
 def _depths(expressions: dict[Node, Expression]) -> dict[Node, int]:
     """How many loops end before each node's own starts. Nodes of one depth can share a loop without making a cycle."""
     depth: dict[Node, int] = {}
     for node, expression in expressions.items():
         depth[node] = max((depth[read] + (not fusible) for read, fusible in _fusible(node, expression)), default=0)
     latest: dict[Node, tuple[int, bool]] = {}  # the greatest depth allowed, and whether it would be alone there
+    siblings = defaultdict(list)
+    for node, expression in expressions.items():
+        siblings[_pass_of(node, expression)].append(node)
     for node, expression in reversed(expressions.items()):
+        if (key := _pass_of(node, expression)) and node in latest:  # it waits for a pass that it can share
+            depth[node] = max(depth[other] for other in siblings[key] if depth[other] <= latest[node][0])
         if node in latest and not latest[node][1] and node.shape:
             depth[node] = latest[node][0]  # it waits for a reader that it can join
         for read, fusible in _fusible(node, expression):
@@ -145,10 +163,13 @@ def _group(expressions: dict[Node, Expression]) -> list[list[Node]]:
             leader[node] = node = leader[leader[node]]
         return node
 
+    passes: dict[Hashable, Node] = {}
     for node, expression in expressions.items():
         for read, fusible in _fusible(node, expression):
             if fusible and depth[read] == depth[node]:
                 leader[find(read)] = node
+        if shared_pass := _pass_of(node, expression):
+            leader[find(passes.setdefault((shared_pass, depth[node]), node))] = node
 
     groups: list[list[Node]] = []
     filling: dict[object, list[Node]] = {}
@@ -172,23 +193,3 @@ def _has_room(group: list[Node], total: Expression, node: Node, expression: Expr
     if node.size >= MANY_ELEMENTS and total.cost > CHEAP_COST and total.cost + expression.cost > MOST_COST:
         return False
     return group[-1].kind != "reduce" or group[-1].detail[1] == node.detail[1]
-
-
-def _schedule(flow: Flow, group_of: dict[Node, Node], needs: dict[Node, list[Node]]) -> Iterator[Node]:
-    """The groups depth first: checks, then the rest, and last those that only overwrite inputs."""
-    needed = {other for first, others in needs.items() for other in others if other is not first}
-    results = [(group_of[node.base], position) for node, position in flow.outputs if node.base in group_of]
-    last = dict.fromkeys(first for first, position in results if position < flow.inputs and first not in needed)
-    roots = [group_of[check] for check in flow.checks] + [first for first, _ in results if first not in last]
-    roots += [other for first in last for other in needs[first] if other is not first]
-    seen: set[Node] = set()
-    for root in [*roots, *last]:
-        stack = [] if root in seen else [(root, iter(needs[root]))]
-        seen.add(root)
-        while stack:
-            following = next((other for other in stack[-1][1] if other not in seen), None)
-            if following is None:
-                yield stack.pop()[0]
-            else:
-                seen.add(following)
-                stack.append((following, iter(needs[following])))

@@ -40,7 +40,7 @@ def pieces_of(graph: Graph, node: Node) -> list[Piece] | None:
         if write.adds:
             overlaps = [(common, piece) for piece in pieces if all(common := _common(piece[0], box))]
             new = [(at, graph.map("add", _part(graph, old, at), _part(graph, new[0], at))) for at, old in overlaps]
-        pieces = [(rest, _part(graph, piece, rest)) for piece in pieces for rest in _without(piece[0], box)] + new
+        pieces = [(rest, _part(graph, piece, rest)) for piece in pieces for rest in without(piece[0], box)] + new
     return pieces
 
 
@@ -70,7 +70,7 @@ def _common(a: Box, b: Box) -> Box:
     return tuple(range(max(x.start, y.start), min(x.stop, y.stop)) for x, y in zip(a, b, strict=True))
 
 
-def _without(box: Box, hole: Box) -> Iterator[Box]:
+def without(box: Box, hole: Box) -> Iterator[Box]:
     """Slabs that cover what `hole` leaves of `box`."""
     if not all(hole := _common(box, hole)):
         yield box

@@ -10,9 +10,10 @@ import numpy as np
 
 from tinygrad_nn.compiler.plan.graph import Graph, Node, Write
 from tinygrad_nn.compiler.plan.indexing import Index, Shape, dense_strides, following, identity, row, sliced, windowed
-from tinygrad_nn.compiler.plan.pieces import Box, box_of
+from tinygrad_nn.compiler.plan.pieces import Box, box_of, without
 
 MOST_SEGMENTS, MOST_WASTE = 8, 1.6
+FEWEST_TO_PAD_APART = 1 << 16
 
 
 def reshape(graph: Graph, x: Node, shape: Shape) -> Node:
@@ -82,6 +83,11 @@ def put_slice(graph: Graph, x: Node, value: Node, ranges: Sequence[range]) -> No
     value = graph.cast(value, x.dtype)
     if tuple(ranges) == tuple(map(range, x.shape)):
         return value
+    is_padding = x.base.kind == "number" and all(span.step == 1 for span in ranges)
+    if is_padding and value.size >= max(FEWEST_TO_PAD_APART, x.size // 2):  # the interior is written only once
+        borders = without(tuple(map(range, x.shape)), tuple(ranges))
+        fills = [Write(graph.view(x.base, tuple(map(len, box)), ()), sliced(box)) for box in borders]
+        return graph.assemble(x.shape, [*fills, Write(value, sliced(ranges))])
     return graph.assemble(x.shape, [_whole(x), Write(value, sliced(ranges))])
 
 
@@ -126,6 +132,9 @@ def positions(graph: Graph, indices: Sequence[Node], sizes: Shape) -> tuple[list
     safe, wrong = [], []
     zero = graph.number(0, np.int64)
     for index, size in zip(indices, sizes, strict=False):
+        if index.base.kind == "constant" and -size <= index.base.detail.min() and index.base.detail.max() < size:
+            safe.append(graph.view(graph.constant(index.base.detail.astype(np.int64) % size), index.shape, index.index))
+            continue
         index, limit = graph.cast(index, np.int64), graph.number(size, np.int64)
         index = graph.map("where", graph.map("less", index, zero, dtype=bool), graph.map("add", index, limit), index)
         wrong.append(outside(graph, index, size))

@@ -41,6 +41,8 @@ class Scalars:
         self.names: list[str] = ["constant"]
         self.operands: list[Any] = [0.0]
         self._limit = ELEMENTS_PER_TERM * (len(terms) + len(program.inputs))
+        if sum(map(_size, program.inputs)) > max(self._limit, LARGEST_ARRAY):
+            raise Unsuitable
         places: dict[Term, Any] = {term: self._new(term, "input", [None] * _size(term)) for term in program.inputs}
         self.inputs = [np.ravel(places[term]).tolist() for term in program.inputs]
         names, operands = self.names, self.operands
