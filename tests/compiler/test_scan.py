@@ -3,6 +3,7 @@
 import copy
 import pickle
 from collections import namedtuple
+from functools import partial
 
 import numpy as np
 import pytest
@@ -114,6 +115,37 @@ def test_compiled_gradients(program, trace_once):
     compiled = tn.jit(tn.value_and_grad(lambda w: program(tn.scan, w)), trace_once=trace_once)
     for w in (MATRIX, MATRIX.T, -MATRIX):
         assert_same(compiled(w), tn.value_and_grad(lambda w: program(loop, w))(w))
+
+
+def tangle(seed):
+    """A scan whose carries and outputs are drawn from all that its body has, bare inputs and repeats included."""
+
+    def run(scan, w):
+        rng = np.random.default_rng(seed)
+        steps, ends, used = rng.integers(100, size=(rng.integers(6), 3)), rng.integers(100, size=4), rng.random(4) < 0.6
+        functions = [np.add, np.subtract, np.multiply, lambda a, b: np.sin(a), lambda a, b: np.tanh(w @ a)]
+        functions += [lambda a, b: np.where(ROWS[0] > 0, a, b), lambda a, b: a[::-1] * b[0]]
+
+        def body(carry, x):
+            made = [*carry, x, w[2], START]
+            for function, a, b in steps:
+                made.append(functions[function % len(functions)](made[a % len(made)], made[b % len(made)]))
+            first, second, *outputs = [made[at % len(made)] for at in ends]
+            return (first, second), outputs
+
+        results = flatten(scan(body, (w[0], w[1] if seed % 3 else START), ROWS[:3] * w, reverse=seed % 2 == 0))[0]
+        return sum(np.sin(result[1:]).sum() for result, is_used in zip(results, used, strict=True) if is_used) + w.sum()
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("transform", "seeds"),
+    [(tn.grad, range(150)), (tn.hessian, range(150, 180)), (lambda f: tn.jit(tn.grad(f)), range(180, 200))],
+)
+def test_random_bodies(transform, seeds):
+    for seed in seeds:
+        assert_same(*[transform(partial(tangle(seed), scan))(MATRIX) for scan in (tn.scan, loop)])
 
 
 def test_third_derivatives_and_compiled_hessians():

@@ -152,7 +152,9 @@ class _Recurrent(Module):
         if inside is not None:
             cell, inputs = _skipping_padding(cell), [gates, inside.astype(gates.dtype)]
         first = [part.astype(gates.dtype, copy=False) for part in state]
-        state, (output,) = scan(lambda *turn: cell(*turn, for_cell), first, inputs, reverse=suffix.endswith("reverse"))
+        state, (output,) = scan(
+            lambda last, row: cell(last, row, for_cell), first, inputs, reverse=suffix.endswith("reverse")
+        )
         return output, state
 
     def _inside(self, lengths: Array, shape: ops.Shape, is_batch: bool) -> Array:

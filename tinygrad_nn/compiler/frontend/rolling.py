@@ -17,7 +17,7 @@ from tinygrad_nn import ops
 from tinygrad_nn.compiler.frontend.lines import MEASURED, UPDATED, Line, kind_of
 from tinygrad_nn.compiler.ir.tracing import Tracer, infer, probe, requires_grad, term_of
 from tinygrad_nn.compiler.loops import scan
-from tinygrad_nn.compiler.loops.repeats import Carried, Local, Outside, Repeat, Source, Trace
+from tinygrad_nn.compiler.loops.repeats import Carried, Local, Outside, Repeat, Trace
 from tinygrad_nn.engine import Node, Value
 from tinygrad_nn.engine.mode import recording
 from tinygrad_nn.engine.value import apply, handle
@@ -43,7 +43,9 @@ class RollingTracer(Tracer):
         for_steps, for_operands = count(), count(len(steps))
         slots = [next(for_steps if step else for_operands) for step in chain([None] * outline.inputs, outline.steps)]
         args = [tuple(map(slots.__getitem__, sources)) for _, _, sources in steps]
-        kinds, lines, known = [node and kind_of(node.value, node.requires_grad) for node in nodes], [], {}
+        kinds = [node and kind_of(node.value, node.requires_grad) for node in nodes]
+        lines: list[Line] = []
+        known: dict[Any, Line] = {}
         for slot, (op, settings, _) in enumerate(steps):
             if (line := known.get(key := (op, settings, *map(kinds.__getitem__, args[slot])))) is None:
                 inputs = [nodes[arg] or Node(lines[arg], lines[arg].requires_grad) for arg in args[slot]]
@@ -165,7 +167,7 @@ class Roller:
         fixed = {x: handle(nodes[0]) for x, nodes in outside.items() if _are_the_same(nodes)}
 
         def turn(carry: dict[Any, Value], row: dict[Any, Value]) -> tuple[Any, Any]:
-            known: dict[Source, Value] = {**fixed, **carry, **row}
+            known: dict[Any, Value] = {**fixed, **carry, **row}
             for position, operands in repeat.sources.items():
                 line = lines[position]
                 with recording(line.requires_grad):

@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -112,6 +112,12 @@ def _bytes(terms: Iterable[Term]) -> int:
     return sum(math.prod(term.shape) * term.dtype.itemsize for term in terms)
 
 
+class _Last(NamedTuple):
+    """A carry's value after the last turn. A bare term stands for its values in all turns, stacked."""
+
+    carry: Term
+
+
 class Adjoint:
     """The loop that carries back the gradients of the results at `seeded`, and how to read each operand's from it.
 
@@ -133,21 +139,20 @@ class Adjoint:
         state = {pullback.seeds[at]: gradients[at] or _filled(inputs[at], 0) for at in self.carried}
         state |= {pullback.masks[at]: pullback.kept[at] for at in self.masked_carries}
         self.totals: list[Term] = []
-        self.stacked: list[Term] = []
 
-        def total(op: Op, term: Term) -> Term:
+        def total(op: Op, term: Term) -> _Last:
             self.totals.append(so_far := blank(term))
             state[so_far] = Term(term.shape, term.dtype, op, (so_far, term))
-            return so_far
+            return _Last(so_far)
 
         # For each operand: terms that the loop gives, a function of those for each part of its gradient, and its mask.
-        self.parts: dict[int, list[tuple[Callable[..., Array], Sequence[Term]]]] = {}
-        self.used: dict[int, Term] = {}
+        self.parts: dict[int, list[tuple[Callable[..., Array], Sequence[Term | _Last]]]] = {}
+        self.used: dict[int, Term | _Last] = {}
         for at, gradient in enumerate(gradients):
             if gradient is None:
                 continue
             if at < carries:
-                self.parts[at] = [(_itself, [pullback.seeds[at]])]
+                self.parts[at] = [(_itself, [_Last(pullback.seeds[at])])]
             elif at < first_constant:
                 self.parts[at] = [(_itself, [gradient])]
             else:
@@ -156,9 +161,9 @@ class Adjoint:
                 if rest := [term for term, later in summands if not later]:
                     each_turn = reduce(lambda a, b: Term(a.shape, a.dtype, ops.add, (a, b)), rest)
                     self.parts[at].append((_itself, [total(ops.add, each_turn)]))
-            if has_marks and (kept := pullback.kept[at]).value is None and at >= carries:
+            if has_marks and at >= carries and not np.all((kept := pullback.kept[at]).value):
                 self.used[at] = kept if at < first_constant else total(ops.bitwise_or, kept)
-        self.used |= {at: pullback.masks[at] for at in self.masked_carries}
+        self.used |= {at: _Last(pullback.masks[at]) for at in self.masked_carries}
 
         # What the forward loop has stacked, or was given as a sequence, is read from there and not computed again.
         self.known = {term: at for at, term in enumerate(pullback.outputs) if at >= carries and term.value is None}
@@ -166,10 +171,8 @@ class Adjoint:
         cut = {term: blank(term) for term in [*self.known, *self.items] if term not in inputs[first_constant:]}
         seed_rows = [pullback.seeds[at] for at in self.seeded_rows] + [pullback.masks[at] for at in self.masked_rows]
         given = [*(term for parts in self.parts.values() for _, terms in parts for term in terms), *self.used.values()]
-        self.state, self.stacked = (
-            list(state),
-            [term for term in dict.fromkeys(given) if term not in state and term not in cut],
-        )
+        self.state = list(state)
+        self.stacked = [term for term in dict.fromkeys(given) if isinstance(term, Term) and term not in cut]
         outputs = deriving.substituted([*state.values(), *self.stacked], cut)
         read = set(in_order(outputs))
         self.rows = [term for term in cut if cut[term] in read]
@@ -200,9 +203,9 @@ class Adjoint:
         state += [*map(mask, self.masked_carries), *map(zeros, self.totals)]
         rows = [*[gs[at] for at in self.seeded_rows], *map(mask, self.masked_rows), *map(saved, self.rows)]
         given = scan(*state, *rows, *operands[forward.carries + forward.sequences :], body=self.body)
-        found = dict(zip([*self.state, *self.stacked], given, strict=True))
+        found = dict(zip([*map(_Last, self.state), *self.stacked], given, strict=True))
 
-        def read(term: Term) -> Array:
+        def read(term: Any) -> Array:
             return found[term] if term in found else saved(term)
 
         def gradient(at: int) -> Array:

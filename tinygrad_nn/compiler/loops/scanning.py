@@ -48,7 +48,9 @@ def scan(
     carries = _as_values(given, carry_tree, "init")
     # As in NumPy, a Python number takes its precision from the arrays that it meets.
     weak = {at for at, leaf in enumerate(given) if type(leaf) in _NUMBERS}
-    floats = [x.dtype for at, x in enumerate(carries + sequences) if x.dtype.kind == "f" and at not in weak]
+    floats = [
+        np.finfo(x.dtype).dtype for at, x in enumerate(carries + sequences) if x.dtype.kind in "fc" and at not in weak
+    ]
     precision = np.result_type(*floats or [np.float64])
     carries = [
         as_value(precision.type(leaf)) if type(leaf) is float else x for leaf, x in zip(given, carries, strict=True)
@@ -157,8 +159,8 @@ class _Turn:
             if needs[at] != carries[at].dtype and np.can_cast(carries[at].dtype, needs[at], "same_kind")
         ]
         for at in changed:
-            if needs[at].kind == "f" != carries[at].dtype.kind:
-                needs[at] = precision
+            if needs[at].kind in "fc" and needs[at].kind != carries[at].dtype.kind:
+                needs[at] = np.result_type(precision, 1j) if needs[at].kind == "c" else precision
             else:
                 weak.remove(at)
             carries[at] = carries[at].astype(needs[at])

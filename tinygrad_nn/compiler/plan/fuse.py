@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
-from operator import attrgetter
 
 from tinygrad_nn.compiler.plan.graph import Flow, Node
 from tinygrad_nn.compiler.plan.operations import cost
@@ -126,12 +125,11 @@ def _fusible(node: Node, expression: Expression) -> Iterator[tuple[Node, bool]]:
         yield read, aligned and read.kind == "map" and read.scope is node.scope
 
 
-def _pass_of(node: Node, expression: Expression) -> Hashable | None:
-    """Equal for reductions of one shape that read the same large array, and so can share a pass over it."""
-    if node.kind != "reduce" or node.args[0].size < LARGE_PASS:
-        return None
-    large = [read for read in expression.reads if read.size >= node.args[0].size]
-    return (min(large, key=attrgetter("serial")), node.args[0].shape, node.detail[1], node.scope) if large else None
+def _passes_of(node: Node, expression: Expression) -> list[Hashable]:
+    """One for each large array that a reduction reads. Reductions that have one in common can share a loop."""
+    if node.kind != "reduce" or (whole := node.args[0]).size < LARGE_PASS:
+        return []
+    return [(read, whole.shape, node.detail[1], node.scope) for read in expression.reads if read.size >= whole.size]
 
 
 def _depths(expressions: dict[Node, Expression]) -> dict[Node, int]:
@@ -142,10 +140,11 @@ def _depths(expressions: dict[Node, Expression]) -> dict[Node, int]:
     latest: dict[Node, tuple[int, bool]] = {}  # the greatest depth allowed, and whether it would be alone there
     siblings = defaultdict(list)
     for node, expression in expressions.items():
-        siblings[_pass_of(node, expression)].append(node)
+        for key in _passes_of(node, expression):
+            siblings[key].append(node)
     for node, expression in reversed(expressions.items()):
-        if (key := _pass_of(node, expression)) and node in latest:  # it waits for a pass that it can share
-            depth[node] = max(depth[other] for other in siblings[key] if depth[other] <= latest[node][0])
+        if (keys := _passes_of(node, expression)) and node in latest:  # it waits for a pass that it can share
+            depth[node] = max(depth[x] for key in keys for x in siblings[key] if depth[x] <= latest[node][0])
         if node in latest and not latest[node][1] and node.shape:
             depth[node] = latest[node][0]  # it waits for a reader that it can join
         for read, fusible in _fusible(node, expression):
@@ -168,8 +167,8 @@ def _group(expressions: dict[Node, Expression]) -> list[list[Node]]:
         for read, fusible in _fusible(node, expression):
             if fusible and depth[read] == depth[node]:
                 leader[find(read)] = node
-        if shared_pass := _pass_of(node, expression):
-            leader[find(passes.setdefault((shared_pass, depth[node]), node))] = node
+        for key in _passes_of(node, expression):
+            leader[find(passes.setdefault((key, depth[node]), node))] = node
 
     groups: list[list[Node]] = []
     filling: dict[object, list[Node]] = {}
