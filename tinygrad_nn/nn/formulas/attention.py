@@ -14,6 +14,7 @@ from tinygrad_nn.nn.arguments import as_value, cast
 from tinygrad_nn.nn.dropout import thinned
 from tinygrad_nn.nn.random import bits_of_rows, row_starts
 from tinygrad_nn.ops import Array, composite
+from tinygrad_nn.transforms import checkpoint
 
 BLOCK = 128  # queries
 
@@ -63,15 +64,17 @@ def attention(
 ) -> Array:
     """`attention_weights @ value`."""
     query, numbers, noise = query * scale, _row_numbers(query), _noise(query, key, others[masks:])
-    length, blocks = query.shape[-2], []
-    for start in range(0, max(length, 1), BLOCK):
-        rows = slice(start, start + BLOCK)
-        seen = slice(start + BLOCK if is_causal else None)
+
+    def attended(start: int) -> Array:
+        rows, seen = slice(start, start + BLOCK), slice(start + BLOCK if is_causal else None)
         visible = key[..., seen, :]
         parts = [mask[..., rows if mask.shape[-2] > 1 else slice(None), seen] for mask in others[:masks]]
         causal = [_causal(numbers[rows], visible.shape[-2])] if is_causal else []
-        powers, total = _powers(
-            query[..., rows, :], visible, parts + causal, noise and [noise[0][..., rows, :], *noise[1:]]
-        )
-        blocks.append(powers @ value[..., seen, :] / total)
-    return np.concatenate(blocks, axis=-2) if len(blocks) > 1 else blocks[0]
+        own_noise = noise and [noise[0][..., rows, :], *noise[1:]]
+        powers, total = _powers(query[..., rows, :], visible, parts + causal, own_noise)
+        return powers @ value[..., seen, :] / total
+
+    if query.shape[-2] <= BLOCK:
+        return attended(0)
+    blocks = list(map(checkpoint(attended), range(0, query.shape[-2], BLOCK)))
+    return np.concatenate(blocks, axis=-2)
