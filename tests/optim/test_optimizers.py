@@ -67,6 +67,43 @@ def test_float16_parameters_follow_float32_ones(name, compiled):
     assert_allclose(trained(np.float16), trained(np.float32).astype(np.float16), atol=2e-3, strict=True)
 
 
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [("dampened", np.complex64), ("amsgrad", np.complex128), ("adamw", np.complex64), ("centered", np.complex128)],
+)
+def test_a_complex_parameter_moves_as_its_two_real_parts_do(name, dtype, compiled):
+    def trained(w, parts):
+        opt = OPTIMIZERS[name][0]([{"params": [w]}, {"params": [other := nn.Parameter(1.0)]}], lr=0.1)
+
+        def step():
+            opt.zero_grad()
+            real, imag = parts(w)
+            (other * (real**3 + 2 * real * imag).sum()).backward()
+            optim.clip_grad_norm(opt.parameters, 4)
+            opt.step()
+
+        run(compiled(step), 2)
+        opt.load_state_dict(opt.state_dict())
+        run(compiled(step), 2)
+        return w.data
+
+    z = trained(nn.Parameter(dtype([1 + 2j, -0.5j])), lambda w: (w.real, w.imag))
+    real, imag = trained(nn.Parameter([[1.0, 0.0], [2.0, -0.5]]), lambda w: (w[0], w[1]))
+    assert_allclose(z, (real + 1j * imag).astype(dtype), rtol=1e-4, strict=True)
+
+
+def test_lbfgs_finds_a_complex_minimum():
+    z, scale = nn.Parameter(np.zeros(2, np.complex64)), nn.Parameter(0j)
+
+    def closure():
+        loss = (abs(z - [1 + 2j, -3j]) ** 2).sum() + abs(scale - 1j) ** 2
+        loss.backward()
+        return loss
+
+    optim.LBFGS([z, scale]).step(closure)
+    assert_allclose([*z.data, scale.data], [1 + 2j, -3j, 1j], atol=1e-4)
+
+
 def test_compiled_steps_never_write_into_a_state_dict(compiled):
     w = nn.Parameter([1.0, 2.0])
     opt = optim.Adam([w], lr=0.1)

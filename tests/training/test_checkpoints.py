@@ -257,6 +257,26 @@ def test_bfloat16_weights_load(path):
     np.testing.assert_allclose(load_file(path)["weight"], [[1.5, -2e30]], rtol=2**-8)
 
 
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_a_complex_model_trains_and_resumes(path, dtype):
+    class Rotation(nn.Module):
+        def __init__(self):
+            self.by = nn.Parameter(np.ones(1, dtype))
+
+        def forward(self, z):
+            return self.by * z
+
+    def run(epochs, **options):
+        tn.seed(0)
+        model, z, loss = Rotation(), X[:, 0] + 1j * X[:, 1], lambda p, t: (abs(p - t) ** 2).mean()
+        opt = optim.Adam(model.parameters(), lr=0.1)
+        fit(model, X=z, y=1j * z, loss=loss, optimizer=opt, epochs=epochs, validation=0.25, **options)
+        return model.by.item()
+
+    run(2, checkpoint=path)
+    assert run(30, checkpoint=path, resume=True) == run(30) == pytest.approx(1j, abs=0.05)
+
+
 def test_a_loose_load_reports_the_names_that_did_not_match(path):
     save_file({"weight": np.ones((1, 2)), "other": np.ones(1)}, path)
     assert tuple(tn.load(path, layer := nn.Layer(2, 1), strict=False)) == (["bias"], ["other"])

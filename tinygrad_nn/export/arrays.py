@@ -138,6 +138,11 @@ def _windows(term: Term, x: Tensor, size: Shape, stride: Shape) -> Tensor:
 
 
 @_rule
+def _sliding_view(term: Term, x: Tensor, **params: Any) -> Tensor:
+    return _windows(term, x, **params)
+
+
+@_rule
 def _overlap_add(term: Term, x: Tensor, size: Shape, stride: Shape, shape: Shape) -> Tensor:
     outer, first, parts = term.args[0].shape[: len(shape)], len(shape) - len(size), []
     for offset in np.ndindex(size):
@@ -174,6 +179,12 @@ RULES |= {"sum": _fold("ReduceSum"), "prod": _fold("ReduceProd")}
 RULES |= {"max": _extreme("ReduceMax"), "min": _extreme("ReduceMin")}
 RULES |= {"any": _fold("ReduceMax", True), "all": _fold("ReduceMin", True)}
 RULES |= {"argmax": _position("ArgMax"), "argmin": _position("ArgMin")}
+
+
+@_rule
+def _euclidean_norm(term: Term, x: Tensor, **params: Any) -> Tensor:
+    x = x.astype(working_dtype(term.dtype))
+    return RULES["sum"](term, x * x, **params).then("Sqrt")
 
 
 @_rule

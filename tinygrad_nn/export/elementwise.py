@@ -141,6 +141,8 @@ UNCAST_RULES: dict[str, Rule] = {
     **{f"logical_{kind.lower()}": _logical(kind) for kind in ["And", "Or", "Xor", "Not"]},
     "invert": _bitwise("Not"),
     "astype": _same,  # every result is cast to its term's dtype
+    "conjugate": _same,  # of real numbers, which are all that ONNX computes with
+    "real": _same,
     "require": _same,  # an ONNX file can't raise
     "check_labels": _same,
     "refuse_nan": _same,

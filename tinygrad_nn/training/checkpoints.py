@@ -26,7 +26,7 @@ from tinygrad_nn.training.state import Learner, State
 PathLike = str | os.PathLike[str]
 FORMAT_VERSION = 2
 _READABLE_VERSIONS = ("1", "2")
-_VERSION_KEY, _STATE_KEY = "tinygrad_nn.version", "tinygrad_nn.state"
+_VERSION_KEY, _STATE_KEY, _PAIRS_KEY = "tinygrad_nn.version", "tinygrad_nn.state", "tinygrad_nn.complex128"
 _PREFIX = "tinygrad_nn"  # of the tensors that are not the model's
 
 
@@ -121,6 +121,9 @@ def write(path: PathLike, state: State) -> None:
     tensors = dict(state["model"])
     tree = _without_arrays({name: part for name, part in state.items() if name != "model"}, _PREFIX, tensors)
     metadata = {"format": "pt", _VERSION_KEY: str(FORMAT_VERSION), _STATE_KEY: json.dumps(tree)}
+    if pairs := [name for name, array in tensors.items() if array.dtype == np.complex128]:  # which safetensors lacks
+        tensors |= {name: tensors[name][..., None].view(np.float64) for name in pairs}
+        metadata[_PAIRS_KEY] = json.dumps(pairs)
     with replacing(Path(path)) as draft:
         safetensors.numpy.save_file(tensors, draft, metadata)
 
@@ -142,6 +145,7 @@ def read(path: PathLike) -> State:
             f"It is truncated, or is not a safetensors file ({error}). Copy it again, or if it is from torch.save, "
             "write the weights with safetensors.torch.save_file(model.state_dict(), path) instead."
         ) from error
+    tensors |= {name: tensors[name].view(np.complex128)[..., 0] for name in json.loads(metadata.get(_PAIRS_KEY, "[]"))}
     state = json.loads(metadata.get(_STATE_KEY, "{}"), object_hook=lambda part: _resolved(part, tensors))
     return {**state, "model": tensors}
 
