@@ -23,7 +23,7 @@ from tinygrad_nn.compiler.plan.steps import (
     Work,
 )
 
-MOST_INSTRUCTIONS = 8000  # a fraction of a second of compiling
+MOST_INSTRUCTIONS, MOST_STORES = 8000, 400  # a fraction of a second of compiling
 CALL_CYCLES, INSTRUCTIONS_PER_CYCLE = 40, 3
 
 
@@ -41,10 +41,11 @@ def _unrolled(repeat: Repeat) -> list[Step]:
     loops = [step for step in repeat.steps if isinstance(step, Loop) and not step.work.chunks]
     checks = [step for step in repeat.steps if isinstance(step, Check)]
     instructions = sum(map(_instructions, loops))
-    cycles = instructions / INSTRUCTIONS_PER_CYCLE
+    stores = sum(math.prod(loop.shape) for loop in loops for access in loop.writes if not access.buffer.in_arena)
+    cycles = instructions / INSTRUCTIONS_PER_CYCLE + stores
     if len(loops + checks) < len(repeat.steps) or repeat.parts > 1 or instructions > MOST_INSTRUCTIONS:
         return [repeat]
-    if cycles > sum(loop.work.cycles + CALL_CYCLES for loop in loops):
+    if stores > MOST_STORES or cycles > sum(loop.work.cycles + CALL_CYCLES for loop in loops):
         return [repeat]
     work = Work(repeat.length, cycles=repeat.length * cycles, chunks=1)
     if not checks:
