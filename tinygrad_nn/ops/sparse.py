@@ -46,7 +46,7 @@ class SparseMap(Op):
         return np.moveaxis(result.reshape(len(result), count, columns), 1, 0)
 
 
-@SparseMap.declare(lambda x, *parts, **layout: matrix_of(parts, **layout) @ x, symbol="@")
+@SparseMap.declare(lambda x, *parts, **layout: matrix_of(parts, **layout) @ x, symbol="@", holomorphic=True)
 def sparse_matmul(g: Array, y: Array, x: Array, *parts: Array, shape: Shape, is_transposed: bool) -> Any:
     return sparse_matmul(g, *parts, shape=shape, is_transposed=not is_transposed), None, None, None
 

@@ -1,0 +1,1 @@
+from tests.ops.conftest import differentiate, mode  # noqa: F401

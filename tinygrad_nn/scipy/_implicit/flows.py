@@ -1,0 +1,171 @@
+"""The derivatives of an initial value problem, each from another differential equation with its own error control.
+
+The gradient comes from the adjoint equation. The state that this needs is interpolated from a solve forward in time,
+as a stiff equation can't be followed backward. The adjoint's own derivative is the tangent equation, which is a
+`Flow` again, so there are derivatives of every order.
+"""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from scipy import integrate, sparse
+
+from tinygrad_nn.engine import Value
+from tinygrad_nn.ops import Array
+from tinygrad_nn.scipy._calls import Function
+from tinygrad_nn.scipy._implicit.closures import Derived, on_arrays
+from tinygrad_nn.scipy._implicit.problems import Problem, Rows, Spec, pulled, scale_of
+from tinygrad_nn.transforms import jvp
+from tinygrad_nn.transforms.boundary import as_value
+
+MOST_DENSE_PARAMETERS = 100  # with more, an implicit method leaves them out of its Jacobian
+
+
+@dataclass(frozen=True)
+class Method:
+    """How to integrate. `pattern` marks the nonzero elements of df/dy, if the user has said which they are."""
+
+    solver: Any
+    rtol: float
+    atol: float
+    max_step: float
+    pattern: Any = field(default=None, compare=False)
+
+    @classmethod
+    def like_users(cls, solver: Any, rtol: Any, atol: Any, max_step: float, pattern: Any) -> Method:
+        """A little tighter than the user's, because a gradient has the errors of two solves."""
+        rtol = max(float(np.min(rtol)) / 10, 1e-13)
+        return cls(solver, rtol, max(min(float(np.min(atol)) / 10, rtol / 1000), 1e-16), float(max_step), pattern)
+
+    def integrate(self, rates: Function, span: tuple[float, float], start: Array, **options: Any) -> Any:
+        options = {"rtol": self.rtol, "atol": self.atol, "max_step": self.max_step, **self._structure(), **options}
+        result = integrate.solve_ivp(rates, span, start, self.solver, **options)
+        if not result.success:
+            raise RuntimeError(
+                f"The differential equation for this gradient did not converge: {result.message} "
+                "Check that the right side has a finite derivative all along the solution."
+            )
+        return result
+
+    def _structure(self) -> dict[str, Any]:
+        name = getattr(self.solver, "__name__", self.solver)
+        if self.pattern is None or name not in ("LSODA", "BDF", "Radau"):
+            return {}
+        if name != "LSODA":
+            return {"jac_sparsity": self.pattern}
+        offsets = np.subtract(*self.pattern.nonzero())
+        return {"lband": int(offsets.max(initial=0)), "uband": -int(offsets.min(initial=0))}
+
+
+def _with_tangent(rates: Function, t: Array, both: Array, p_and_dp: Array, *constants: Array) -> Array:
+    (y, dy), (p, dp) = np.split(as_value(both), 2), np.split(as_value(p_and_dp), 2)
+    return np.concatenate(jvp(lambda y, p: rates(t, y, p, *constants), (y, p), (dy, dp)))
+
+
+def _adjoint_rates(rates: Function, t: Array, y: Array, weights: Array, p: Array, *constants: Array) -> Array:
+    return -np.concatenate(pulled(lambda y, p: rates(t, y, p, *constants), weights, y, p))
+
+
+def _inner(a: Array, b: Array) -> Array:
+    return (a.conj() * b).real.sum(-1)
+
+
+@dataclass(frozen=True, repr=False)
+class Flow(Problem):
+    """A row for each of `times`: the solution of dy/dt = rates(t, y, p, *constants) that is `y0` at `t0`."""
+
+    rates: Function
+    method: Method
+
+    def spec(self, *operands: Any) -> Spec:
+        _, times, y0, *_ = operands
+        return (*times.shape, *y0.shape), y0.dtype
+
+    def trajectory(self, t0: Array, times: Array, y0: Array, *rest: Array) -> Any:
+        """The solution as a function of time, as far as the last of `times`."""
+        if (times < t0).any() and (times > t0).any():
+            raise ValueError(f"A gradient needs all times on one side of the start, {t0}, but they are {times}.")
+        span = t0, times[np.argmax(abs(times - t0))]
+        return self.method.integrate(on_arrays(self.rates, [t0, y0], rest), span, y0, dense_output=True).sol
+
+    def solve(self, *arrays: Array) -> Array:
+        t0, times, y0, *_ = arrays
+        if not np.isfinite(y0).all():
+            return np.full(self.spec(*arrays)[0], np.nan)
+        return self.trajectory(*arrays)(times).T if (times != t0).any() else np.tile(y0, (len(times), 1))
+
+    def pull(self, g: Value, y: Value, *operands: Value) -> tuple[Any, ...]:
+        t0, times, y0, *rest = operands
+        adjoint, rates = functools.cache(lambda: Adjoint(self)(g, *operands)), Rows(self.rates, 2, (y0.shape, y0.dtype))
+        return (
+            lambda: -_inner(adjoint()[: len(y0)], rates(t0[None], y0[None], *rest)[0]),
+            lambda: _inner(g, rates(times, y, *rest)),
+            lambda: adjoint()[: len(y0)],
+            lambda: adjoint()[len(y0) :].real,
+        )
+
+
+@dataclass(frozen=True, repr=False)
+class Adjoint(Problem):
+    """The gradients of `y0` and `p`, end to end, given the gradient `g` of a flow and then that flow's operands."""
+
+    flow: Flow
+
+    def spec(self, *operands: Any) -> Spec:
+        _, _, _, y0, p, *_ = operands
+        return (y0.shape[0] + p.shape[0],), y0.dtype
+
+    def solve(self, *arrays: Array) -> Array:
+        g, t0, times, y0, p, *constants = arrays
+        state, size, scale = np.zeros(len(y0) + len(p), y0.dtype), len(y0), abs(g).max(initial=0)
+        if not np.isfinite(scale):
+            return state + np.nan
+        used = np.flatnonzero(g.any(1))
+        if (times[used] == t0).all():
+            state[:size] = g.sum(0)
+            return state
+        trajectory, method = self.flow.trajectory(t0, times[used], y0, p, *constants), self._method(size, len(p))
+        slopes = on_arrays(Derived(_adjoint_rates, self.flow.rates), [t0, y0, y0], [p, *constants])
+        rates = lambda t, state: slopes(t, trajectory(t), state[:size])
+        atol = method.atol / np.append(np.ones(size), np.clip(abs(p), 1, 1e6))  # a large p has a small gradient
+        used = used[np.argsort(-abs(times[used] - t0), kind="stable")]
+        for row, start, end in zip(used, times[used], [*times[used[1:]], t0], strict=True):
+            state[:size] += g[row] / scale
+            if abs(end - start) > 100 * np.spacing(abs(start)):
+                longest = min(_longest_step(trajectory.ts, start, end), method.max_step)
+                result = method.integrate(rates, (start, end), state, atol=atol, max_step=longest, t_eval=[end])
+                state = result.y[:, -1]
+        return scale * state
+
+    def _method(self, size: int, parameters: int) -> Method:
+        """No rate depends on the gradient of `p`, so a Jacobian that leaves it out still lets Newton's steps settle."""
+        method = self.flow.method
+        if method.pattern is None and parameters <= MOST_DENSE_PARAMETERS:
+            return method
+        pattern = np.ones((size, size)) if method.pattern is None else method.pattern.T
+        return replace(
+            method, pattern=sparse.block_diag([sparse.coo_array(pattern), sparse.coo_array((parameters,) * 2)])
+        )
+
+    def pull(self, g: Value, y: Value, *operands: Value) -> tuple[Any, ...]:
+        weights, t0, times, y0, p, *constants = operands
+        size, scale, method = len(y0), scale_of(g), self.flow.method
+        if method.pattern is not None:
+            method = replace(method, pattern=sparse.block_diag([method.pattern] * 2))
+        flow = Flow(Derived(_with_tangent, self.flow.rates), method)
+        given: Any = t0, times, np.append(y0, g[:size] / scale), np.append(p, g[size:].real / scale), *constants
+        both = flow(*given)
+        of_tangent: Any = np.pad(weights * scale, [(0, 0), (size, 0)])
+        for_t0, for_times, for_y0, for_p = flow.pull(of_tangent, both, *given)
+        return both[:, size:] * scale, for_t0, for_times, lambda: for_y0()[:size], lambda: for_p()[: len(p)]
+
+
+def _longest_step(ends: Array, start: float, end: float) -> float:
+    """The longest step that the forward solve took there. With a longer one, the adjoint might pass over a pulse."""
+    ends = np.sort(ends)
+    first, last = np.searchsorted(ends, sorted([start, end]))
+    return np.diff(ends[max(first - 1, 0) : last + 1]).max()

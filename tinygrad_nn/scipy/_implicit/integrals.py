@@ -1,0 +1,73 @@
+"""Leibniz's rule: the derivative of an integral is the integral of the derivative, plus a term for each limit."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import integrate
+
+from tinygrad_nn.engine import Value
+from tinygrad_nn.ops import Array, Shape
+from tinygrad_nn.scipy._calls import Function, no_derivative
+from tinygrad_nn.scipy._implicit.closures import Derived, on_arrays
+from tinygrad_nn.scipy._implicit.problems import Problem, Rows, Spec
+from tinygrad_nn.transforms import jacobian
+from tinygrad_nn.transforms.boundary import as_value
+
+_FLOAT = np.dtype(np.float64)
+
+
+def inside(a: Array, b: Array) -> Array:
+    """A point between two limits, either of which may be infinite, that is unlikely to be a singular one."""
+    low, high = np.minimum(a, b), np.maximum(a, b)
+    low = np.where(np.isinf(low), np.minimum(high, 1) - 1, low)
+    return low + 0.4142 * np.where(np.isinf(high), 1, high - low)
+
+
+def _by_p(integrand: Function, x: Array, p: Array, *constants: Array) -> Array:
+    return jacobian(lambda p: integrand(x, p, *constants))(as_value(p))
+
+
+@dataclass(frozen=True, repr=False)
+class Integral(Problem):
+    """The integral from `a` to `b` of `integrand(x, p, *constants)`, a real array of this shape."""
+
+    integrand: Function
+    shape: Shape
+    options: tuple[tuple[str, Any], ...]
+
+    def spec(self, *operands: Any) -> Spec:
+        return self.shape, _FLOAT
+
+    def solve(self, *arrays: Array) -> Array:
+        # Each element is integrated to its own tolerance. They mostly ask for the same points.
+        (a, b, *rest), options = arrays, dict(self.options)
+        function = functools.cache(on_arrays(self.integrand, [inside(a, b)[()]], rest))
+        elements = np.ndindex(self.shape)
+        results = [integrate.quad(lambda x, at=at: function(x)[at], a, b, full_output=1, **options) for at in elements]
+        values = np.reshape([result[0] for result in results], self.shape)
+        tolerance = max(options["epsabs"], options["epsrel"] * max(abs(values).max(initial=0), 1e-4))
+        for _, error, _, *problems in results:
+            if problems and not ("roundoff" in problems[0].lower() and error <= tolerance):
+                raise RuntimeError(f"The integral for this gradient did not converge: {problems[0]}")
+        return values
+
+    def pull(self, g: Value, y: Value, *operands: Value) -> tuple[Any, ...]:
+        a, b, p, *constants = operands
+
+        def at_limit(limit: Any) -> Array:
+            if dict(self.options)["weight"]:
+                no_derivative("the limits of an integral that has a weight=")()
+            is_far = np.isinf(limit)
+            point = np.where(is_far, inside(a, b), limit)
+            heights = Rows(self.integrand, 1, (self.shape, _FLOAT))(point[None], p, *constants)[0]
+            return np.where(is_far, 0, (g * heights).sum())
+
+        def for_p() -> Array:
+            slopes = Integral(Derived(_by_p, self.integrand), (*self.shape, len(p)), self.options)(*operands)
+            return np.tensordot(g, slopes, g.ndim)
+
+        return lambda: -at_limit(a), lambda: at_limit(b), for_p
