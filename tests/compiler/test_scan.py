@@ -81,7 +81,9 @@ def with_stopped_gradients(scan, w):
     def body(h, x):
         with tn.no_grad():
             scale = np.exp(h / 9)
-        return np.tanh(h * h.detach() + scale * w[0] + x), None
+        clipped = h * 2
+        clipped.data = np.clip(clipped, -0.5, 0.5)  # the gradient passes as if nothing had changed
+        return np.tanh(clipped * h.detach() + scale * w[0] + x), None
 
     return scan(body, w[1], ROWS)[0].sum()
 
@@ -317,3 +319,18 @@ def test_a_graph_with_a_scan_can_be_copied_and_names_nothing_of_the_compiler(clo
     loss, w = clone((loss, w))
     loss.backward()
     assert_same(w.grad, tn.grad(lambda w: nested(loop, w))(MATRIX))
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, tn.jit])
+def test_a_checkpointed_body_has_the_same_gradients(wrap):
+    xs = np.linspace(0, 1, 12).reshape(3, 2, 2)
+
+    def gradients(checkpoint):
+        def loss(w, xs):
+            turn = checkpoint(lambda carry, x: (np.tanh(carry @ w + x), np.sin(x @ w) * carry))
+            return tn.scan(turn, np.ones((2, 2)), xs)[1].sum()
+
+        return wrap(tn.grad(loss, (0, 1)))(xs[1], xs)
+
+    for ours, theirs in zip(gradients(tn.checkpoint), gradients(lambda f: f), strict=True):
+        np.testing.assert_allclose(ours, theirs)

@@ -38,6 +38,10 @@ class Interpreter:
         """Whether the caller's code would be holding a plain array here, if this interpreter were not installed."""
         return False
 
+    def rematerialises(self) -> bool:
+        """`checkpoint` asks this. True means that the interpreter will itself see to computing what follows again."""
+        return False
+
     def observe(self, owner: Any, attribute: str) -> None:
         """What follows depends on this attribute: a module's `training`, say, or the `node` of a Value."""
 
@@ -72,6 +76,9 @@ class Delegate(Interpreter):
 
     def stands_for_array(self, value: Value) -> bool:
         return self.outer is not None and self.outer.stands_for_array(value)
+
+    def rematerialises(self) -> bool:
+        return self.outer is not None and self.outer.rematerialises()
 
     def observe(self, owner: Any, attribute: str) -> None:
         if self.outer is not None:

@@ -34,7 +34,7 @@ class Graph(Nodes):
                 raise TypeError(f"ONNX can't compute with complex numbers, which the model makes{self.line}")
             if term.op is None:
                 known[term] = known.get(term) or self.constant(term.value)
-            elif term.op is ops.detach:  # only the body of a scan keeps it
+            elif term.op in (ops.detach, ops.assign):  # only the body of a scan keeps these
                 known[term] = known[term.args[0]]
             elif term.is_result:
                 known[term] = known[term.args[0]][term.params["index"]]

@@ -44,7 +44,8 @@ def checkpoint(f: Function) -> Function:
 
     @named_after(f, "checkpoint")
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
-        if not thread.mode.recording or _is_batching(thread.mode.interpreter):
+        interpreter = thread.mode.interpreter
+        if not thread.mode.recording or (interpreter and interpreter.rematerialises()) or _is_batching(interpreter):
             return f(*args, **kwargs)
         with interpreting(log := _Log()):
             leaves, structure = flatten(f(*args, **kwargs))

@@ -31,6 +31,7 @@ class Body(Program):
     carries: int = 0
     sequences: int = 0
     wanted: tuple[bool, ...] = ()
+    is_checkpointed: bool = False  # whether the backward pass computes each turn again
 
     def live_results(self, taken: Collection[int]) -> list[int]:
         """The results in `taken`, and the carries that they depend on."""
@@ -50,7 +51,8 @@ class Body(Program):
         number = {term: at for at, term in enumerate(in_order([*self.inputs, *self.checks, *self.outputs]))}
         rows = [(x.shape, x.dtype, x.op, [number[arg] for arg in x.args], x.params, x.value) for x in number]
         ends = [[number[term] for term in terms] for terms in (self.inputs, self.outputs, self.checks)]
-        return methodcaller("load_body", rows, ends, self.carries, self.sequences, self.wanted), (PublicName(),)
+        layout = self.carries, self.sequences, self.wanted, self.is_checkpointed
+        return methodcaller("load_body", rows, ends, *layout), (PublicName(),)
 
     @staticmethod
     def load(rows: list[Any], ends: list[list[int]], *layout: Any) -> Body:

@@ -32,7 +32,7 @@ from tinygrad_nn.transforms.boundary import as_value
 MOST_SUMMANDS = 32
 _BOOL = np.dtype(bool)
 _CHEAP = {name for name in KINDS if cost(name, _BOOL) <= 10}
-_CHEAP |= {"where", "astype", "detach", "relu", "integer_power", "conjugate", "real", "imag", "as_complex"}
+_CHEAP |= {"where", "astype", "detach", "assign", "relu", "integer_power", "conjugate", "real", "imag", "as_complex"}
 
 
 def _is_inexact(term: Term) -> bool:
@@ -93,10 +93,12 @@ def saving(body: Body, wanted: tuple[bool, ...]) -> Body:
                 needed.remove(term)
         return [term for term in terms if term in needed and term in varying and term not in at_hand]
 
-    saved = min(residuals(_is_cheap), residuals(_is_view), key=_bytes)
-    saved += [
-        term for term in inputs[: body.carries] if term not in at_hand
-    ]  # whatever else is missed follows from these
+    if body.is_checkpointed:
+        saved = residuals(lambda term: term.op.is_built_in)  # type: ignore[union-attr]
+    else:
+        saved = min(residuals(_is_cheap), residuals(_is_view), key=_bytes)
+    # Whatever else a higher derivative needs follows from the carries.
+    saved += [term for term in inputs[: body.carries] if term not in at_hand]
     return replace(body, inputs=inputs, outputs=[*outputs, *dict.fromkeys(saved)], checks=pullback.checks)
 
 
@@ -156,7 +158,7 @@ class Adjoint:
             elif at < first_constant:
                 self.parts[at] = [(_itself, [gradient])]
             else:
-                summands = [(term, _after_the_loop(term)) for term in _summands(gradient)]
+                summands = [(x, None if forward.is_checkpointed else _after_the_loop(x)) for x in _summands(gradient)]
                 self.parts[at] = [later for _, later in summands if later]
                 if rest := [term for term, later in summands if not later]:
                     each_turn = reduce(lambda a, b: Term(a.shape, a.dtype, ops.add, (a, b)), rest)

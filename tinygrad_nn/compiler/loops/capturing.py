@@ -65,6 +65,7 @@ class BodyTracer(Interpreter):
     def __init__(self) -> None:
         self.outer, self.start = thread.mode.interpreter, now()
         self.rows: list[Any] = []
+        self.is_checkpointed = False
         self.captured: dict[int, Array] = {}
         self.overwritten: dict[int, tuple[Value, Node]] = {}
         self._numbers: dict[Hashable, int] = {}  # of the captured nodes and scalars
@@ -136,6 +137,10 @@ class BodyTracer(Interpreter):
     def stands_for_array(self, value: Value) -> bool:
         return self.owns(value._peek()) or (self.outer is not None and self.outer.stands_for_array(value))
 
+    def rematerialises(self) -> bool:
+        self.is_checkpointed = True
+        return True
+
     def observe(self, owner: Any, attribute: str) -> None:
         if self.outer is not None and not (isinstance(owner, Value) and self.owns(owner._peek())):
             with interpreting(self.outer):
@@ -158,7 +163,13 @@ class Loop:
 
 
 @lru_cache(maxsize=MOST_BODIES)
-def loop_of(rows: tuple[Row, ...], carries: tuple[int, ...], items: tuple[int, ...], outputs: tuple[int, ...]) -> Loop:
+def loop_of(
+    rows: tuple[Row, ...],
+    carries: tuple[int, ...],
+    items: tuple[int, ...],
+    outputs: tuple[int, ...],
+    is_checkpointed: bool = False,
+) -> Loop:
     """The loop of a trace, given the numbers of some rows. The other inputs among them were captured."""
     terms: list[Term] = []
     for shape, dtype, op, args, settings in rows:
@@ -177,5 +188,5 @@ def loop_of(rows: tuple[Row, ...], carries: tuple[int, ...], items: tuple[int, .
     prelude = Program(captured, list(constants), checks=[term for term in tracer.checks if term not in inside])
     roots = deriving.substituted([*results, *(term for term in tracer.checks if term in inside)], constants)
     body = Body([*changing, *constants.values()], roots[: len(results)], checks=roots[len(results) :])
-    body.carries, body.sequences = len(carries), len(items)
+    body.carries, body.sequences, body.is_checkpointed = len(carries), len(items), is_checkpointed
     return Loop(prelude, body)

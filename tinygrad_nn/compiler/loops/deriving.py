@@ -22,9 +22,9 @@ Derived = TypeVar("Derived")
 
 
 class MergingTracer(Tracer):
-    """Gives equal work one term. It keeps `detach`, since a body may yet be differentiated."""
+    """Gives equal work one term. It keeps `detach` and `assign`, since a body may yet be differentiated."""
 
-    aliases = Tracer.aliases - {ops.detach}
+    aliases = Tracer.aliases - {ops.detach, ops.assign}
     handle = Interpreter.handle
 
     def __init__(self) -> None:

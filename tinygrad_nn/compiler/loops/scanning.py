@@ -194,7 +194,9 @@ class _Turn:
         state = [tracer.number(before, value) for value, before, _ in self.state]
         outputs[count:count] = [tracer.number(after, Value.of(after)) for _, _, after in self.state]
         items = range(count, count + len(sequences))
-        loop = loop_of(tuple(tracer.rows), (*range(count), *state), tuple(items), tuple(outputs))
+        loop = loop_of(
+            tuple(tracer.rows), (*range(count), *state), tuple(items), tuple(outputs), tracer.is_checkpointed
+        )
         constants = loop.constants([tracer.operand(number) for number in tracer.captured if number not in state])
         operands = [*carries, *[value for value, _, _ in self.state], *sequences, *constants]
         results = list(map(as_value, scan_op(*operands, body=loop.body, **params)))

@@ -23,7 +23,7 @@ _LINEAR = {
     **dict.fromkeys(("add", "subtract", "negative", "sum", "concatenate", "put_slice"), slice(None)),
     **dict.fromkeys(("reshape", "transpose", "broadcast_to", "slice", "embed", "gather", "scatter_add"), slice(1)),
     **dict.fromkeys(("windows", "sliding_view", "overlap_add", "copy", "detach", "require", "refuse_nan"), slice(1)),
-    "put": slice(2),
+    **dict.fromkeys(("put", "assign"), slice(2)),
     "where": slice(1, None),
 }
 HIGHEST_POWER = 8

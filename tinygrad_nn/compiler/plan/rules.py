@@ -134,10 +134,10 @@ class Rules:
     def op_astype(self, term: Term, x: Node, dtype: Any) -> Node:
         return x
 
-    def op_copy(self, term: Term, x: Node) -> Node:
+    def op_copy(self, term: Term, x: Node, *replaced: Node) -> Node:
         return x
 
-    op_detach = op_real = op_conjugate = op_copy  # these operands are real
+    op_detach = op_assign = op_real = op_conjugate = op_copy  # these operands are real
 
     def op_where(self, term: Term, condition: Node, a: Node, b: Node) -> Node:
         cast = self.graph.cast

@@ -80,7 +80,7 @@ class Scalars:
         if term.dtype not in DTYPES:
             raise Unsuitable
         _size(term)
-        if op in (ops.refuse_nan, ops.detach):
+        if op in (ops.refuse_nan, ops.detach, ops.assign):
             return args[0]
         if op in _MOVES:
             result = op.kernel(*map(np.asarray, args), **term.params)
