@@ -12,6 +12,7 @@ from tinygrad_nn.ops import Array, Operand
 from tinygrad_nn.ops.numpy_api.arguments import as_operand, holds_operand, real_array
 
 NUMBERS = (float, int, bool, complex)
+_USUAL = set(map(np.dtype, (np.float64, np.float32, np.int64)))
 
 
 def as_nodes(operands: Sequence[Any]) -> list[Node]:
@@ -29,6 +30,9 @@ def as_nodes(operands: Sequence[Any]) -> list[Node]:
         else:
             nodes.append(Node(own_array(operand)))
     if None in nodes:
+        if len(nodes) == 2 and (beside := nodes[0] or nodes[1]):  # the usual case
+            number = Node(as_scalar(operands[beside is nodes[0]], (beside.value.dtype,)))
+            return [nodes[0] or number, nodes[1] or number]
         dtypes = [node.value.dtype for node in nodes if node]
         return [node or Node(as_scalar(number, dtypes)) for node, number in zip(nodes, operands, strict=True)]
     return nodes
@@ -36,6 +40,8 @@ def as_nodes(operands: Sequence[Any]) -> list[Node]:
 
 def own_array(data: Any) -> Array:
     """A copy of `data` as numbers, so that a later change to `data` cannot reach the graph."""
+    if type(data) is np.ndarray and data.ndim and data.dtype in _USUAL:
+        return data.copy()
     array = real_array(data, copy=True)
     return array if array.ndim else array[()]
 

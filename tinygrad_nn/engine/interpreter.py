@@ -72,7 +72,7 @@ class Delegate(Interpreter):
         self.outside(flush, needed)
 
     def release(self, value: Value) -> Any:
-        return self.outside((self.outer or super()).release, value)
+        return self.outside(self.outer.release if self.outer else super().release, value)
 
     def stands_for_array(self, value: Value) -> bool:
         return self.outer is not None and self.outer.stands_for_array(value)

@@ -60,6 +60,8 @@ if hasattr(os, "register_at_fork"):
 class Setting:
     """A context manager, or a decorator, that changes one attribute of this thread's mode for a while."""
 
+    __slots__ = ("attribute", "earlier", "value")
+
     def __init__(self, attribute: str, value: Any) -> None:
         self.attribute, self.value = attribute, value
         self.earlier: dict[Mode, list[Any]] = {}  # one object may be entered twice, or by two threads

@@ -69,8 +69,10 @@ class Leaf:
 class Node:
     """One step of a computation: `op` (None at a leaf or a constant), `inputs`, `data`, `grad` and `label`."""
 
-    __slots__ = ("adjoint", "inputs", "leaf", "name", "op", "order", "params", "requires_grad", "scope", "value")
-    __slots__ += ("__weakref__", "maker", "operands")  # type: ignore[assignment]
+    __slots__ = (
+        "value", "requires_grad", "op", "inputs", "params", "scope", "leaf", "order", "adjoint", "name", "operands",
+        "maker", "__weakref__",
+    )  # fmt: skip
 
     def __init__(
         self,

@@ -14,7 +14,7 @@ import numpy as np
 
 from tinygrad_nn.engine import Node, Value
 from tinygrad_nn.engine.arrays import own_array
-from tinygrad_nn.engine.mode import Setting, recording, thread, transforming
+from tinygrad_nn.engine.mode import thread
 from tinygrad_nn.engine.node import now
 from tinygrad_nn.engine.writing import watch
 from tinygrad_nn.ops import Array
@@ -33,13 +33,15 @@ class Call:
         self, function: Function, args: Sequence[Any], kwargs: dict[str, Any], argnums: ArgNums, has_aux: bool = False
     ) -> None:
         self.has_aux, self.has_value_argument = has_aux, holds_value((*args, *kwargs.values()))
-        is_one, args = not isinstance(argnums, Sequence), list(args)
+        is_one, args = type(argnums) is int or not isinstance(argnums, Sequence), list(args)
         positions = _positions([argnums] if is_one else argnums, len(args))
         leaves, self.input_structure = flatten(args[positions[0]] if is_one else tuple(args[i] for i in positions))
         self.start = now()
         self.aux: Any
-        since = thread.mode.differentiated_since
-        with recording(True), transforming(), Setting("differentiated_since", self.start if since is None else since):
+        mode = thread.mode
+        earlier = mode.recording, mode.in_transform, (since := mode.differentiated_since)
+        try:
+            mode.recording, mode.in_transform, mode.differentiated_since = True, True, since or self.start
             inputs = [_watched(leaf) for leaf in leaves]
             watched = unflatten(self.input_structure, map(Value.of, inputs))
             for position, argument in zip(positions, [watched] if is_one else watched, strict=True):
@@ -53,6 +55,8 @@ class Call:
             result, self.aux = _split_aux(result) if has_aux else (result, None)
             leaves, self.output_structure = flatten(result)
             outputs = [result_node(leaf) for leaf in leaves]
+        finally:
+            mode.recording, mode.in_transform, mode.differentiated_since = earlier
         self.tape = Tape.between(inputs, outputs, self.start)
 
     def derive(self, derivative: Derivative, seeds: Seeds = ()) -> Results:
@@ -69,7 +73,7 @@ class Call:
         """`items` in the kind that the caller is owed."""
         if self.tape.keeps_graph(seeds):
             return Results(items, True)
-        return Results(map(detached, items), self.has_value_argument or holds_value(list(seeds)))
+        return Results(map(detached, items), self.has_value_argument or (len(seeds) > 0 and holds_value([*seeds])))
 
     def finish(self, *results: Results) -> list[Any]:
         """The leaves of each of `results` for the user, and then the auxiliary data if there is any."""

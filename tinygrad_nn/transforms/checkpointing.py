@@ -103,10 +103,7 @@ class _Log(Delegate):
             return outliner.numbered([node])[0]
         if node.value.shape:
             earlier = _copies.get(id(operand))
-            is_same = earlier and earlier.value.shape == node.value.shape and earlier.value.dtype == node.value.dtype
-            node = _copies[id(operand)] = (
-                earlier if is_same and earlier.value.tobytes() == node.value.tobytes() else node
-            )  # type: ignore[union-attr,assignment]
+            node = _copies[id(operand)] = earlier if earlier and _are_equal(earlier.value, node.value) else node
             return outliner.numbered([node if self.outer is None else self._own(node)])[0]
         key = node.value.dtype, node.value.tobytes()
         if key not in self._numbers or self.outer:  # equal numbers may differ on the next compiled call
@@ -124,6 +121,10 @@ class _Log(Delegate):
         operands = map(Value.of, self.outliner.operands)
         links = rematerialised(*operands, *kept, outline=outline, inputs=tuple(self.inputs))
         return [ops.assign(value, link) for value, link in zip(kept, links, strict=True)]
+
+
+def _are_equal(one: Array, other: Array) -> bool:
+    return (one.shape, one.dtype) == (other.shape, other.dtype) and one.tobytes() == other.tobytes()
 
 
 def _interned(outline: Outline) -> Outline:

@@ -116,7 +116,7 @@ class Bindings:
 
     def _check_results(self, outputs: list[Any], arguments: Sequence[Argument]) -> None:
         trace, counts = self._trace, list(map(references, outputs))
-        views = [output for output in outputs if type(output) is Value and output._view is not None]
+        views: list[Any] = [output for output in outputs if type(output) is Value and output._view is not None]
         own = Counter(map(id, [*outputs, *[view._view.base for view in views]]))
         if any(
             trace.stand_ins.type_of(view) is Value and view._view.base._peek().order < trace.start for view in views
@@ -143,7 +143,9 @@ class Bindings:
 
     def _unview(self, outputs: list[Any]) -> None:
         """A view holds on to its base, so each result that is one becomes a Value of its own."""
-        views = {id(output): output for output in outputs if type(output) is Value and output._view is not None}
+        views: dict[int, Any] = {
+            id(output): output for output in outputs if type(output) is Value and output._view is not None
+        }
         bases = [id(view._view.base) for view in views.values() if self._trace.stand_ins.type_of(view) is Value]
         if any(id(output) in bases for output in outputs):
             raise Obstacle("it returns a Value and also a view of it")

@@ -26,8 +26,10 @@ TOO_LONG = (
 class Deferred(Backlog):
     """The tape of one call. Only the calling thread adds to it, and it runs under that thread's lock."""
 
-    __slots__ = ("_loans", "_preview", "cache", "is_busy", "longest", "mode", "parts", "running", "start", "tape")
-    __slots__ += ("has_effects", "has_stepped", "reads_lent_gradient", "reads_old_graph")  # type: ignore[assignment]
+    __slots__ = (
+        "cache", "mode", "tape", "start", "longest", "parts", "running", "is_busy", "has_effects", "has_stepped",
+        "reads_lent_gradient", "reads_old_graph", "_preview", "_loans",
+    )  # fmt: skip
 
     def __init__(self, cache: Cache, mode: Mode) -> None:
         self.cache, self.mode = cache, mode

@@ -12,6 +12,7 @@ from typing import Any
 from tinygrad_nn.compiler.frontend.cache import UNCOMPILED, Cache
 from tinygrad_nn.compiler.frontend.recorder import Recorder
 from tinygrad_nn.engine.mode import thread
+from tinygrad_nn.ops.memory import keep_freed_memory
 from tinygrad_nn.transforms.pickling import global_name
 
 Function = Callable[..., Any]
@@ -24,6 +25,7 @@ class Jitted:
 
     def __init__(self, function: Function) -> None:
         functools.update_wrapper(self, function, updated=())
+        keep_freed_memory()
         self._function, self._cache = function, Cache()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

@@ -26,7 +26,7 @@ from tinygrad_nn.engine import Interpreter, Node, Pending, Value, effects, histo
 from tinygrad_nn.engine.backlog import backlogs, make_way
 from tinygrad_nn.engine.backward import deliver_gradients
 from tinygrad_nn.engine.mode import interpreting, thread
-from tinygrad_nn.engine.node import NO_PARAMS
+from tinygrad_nn.engine.node import NO_PARAMS, for_user
 from tinygrad_nn.engine.value import apply, as_nodes, handle
 from tinygrad_nn.ops import Array, Op, Params
 
@@ -129,10 +129,14 @@ class Recorder(Deferred, Interpreter):
 
     def flush(self, needed: Node | None = None) -> None:
         if self.tape and (needed is None or (needed.maker is self and needed.order > self.start)):
-            with interpreting(None):
+            installed = (mode := thread.mode).interpreter
+            try:
+                mode.interpreter = None
                 if len(backlogs) > 1:
                     self._make_way_for_effects()
                 self.run()
+            finally:
+                mode.interpreter = installed
 
     def _make_way_for_effects(self) -> None:
         """Another thread may have put off effects on the same parameters, and be waiting for this one."""
@@ -154,7 +158,7 @@ class Recorder(Deferred, Interpreter):
     def release(self, value: Value) -> Any:
         array = value._array()
         spares = self.parts[-1].spares.arrays if self.parts and type(self.parts[-1]) is not str else ()
-        return array.view() if any(array is spare for spare in spares) else value.data  # only `value` would read it
+        return array.view() if id(array) in map(id, spares) else for_user(array)  # only `value` would read that spare
 
     def perform(self, effect: Callable[..., Any], *args: Any) -> Any:
         if self.longest < 0:
@@ -287,7 +291,7 @@ class Recorder(Deferred, Interpreter):
             self.flush()  # a training loop inside the function is one short script many times, not one long one
 
     def _open(self, update: Update) -> None:
-        tape, writes = [], []
+        tape, writes = list[Any](), list[Any]()
         for parameter, old in zip(update.parameters, update.inputs, strict=False):
             new = recorded(line := line_of(UPDATED, NO_PARAMS, old, ()), (old,), None, self)
             new.leaf = old.leaf
@@ -307,7 +311,7 @@ class Recorder(Deferred, Interpreter):
                 return old
             if self.mode is thread.mode and not self.is_busy:
                 self._open(update)
-                return parameter._node
+                return parameter.node
             return Node(self.preview().stepped.get(id(old), old.value), old.requires_grad, leaf=old.leaf)
 
 

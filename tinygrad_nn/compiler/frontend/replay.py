@@ -182,12 +182,11 @@ class _Entry:
             recipe = source.constant((script, bindings.constants, runner.unkept, weakref.ref(self.cache)), "recipe")
             source.add(f"graph = {source.call(Graph, f'*{recipe}', f'{{{given}}}', 'mode')}")
         launch.allocate()
+        stepped: dict[Any, int] = runner.overwritten | runner.replaced
         targets = {}  # by cell, the position of its new numbers
         for cell, slot in bindings.writes.items():
-            old = bindings.cells[cell].slot
-            if (
-                position := (runner.overwritten | runner.replaced).get(old) if slot is None else runner.values[slot]
-            ) is not None:  # type: ignore[arg-type]
+            position = runner.values[slot] if slot is not None else stepped.get(bindings.cells[cell].slot)
+            if position is not None:
                 targets[cell] = position
         handles, nodes = [self.handles[cell] for cell in targets], [self.nodes[cell] for cell in targets]
         with source.block("with mode.lock") if targets else nullcontext():
