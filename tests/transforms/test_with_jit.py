@@ -113,11 +113,18 @@ def test_a_result_shares_no_memory_with_anything_else(transform):
     assert_allclose(held.data, X)
 
 
-def test_a_value_and_its_gradient_share_their_numpy_steps(capsys):
-    compiled = tn.jit(tn.value_and_grad(lambda a: np.linalg.slogdet(a).logabsdet ** 2))
-    compiled(X[:3])
-    compiled.explain()
-    assert capsys.readouterr().out.count("slogdet") == 1
+@pytest.mark.parametrize("trace_once", [False, True])
+@pytest.mark.parametrize("name", ["slogdet", "cholesky", "eigh", "svd", "qr"])
+def test_a_value_and_its_gradient_share_one_factorisation(name, trace_once, monkeypatch):
+    op, calls = ops.TABLE[name], []
+    monkeypatch.setattr(op, "kernel", lambda *args, f=op.kernel, **params: calls.append(1) or f(*args, **params))
+    size = 5 + trace_once  # a structure of its own, whose code has the counted kernel
+    f = tn.value_and_grad(lambda a: np.sum(getattr(np.linalg, name)(a @ a.T + np.eye(size))[1] ** 4))
+    compiled, a = tn.jit(f, trace_once=trace_once), np.random.default_rng(0).normal(size=(size, size))
+    compiled(a)
+    expected, calls[:] = f(a), []
+    assert_allclose(compiled(a)[1], expected[1], rtol=1e-6)
+    assert len(calls) == 1
 
 
 def test_a_penalty_from_a_jitted_call_can_be_drawn_diagnosed_and_differentiated_later():

@@ -13,6 +13,7 @@ from tinygrad_nn.engine.backward import has_nan, pull_back
 from tinygrad_nn.engine.marks import Marks
 from tinygrad_nn.engine.mode import recording, thread
 from tinygrad_nn.ops import Array
+from tinygrad_nn.ops.several import Results, unpacked
 from tinygrad_nn.transforms.batcher import batches_at_once, numbers_of
 from tinygrad_nn.transforms.boundary import as_value
 
@@ -106,7 +107,9 @@ def zeros_like(node: Node) -> Array:
     return np.zeros(node.value.shape, derivative_dtype(node))[()]
 
 
-def _constant(node: Node) -> Value:
+def _constant(node: Node) -> Array:
+    if node.op and node.op.has_several:
+        return Results(map(detached, unpacked(Value.of(node))))
     return detached(Value.of(node))
 
 

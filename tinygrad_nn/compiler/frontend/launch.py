@@ -109,9 +109,8 @@ def leave_gradients_to_redo(nodes: Sequence[Node], passes: Sequence[Sequence[Nod
 
 class _Passes:
     def __init__(self, passes: Sequence[Sequence[Node]]) -> None:
-        self.passes: list[Any] = [
-            (weakref.ref(root), *seed) for root, *seed in passes
-        ]  # weak, or the graph would be a cycle
+        # Weak, or the graph would be a cycle.
+        self.passes: list[Any] = [(weakref.ref(root), *seed) for root, *seed in passes]
 
     def __call__(self) -> None:
         found: dict[Node, Any] = {}
