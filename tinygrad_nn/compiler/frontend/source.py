@@ -5,7 +5,9 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from itertools import count
+from types import CodeType
 from typing import Any
 
 MISS: Any = object()  # what a cache entry returns when a guard fails. It has then changed nothing
@@ -18,6 +20,7 @@ class Source:
         self._name, self._lines, self._indent = name, [f"def {name}({parameters}):"], "    "
         self._globals: dict[str, Any] = {"MISS": MISS, "__name__": __name__}
         self._names: dict[int, str] = {}
+        self._guarded: set[str] = set()
         self._numbers = count()
 
     def copy(self) -> Source:
@@ -53,7 +56,8 @@ class Source:
             self.add(f"if not ({' and '.join(conditions)}): return MISS")
 
     def guard_once(self, condition: str) -> None:
-        if not any(condition in line for line in self._lines):
+        if condition not in self._guarded:
+            self._guarded.add(condition)
             self.guard(condition)
 
     @contextmanager
@@ -74,10 +78,15 @@ class Source:
     def function(self) -> Callable[..., Any]:
         """The function, with its text as the attribute `source`."""
         text = "\n".join(self._lines)
-        exec(compile(text, f"{__file__} (generated)", "exec"), self._globals)
+        exec(_compiled(text), self._globals)
         function = self._globals.pop(self._name)  # left among its own globals, it would be a reference cycle
-        function.source = text
+        function.__code__, function.source = function.__code__.replace(), text  # Python specialises each copy apart
         return function
+
+
+@lru_cache(maxsize=64)
+def _compiled(text: str) -> CodeType:
+    return compile(text, f"{__file__} (generated)", "exec")
 
 
 def as_tuple(items: Iterable[str]) -> str:
