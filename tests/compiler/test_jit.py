@@ -524,6 +524,15 @@ def test_two_optimizers_in_one_call(jit):
     assert_as_eager(scenario, jit)
 
 
+def test_the_rule_of_a_users_ufunc_reads_its_variables_on_every_call():
+    slope, x = [1.0], Value([1.0, 2.0])
+    own = tn.Op.elementwise(np.positive, name="own")(lambda y, x: slope[0])
+    f = tn.jit(lambda: own(x * 1).sum().backward())
+    for slope[0] in [1.0] * 6 + [2.0]:
+        x.zero_grad(), f()
+        assert x.grad.tolist() == [slope[0]] * 2
+
+
 def test_a_users_op_reads_its_variables_when_it_is_called():
     def scenario(decorator):
         k = [1.0]

@@ -72,16 +72,15 @@ class _Entry:
             names[slot] = source.new_name(line.op.name if type(line) is Line else line.__name__.lower())
         source.add(f"{', '.join(f'_, {name}' for name in names.values())} = tape")
         for slot, args in enumerate(script.args):
-            item = names[slot]
-            if slot in script.effects:
-                source.guard(f"len({item}.inputs) == {len(args)}")
-            known = []
-            for at, arg in enumerate(args):
-                if arg in names:
-                    known.append(f"{item}.inputs[{at}] is {names[arg]}")
-                else:
-                    names[arg] = source.local("input", f"{item}.inputs[{at}]")
-            source.guard(*known)
+            inputs, new = f"{names[slot]}.inputs", [arg for arg in args if arg not in names]
+            if slot in script.effects and new:
+                source.guard(f"len({inputs}) == {len(args)}")
+            if len(set(new)) == len(args):
+                names.update({arg: source.new_name("input") for arg in new})
+                source.add(f"{as_tuple(map(self.node, args))} = {inputs}")
+                continue
+            names.update({arg: source.local("input", f"{inputs}[{args.index(arg)}]") for arg in dict.fromkeys(new)})
+            source.guard(f"{inputs} == {as_tuple(map(self.node, args))}")
         for slot, _ in script.results():
             explained = ONLY_A_LOCAL + 1 + script.readers[slot]
             source.guard(f"{source.call(references, names[slot])} {'>' if slot in self.held else '=='} {explained}")
@@ -151,6 +150,10 @@ class _Entry:
             ends = [slot for slot, given in script.inputs.items() if given.requires_grad and given.leaf is not None]
             source.add(source.call(discard_outdated, self.nodes(with_graph), self.nodes(ends), "tape[1::2]"))
         launch.allocate()
+        parameters = {}
+        for update in dict.fromkeys(update for update, _ in script.in_place.values()):
+            parameters[update] = [source.new_name("parameter") for _ in script.parameters_of(update)]
+            source.add(f"{as_tuple(parameters[update])} = {self.node(update)}.parameters")
         for slot, (update, at) in script.in_place.items():
             if slot in runner.overwritten or slot in runner.replaced:
                 self.names[slot] = self.names.get(slot) or source.local("input", self.node(slot))
@@ -158,7 +161,7 @@ class _Entry:
                 launch.own(self.names[slot], holders, slot in runner.overwritten)
             if slot in runner.replaced:
                 launch.commit.append(f"{self.node(slot)}.value = {launch.result(runner.replaced[slot])}")
-            parameter = f"{self.node(update)}.parameters[{at}]"
+            parameter = parameters[update][at]
             launch.commit.append(f"if {parameter}._node is {self.node(update)}: {parameter}._node = {self.node(slot)}")
         launch.gather(self._arrays(), leaves, [f"{self.node(slot)}.state" for slot in script.states])
         for slot, position in runner.values.items():

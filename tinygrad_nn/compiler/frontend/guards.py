@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from keyword import iskeyword
 from numbers import Number
 from types import FunctionType
 from typing import Any
@@ -65,7 +64,7 @@ def defaults_of(module: Any) -> dict[str, Any]:
     return {name: held for name, held in inherited.items() if name[:2] != "__" and not hasattr(held, "__get__")}
 
 
-def guard_module(source: Source, expression: str, module: Any) -> None:
+def guard_module(source: Source, module: Any) -> None:
     """It has the same `forward`, parts and settings. The modules among its parts are not looked into."""
     own, kind = source.constant(vars(module), "attributes"), type(module)
     inherited = frozenset({"forward", *defaults_of(module)} - vars(module).keys())
@@ -73,7 +72,7 @@ def guard_module(source: Source, expression: str, module: Any) -> None:
     source.guard(hides_none)
     source.guard_once(f"{source.constant(kind)}.forward is {source.constant(kind.forward)}")
     for name, held in vars(module).items():
-        access = f"{expression}.{name}" if name.isidentifier() and not iskeyword(name) else f"{own}[{name!r}]"
+        access = f"{own}[{name!r}]"
         if name[0] == "_" and type(held) is dict and all(map(is_setting, held.values())):
             source.guard(f"{access} is {source.constant(held)}")  # a private table is replaced, and never edited
         elif name != "_training":

@@ -12,7 +12,7 @@ from typing import Any
 
 from tinygrad_nn.compiler.frontend.ownership import Spares, twin, writable_twin
 from tinygrad_nn.compiler.frontend.runner import Runner
-from tinygrad_nn.compiler.frontend.source import Source
+from tinygrad_nn.compiler.frontend.source import Source, as_tuple
 from tinygrad_nn.compiler.native.alignment import Room
 from tinygrad_nn.engine import Node, history
 from tinygrad_nn.engine.backward import array_gradients, needs_gradient, seed_array
@@ -24,17 +24,9 @@ class Launch:
     """Writes that part of an entry's `source`. Nodes, leaves, arrays and states are named by expressions."""
 
     def __init__(self, source: Source, runner: Runner) -> None:
-        self.source, self.runner, self.spares = source, runner, Spares()
+        self.source, self.runner, self.spares = source, runner, Spares([])
         self.commit: list[str] = []
         self._buffers: dict[int, str] = {}
-
-    def spare(self, shape: Any, dtype: Any) -> str:
-        """A variable with an array that nothing else holds."""
-        source, at = self.source, self.spares.add(shape, dtype)
-        name = source.local("out", f"{source.constant(self.spares.arrays, 'spares')}[{at}]")
-        is_taken = f"{source.call(references, name)} != {ONLY_A_LOCAL + 1}"
-        source.add(f"if {is_taken}: {name} = {source.constant(self.spares)}.replace({at})")
-        return name
 
     def guard_gradients(self, leaves: Mapping[int, str], ignored: Collection[Any] = ()) -> list[str]:
         """The conditions under which just those leaves have a gradient that the runner expects to."""
@@ -59,12 +51,17 @@ class Launch:
 
     def allocate(self) -> None:
         """Find an array for the flag and for each output."""
-        runner, program = self.runner, self.runner.program
+        source, runner = self.source, self.runner
+        terms = {} if runner.flag is None else {runner.flag: runner.program.inputs[-1]}
+        terms |= dict(enumerate(runner.outputs, len(runner.program.inputs)))
+        self._buffers = {position: source.new_name("out") for position in terms}
+        self.spares = Spares([(term.shape, term.dtype) for term in terms.values()])
+        source.add(f"{as_tuple(self._buffers.values())} = {source.constant(self.spares.arrays, 'spares')}")
+        for at, name in enumerate(self._buffers.values()):
+            replacement = f"{source.constant(self.spares)}.replace({at})"
+            source.add(f"if {source.call(references, name)} != {ONLY_A_LOCAL + 1}: {name} = {replacement}")
         if runner.flag is not None:
-            self._buffers[runner.flag] = self.spare((), program.inputs[-1].dtype)
-            self.source.add(f"{self._buffers[runner.flag]}[()] = False")
-        for position, term in enumerate(runner.outputs, len(program.inputs)):
-            self._buffers[position] = self.spare(term.shape, term.dtype)
+            source.add(f"{self._buffers[runner.flag]}[()] = False")
         self.source.add("has_run = False")
 
     def result(self, position: int | None) -> str:
@@ -80,7 +77,7 @@ class Launch:
         buffers = [*inputs, *gradients, *[f"*{state}" for state in states], *self._buffers.values()]
         self.source.add(f"buffers = [{', '.join(buffers)}]")
         for number, position in runner.gradients.items():
-            self.commit.append(f"{leaves[number]}.adjoint, {leaves[number]}.lent = {self.result(position)}, None")
+            self.commit += [f"{leaves[number]}.adjoint = {self.result(position)}", f"{leaves[number]}.lent = None"]
 
     def run(self) -> None:
         """The body of a `try` block, which `finish` ends."""

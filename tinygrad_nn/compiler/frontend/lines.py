@@ -50,7 +50,7 @@ class Line(Pending):
         self.is_costly = op.family in _COSTLY
         self.may_raise = op.may_raise(params)
         self.has_checks = bool(op.check) or op is ops.require
-        self.is_special = self.may_raise or self.has_checks or op in (ops.slice, ops.result)
+        self.is_special = self.may_raise or self.has_checks or not op.is_built_in or op in (ops.slice, ops.result)
 
     def __repr__(self) -> str:
         settings = "".join(f", {name}={setting}" for name, setting in self.params.items())

@@ -56,16 +56,9 @@ def writable_twin(node: Node) -> Node:
 class Spares:
     """Arrays that one run fills, and that a later run fills again if their holders have let them go."""
 
-    def __init__(self) -> None:
-        self.arrays: list[Array] = []  # None counts as held
-        self._earlier: list[Array] = []
-        self._specs: list[tuple[Shape, np.dtype[Any]]] = []
-
-    def add(self, shape: Shape, dtype: np.dtype[Any]) -> int:
-        self._specs.append((shape, dtype))
-        self.arrays.append(None)
-        self._earlier.append(None)
-        return len(self.arrays) - 1
+    def __init__(self, specs: list[tuple[Shape, np.dtype[Any]]]) -> None:
+        self.arrays: list[Array] = [None] * len(specs)  # None counts as held
+        self._earlier, self._specs = self.arrays.copy(), specs
 
     def replace(self, at: int) -> Array:
         """Another array for one that is in use. A caller often holds one result while asking for the next."""

@@ -99,6 +99,8 @@ class Recorder(Deferred, Interpreter):
             return "it costs nothing"
         if is_strict():
             return "np.errstate is set to raise"
+        if not (op.is_built_in or self.is_traced):  # a user's rule may read a variable, so a pass must call it
+            self.reads_old_graph = True
         if not (line.may_raise or line.has_checks):
             return None
         if line.may_raise and self.must_raise_in_place():
@@ -266,11 +268,11 @@ class Recorder(Deferred, Interpreter):
 
     def _step(self, rule: Any, parameters: Sequence[Value], state: list[Array], settings: Sequence[Value]) -> None:
         is_repeated = self.has_stepped and any(getattr(item, "state", None) is state for item in self.tape[1::2])
-        inputs, is_plain = [], True
-        for value in (*parameters, *settings):
-            if type(node := value._node) is not Node or node.leaf is None or node.leaf.lent is not None:
-                (node,), is_plain = self.admitted([value.node]), False
-            inputs.append(node)
+        inputs, is_plain = [value._node for value in (*parameters, *settings)], True
+        for node in inputs:
+            if not node or node.maker or not node.leaf or node.leaf.lent is not None:
+                inputs, is_plain = self.admitted([value.node for value in (*parameters, *settings)]), False  # type: ignore[assignment]
+                break
         update = Update()
         update.inputs, update.rule, update.parameters = tuple(inputs), (rule, len(parameters)), tuple(parameters)
         update.state, update.maker, update.places = state, self, None

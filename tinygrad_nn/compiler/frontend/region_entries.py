@@ -85,7 +85,7 @@ class RegionCapture(Capture):
             self._modules.update(map(id, modules))
             source.guard(f"{name}.__dict__ is {source.constant(vars(argument), 'attributes')}")
             for module in modules:
-                guard_module(source, self._expression_of(module), module)
+                guard_module(source, module)
             return None
         raise Obstacle
 
@@ -120,7 +120,7 @@ class RegionCapture(Capture):
         node = self._nodes[sample.order] = source.local("node", found)
         source.guard(f"{node}.requires_grad is {sample.requires_grad}")
         if sample.leaf:
-            is_plain = f"type({node}) is {source.constant(Node)} and {node}.leaf and {node}.leaf.lent is None"
+            is_plain = f"{node}.maker is None and {node}.leaf and {node}.leaf.lent is None"
         else:
             is_plain = f"{node}.maker is recorder and {node}.order > recorder.start"
         source.add(f"if not ({is_plain}): recorder.admitted([{node}])")

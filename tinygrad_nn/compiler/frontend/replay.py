@@ -53,7 +53,7 @@ class Replay:
             for name, argument in zip(self.arguments, arguments, strict=True):
                 self._guard_argument(name, argument)
             for module in trace.modules.values():
-                guard_module(source, self._expression_of(module), module)
+                guard_module(source, module)
             trace.guard_observed(source, self._expression_of, trace.modules)
         self._bind_cells()
         self.arrays = {slot: self._array(self.arguments[at], arguments[at]) for slot, at in bindings.arrays.items()}
@@ -126,8 +126,9 @@ class Replay:
                 continue
             self.nodes.append(node := source.local("node", f"{name}._node or {resolved}"))
             source.guard(f"{node}.requires_grad is {sample.requires_grad}")
-            source.guard(*[f"{node}.leaf is {'not ' * sample.is_leaf}None"] * bool(script.effects))
-            source.add(f"if type({node}) is not {source.constant(Node)}: {node}.computed()")
+            if script.effects and not (sample.is_leaf and getattr(bindings.cells[at].handle, "is_parameter", False)):
+                source.guard(f"{node}.leaf is {'not ' * sample.is_leaf}None")
+            source.add(f"if {node}.maker: {node}.computed()")
             if slot is not None:
                 self.slots[slot] = node
         # A leaf that the function makes for itself starts afresh on each call.
