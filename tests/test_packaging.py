@@ -1,4 +1,5 @@
-"""Installed outside the checkout, the package is whole and the README's first example runs.
+"""Installed outside the checkout, the package is whole and the README's first example runs. Each platform is asked
+only for dependencies that have a wheel for it.
 
 Dependencies and the build back end come from the running environment, so nothing is downloaded.
 """
@@ -7,10 +8,12 @@ import os
 import re
 import subprocess
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -57,3 +60,48 @@ def test_the_first_example_of_the_readme_runs_once_installed(source, request, tm
     )
     output = python("example.py", cwd=tmp_path, env={**os.environ, "PYTHONPATH": str(site)})
     assert Path(output.splitlines()[-1]).is_relative_to(site)
+
+
+@pytest.mark.parametrize(
+    ("system", "machine", "version", "expected"),
+    [
+        ("linux", "x86_64", "3.11", "llvmlite pygraphviz safetensors"),
+        ("linux", "aarch64", "3.14", "llvmlite pygraphviz safetensors"),
+        ("linux", "armv7l", "3.13", "safetensors"),
+        ("darwin", "arm64", "3.14", "llvmlite pygraphviz safetensors"),
+        ("darwin", "x86_64", "3.13", "llvmlite pygraphviz safetensors"),
+        ("darwin", "x86_64", "3.14", "pygraphviz safetensors"),
+        ("win32", "AMD64", "3.11", "llvmlite pygraphviz safetensors"),
+        ("win32", "ARM64", "3.11", "safetensors"),
+        ("win32", "ARM64", "3.13", "llvmlite safetensors"),
+        ("emscripten", "wasm32", "3.14", ""),
+    ],
+)
+def test_a_platform_is_asked_only_for_what_has_a_wheel_there(system, machine, version, expected):
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]["dependencies"]
+    platform = {"sys_platform": system, "platform_machine": machine, "python_version": version}
+    needed = {r.name: r.specifier for r in map(Requirement, listed) if not r.marker or r.marker.evaluate(platform)}
+    assert needed.keys() == {"numpy", "graphviz", "tqdm", *expected.split()}
+    if "llvmlite" in needed:  # 0.45 is the last release with wheels for an Intel Mac
+        assert ("0.46.0" in needed["llvmlite"]) == ((system, machine) != ("darwin", "x86_64"))
+
+
+def test_a_model_trains_without_the_native_dependencies_and_a_checkpoint_says_what_to_install(tmp_path):
+    script = """
+import sys
+sys.modules.update(llvmlite=None, pygraphviz=None, safetensors=None)
+import tinygrad_nn as tn
+
+X, y = tn.datasets.moons(seed=0)
+tn.seed(0)
+model = tn.nn.MLP(2, [16, 2])
+tn.fit(model, X, y, tn.nn.cross_entropy, tn.optim.Adam(model.parameters(), lr=0.05), epochs=30)
+print(tn.nn.accuracy(model(X), y).item())
+try:
+    tn.fit(model, X, y, lambda *_: sys.exit("it began to train"), checkpoint="run.safetensors")
+except ImportError as error:
+    print(error)
+"""
+    accuracy, error = python("-c", script, cwd=tmp_path, env={**os.environ, "PYTHONPATH": str(ROOT)}).splitlines()
+    assert float(accuracy) > 0.95
+    assert "pip install safetensors" in error

@@ -11,11 +11,10 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
-from safetensors import SafetensorError, safe_open
 
 from tinygrad_nn.nn import Module
 from tinygrad_nn.ops import Array
@@ -117,22 +116,35 @@ def loading(path: PathLike) -> Iterator[None]:
         raise ValueError(f"Can't load {os.fspath(path)}, so nothing was changed. {reason}") from error
 
 
+def import_safetensors() -> ModuleType:
+    """Imported when a file is used, because training must work on platforms for which it has no wheel."""
+    try:
+        import safetensors.numpy
+    except ImportError as error:
+        raise ImportError("Checkpoints need safetensors: pip install safetensors") from error
+    return safetensors
+
+
 def write(path: PathLike, state: State) -> None:
+    safetensors = import_safetensors()
     tensors = dict(state["model"])
     tree = _without_arrays({name: part for name, part in state.items() if name != "model"}, _PREFIX, tensors)
     metadata = {"format": "pt", _VERSION_KEY: str(FORMAT_VERSION), _STATE_KEY: json.dumps(tree)}
     if pairs := [name for name, array in tensors.items() if array.dtype == np.complex128]:  # which safetensors lacks
         tensors |= {name: tensors[name][..., None].view(np.float64) for name in pairs}
         metadata[_PAIRS_KEY] = json.dumps(pairs)
-    with replacing(Path(path)) as draft:
-        safetensors.numpy.save_file(tensors, draft, metadata)
+    try:
+        with replacing(Path(path)) as draft:
+            safetensors.numpy.save_file(tensors, draft, metadata)
+    except safetensors.SafetensorError as error:
+        raise OSError(f"Nothing was saved to {path}, or overwritten. {error}") from error
 
 
 def read(path: PathLike) -> State:
-    path = Path(path).expanduser()
+    safetensors, path = import_safetensors(), Path(path).expanduser()
     path.open("rb").close()  # Python names a missing or unreadable file more clearly than safetensors does
     try:
-        with safe_open(path, "numpy") as file:
+        with safetensors.safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
             if (version := metadata.get(_VERSION_KEY, "1")) not in _READABLE_VERSIONS:
                 raise ValueError(
@@ -140,7 +152,7 @@ def read(path: PathLike) -> State:
                     "A newer tinygrad_nn wrote it, so upgrade."
                 )
             tensors = {name: _tensor(file, name) for name in file.keys()}  # noqa: SIM118
-    except SafetensorError as error:
+    except safetensors.SafetensorError as error:
         raise ValueError(
             f"It is truncated, or is not a safetensors file ({error}). Copy it again, or if it is from torch.save, "
             "write the weights with safetensors.torch.save_file(model.state_dict(), path) instead."

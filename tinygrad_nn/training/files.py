@@ -8,8 +8,6 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
-from safetensors import SafetensorError
-
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
@@ -28,7 +26,5 @@ def replacing(path: Path) -> Iterator[Path]:
         os.replace(draft, path)
     except OSError as error:
         raise OSError(error.errno, f"Nothing was saved or overwritten: {error.strerror}", str(path)) from error
-    except SafetensorError as error:
-        raise OSError(f"Nothing was saved to {path}, or overwritten. {error}") from error
     finally:
         draft.unlink(missing_ok=True)

@@ -17,7 +17,7 @@ from tinygrad_nn.nn.arguments import count
 from tinygrad_nn.nn.module import unwrapped
 from tinygrad_nn.training import modes
 from tinygrad_nn.training.bar import Bar
-from tinygrad_nn.training.checkpoints import PathLike
+from tinygrad_nn.training.checkpoints import PathLike, import_safetensors
 from tinygrad_nn.training.history import History
 from tinygrad_nn.training.objective import Objective
 from tinygrad_nn.training.progress import Progress
@@ -97,6 +97,8 @@ def fit(
         raise ValueError("patience watches the validation loss. Pass validation=(X, y), or a share such as 0.2.")
     if not isinstance(checkpoint, str | os.PathLike | None):
         raise TypeError(f"checkpoint is the path of a file, such as 'run.safetensors', not {checkpoint!r}.")
+    if checkpoint is not None:
+        import_safetensors()  # fail now, and not after the epochs that the first checkpoint would have kept
     if resume and checkpoint is None:
         raise ValueError("resume=True needs a file to go on from. Pass checkpoint='run.safetensors'.")
     if isinstance(schedule, optim.ReduceLROnPlateau) and schedule.mode != "min":
