@@ -11,7 +11,7 @@ LAYOUT = ("NHWC", "HWIO", "NHWC")
 
 
 def _depthwise(x, weight, stride):
-    """A sum of shifted images, since XLA's grouped convolution is many times slower on a CPU."""
+    """A sum of shifted images, since XLA's grouped convolution is several times slower on a CPU."""
     kernel, side = len(weight), x.shape[1]
     x = jnp.pad(x, [(0, 0), *[(kernel // 2, kernel // 2)] * 2, (0, 0)])
     window = lambda i, j: jax.lax.slice(
