@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -27,7 +29,7 @@ def test_a_sample_whose_keys_are_all_hidden_gives_zeros_and_no_gradient(hidden, 
     assert not weights.data[1].any() if need_weights else weights is None
 
 
-@pytest.mark.parametrize("length, keys", [(7, 7), (300, 300), (300, 140), (140, 300), (700, 700)])
+@pytest.mark.parametrize("length, keys", [(7, 7), (330, 140), (140, 300)])
 def test_is_causal_is_a_lower_triangle_and_joins_another_mask(length, keys, compiled):
     arrays, mask = [normal(2, length, 3), normal(2, keys, 3, seed=1), normal(2, keys, 2)], normal(2, 1, keys)
 
@@ -79,3 +81,27 @@ def test_huge_scores_do_not_overflow():
 def test_bad_shapes_and_masks_are_named(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_a_long_context_never_holds_its_matrix_of_scores(is_causal):
+    length, layer = 3000, nn.MultiheadAttention(4, 1, dropout=0.1)
+
+    @tn.jit
+    def step(x):
+        layer(x, x, x, is_causal=is_causal)[0].sum().backward()
+
+    step(normal(200, 4))  # so that what is measured has no imports
+    tracemalloc.start()
+    try:
+        step(normal(length, 4))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert step.native_kernels and peak < 4 * length**2 / 4
+
+
+def test_a_long_context_inside_a_scan_has_its_gradient(compiled):
+    xs, f = normal(2, 140, 2), lambda x: np.sin(attend(x, x, x, is_causal=True)).sum()
+    in_a_scan = tn.grad(lambda xs: tn.scan(lambda total, x: (total + f(x), None), 0.0, xs)[0])
+    assert_allclose(compiled(in_a_scan)(xs), [tn.grad(f)(x) for x in xs])

@@ -8,7 +8,7 @@ from typing import Any
 from tinygrad_nn import ops
 from tinygrad_nn.compiler import pure
 from tinygrad_nn.engine import Value
-from tinygrad_nn.nn.arguments import as_floats
+from tinygrad_nn.nn.arguments import as_floats, as_inexact
 from tinygrad_nn.nn.formulas import activations as formulas
 from tinygrad_nn.nn.probabilities import remembering
 from tinygrad_nn.ops.numpy_api.arguments import as_axes
@@ -23,7 +23,7 @@ def identity(x: Any) -> Value:
     >>> nn.identity(-2.0).data
     -2.0
     """
-    return as_floats(x)
+    return as_inexact(x)
 
 
 @pure
@@ -43,7 +43,7 @@ def tanh(x: Any) -> Value:
     >>> nn.tanh(1000.0).data
     1.0
     """
-    return ops.tanh(as_floats(x))
+    return ops.tanh(as_inexact(x))
 
 
 @pure

@@ -18,7 +18,7 @@ from tinygrad_nn.ops.numpy_api.arguments import as_operand, holds_operand
 
 
 def as_input(data: Any) -> Array:
-    """A Value or an array of real numbers, from those, numbers, lists, lists of Values or DataFrames."""
+    """A Value or an array of numbers, from those, numbers, lists, lists of Values or DataFrames."""
     if isinstance(data, Value) or (type(data) is np.ndarray and data.dtype.kind in "fiub"):
         return data
     return as_operand(data) if holds_operand(data) else own_array(data)
@@ -36,17 +36,32 @@ def as_value(data: Any) -> Value:
     return data.detach() if interpreter.stands_for_array(data) else data
 
 
-def as_floats(data: Any) -> Value:
-    """A Value of floats. Whole numbers become float64, so that `uint8` cannot wrap around."""
+def as_inexact(data: Any) -> Value:
+    """A Value of floats or complex numbers. Whole numbers become float64, so that `uint8` cannot wrap around."""
     if type(data) is Value and (node := data._node) and node.requires_grad:
         return data
     value = as_value(data)
-    return value if value.dtype.kind == "f" else value.astype(np.float64)
+    return value if value.dtype.kind in "fc" else value.astype(np.float64)
+
+
+def as_floats(data: Any) -> Value:
+    """`as_inexact`, for what needs to tell a larger number from a smaller one."""
+    value = as_inexact(data)
+    if value.dtype.kind == "c":
+        raise TypeError("This layer, activation or loss takes real numbers, not complex ones. Pass x.real or abs(x).")
+    return value
 
 
 def cast(x: Array, dtype: Any) -> Array:
     """`x` in this dtype, with no op if it has that already."""
-    return x if x.dtype == dtype else ops.astype(x, dtype=np.dtype(dtype))
+    if x.dtype == dtype:
+        return x
+    if x.dtype.kind == "c" != np.dtype(dtype).kind:
+        raise TypeError(
+            f"Complex numbers would lose their imaginary part as {np.dtype(dtype)}. Pass x.real or abs(x), "
+            "or build the layers with dtype=np.complex64."
+        )
+    return ops.astype(x, dtype=np.dtype(dtype))
 
 
 def broadcasts_to(shape: Shape, whole: Shape) -> bool:

@@ -109,7 +109,7 @@ def _attend(
     scale = 1 / math.sqrt(query.shape[-1]) if scale is None else float(scale)
     settings = {"masks": len(masks), "is_causal": bool(is_causal), "scale": scale}
     weights = formulas.attention_weights(query, key, *others, **settings) if need_weights else None
-    if weights is not None and query.shape[-2] <= formulas.BLOCK:
+    if weights is not None and query.shape[-2] <= formulas.MOST_AT_ONCE:
         return weights @ value, weights
     # This does not read the weights, so `jit` leaves them out if the caller drops them.
     return formulas.attention(query, key, value, *others, **settings), weights

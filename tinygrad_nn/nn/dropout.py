@@ -9,7 +9,7 @@ import numpy as np
 from tinygrad_nn import ops
 from tinygrad_nn.compiler import pure
 from tinygrad_nn.engine import Value
-from tinygrad_nn.nn.arguments import as_floats, cast, within
+from tinygrad_nn.nn.arguments import as_inexact, cast, within
 from tinygrad_nn.nn.module import Module, watched
 from tinygrad_nn.nn.random import next_key, random_bits
 from tinygrad_nn.ops import Array, composite
@@ -42,7 +42,7 @@ class Dropout(Module):
 
     @pure
     def forward(self, x: Any) -> Value:
-        x = as_floats(x)
+        x = as_inexact(x)
         if not self.training or (p := within("Dropout's p", watched(self, "p"), 0, 1)) == 0:
             return x
         return dropout(x, *chances(p))

@@ -47,6 +47,8 @@ def _record(
     name: str, loss: Op, operands: tuple[Array, ...], shape: Shape, reduction: str, weight: Any, settings: Params
 ) -> Value:
     params = reduction_params(reduction)
+    if operands[0].dtype.kind == "c" and loss is not formulas.mse and loss is not formulas.mae:
+        raise TypeError(f"{name} takes real numbers, but the prediction is complex. Pass .real or abs(), or use mse.")
     if 0 in shape and reduction == "mean":
         raise ValueError(f"{name} got an empty prediction, of shape {operands[0].shape}, which has no mean.")
     return apply(

@@ -16,6 +16,7 @@ from tinygrad_nn.nn import init
 from tinygrad_nn.nn.arguments import as_input, as_value, cast, count, within
 from tinygrad_nn.nn.module import Module, Parameter, called, watched
 from tinygrad_nn.ops import Array, Shape, composite
+from tinygrad_nn.ops.numpy_api.statistics import squared_size
 
 
 def _widened(x: Array, dtype: Any) -> Array:
@@ -33,7 +34,7 @@ def _moments(x: Array, axis: Shape) -> tuple[Array, Array, Array]:
     offsets = x - first
     middle = ops.mean(offsets, axis=axis, keepdims=True)
     deviations = offsets - middle
-    return first + middle, deviations, ops.mean(deviations**2, axis=axis, keepdims=True)
+    return first + middle, deviations, ops.mean(squared_size(deviations), axis=axis, keepdims=True)
 
 
 def _rescaled(deviations: Array, variance: Array, eps: float, affine: Sequence[Array], dtype: Any) -> Array:
@@ -57,7 +58,7 @@ def layer_norm(x: Array, *affine: Array, axis: Shape, eps: float, dtype: np.dtyp
 def rms_norm(x: Array, *weight: Array, axis: Shape, eps: float, dtype: np.dtype[Any]) -> Array:
     dtype = weight[0].dtype if weight else dtype
     x = _widened(x, dtype)
-    return _rescaled(x, ops.mean(x**2, axis=axis, keepdims=True), eps, weight, dtype)
+    return _rescaled(x, ops.mean(squared_size(x), axis=axis, keepdims=True), eps, weight, dtype)
 
 
 @composite

@@ -12,7 +12,7 @@ from tinygrad_nn import ops
 from tinygrad_nn.compiler import pure, scan
 from tinygrad_nn.engine import Value
 from tinygrad_nn.nn import init, targets
-from tinygrad_nn.nn.arguments import as_input, as_value, count
+from tinygrad_nn.nn.arguments import as_input, as_value, cast, count
 from tinygrad_nn.nn.dense import dense
 from tinygrad_nn.nn.dropout import Dropout
 from tinygrad_nn.nn.module import Bias, Module, called
@@ -192,7 +192,7 @@ class _Recurrent(Module):
                     f"For this input the state of {called(self)} must have shape {wanted}, that is (layers x "
                     f"directions, batch, hidden_size), not {part.shape}. Check batch_first=, or leave the state out."
                 )
-        return [part.astype(dtype, copy=False).reshape(shape) for part in parts]
+        return [cast(part, dtype).reshape(shape) for part in parts]
 
     def extra_repr(self) -> str:
         options = unusual(self, num_layers=1, bias=True, batch_first=False, bidirectional=False)

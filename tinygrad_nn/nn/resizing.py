@@ -11,7 +11,7 @@ import numpy as np
 from tinygrad_nn import ops
 from tinygrad_nn.compiler import pure
 from tinygrad_nn.engine import Value
-from tinygrad_nn.nn.arguments import as_floats, count, within
+from tinygrad_nn.nn.arguments import as_inexact, count, within
 from tinygrad_nn.nn.module import Module, called
 from tinygrad_nn.nn.sliding import Sizes, per_axis
 from tinygrad_nn.nn.summary import unusual
@@ -125,7 +125,7 @@ class Upsample(Module):
 
     @pure
     def forward(self, x: Any) -> Value:
-        x = as_floats(x)
+        x = as_inexact(x)
         old, given = x.shape[2:], self.scale_factor if self.size is None else self.size
         rank = _RANKS[self.mode] or (len(given) if isinstance(given, tuple) else max(len(old), 1))
         given = given if isinstance(given, tuple) else (given,) * rank
@@ -165,7 +165,7 @@ class AdaptiveAvgPool2d(Module):
 
     @pure
     def forward(self, x: Any) -> Value:
-        x = as_floats(x)
+        x = as_inexact(x)
         if x.ndim < 2 or 0 in x.shape[-2:]:
             raise ValueError(f"{called(self)} takes images, (..., height, width), but its input has shape {x.shape}.")
         size = tuple(new or old for new, old in zip(self.output_size, x.shape[-2:], strict=True))

@@ -10,7 +10,7 @@ import numpy as np
 from tinygrad_nn.compiler import pure
 from tinygrad_nn.engine import Value
 from tinygrad_nn.engine.value import apply
-from tinygrad_nn.nn.arguments import as_floats, as_input, count
+from tinygrad_nn.nn.arguments import as_inexact, as_input, count
 from tinygrad_nn.nn.formulas import sliding as formulas
 from tinygrad_nn.nn.formulas.sliding import Margins, reach
 from tinygrad_nn.ops import Array, Shape
@@ -85,7 +85,7 @@ def convolve_transposed(
 
 
 def _kernels(name: str, weight: Any, bias: Any, groups: int, rank: int, is_transposed: bool) -> tuple[Value, Any]:
-    weight, bias = as_floats(weight), None if bias is None else as_input(bias)
+    weight, bias = as_inexact(weight), None if bias is None else as_input(bias)
     if weight.ndim != rank + 2 or not weight.size or len(weight) % count("groups", groups):
         channels = "in_channels, out_channels" if is_transposed else "out_channels, in_channels"
         raise ValueError(

@@ -11,7 +11,7 @@ import numpy as np
 from tinygrad_nn import ops
 from tinygrad_nn.compiler import passes
 from tinygrad_nn.engine import Value
-from tinygrad_nn.nn.arguments import as_floats, as_input, as_value
+from tinygrad_nn.nn.arguments import as_inexact, as_input, as_value
 from tinygrad_nn.nn.formulas.losses import counted
 from tinygrad_nn.ops import Array, Shape
 
@@ -50,7 +50,7 @@ def two_classes(name: str, target: Array) -> Array:
 
 def paired(name: str, prediction: Any, target: Any) -> tuple[Value, Array]:
     """The prediction, and a target for each of its elements. A column pairs with a vector; nothing else broadcasts."""
-    prediction, target = as_floats(prediction), as_input(target)
+    prediction, target = as_inexact(prediction), as_input(target)
     wanted, given = prediction.shape, target.shape
     if given == wanted:
         return prediction, target

@@ -13,6 +13,7 @@ from tinygrad_nn.compiler import FlatComposite
 from tinygrad_nn.nn.arguments import cast
 from tinygrad_nn.nn.formulas.activations import below_peak, log_softmax, softplus_tail
 from tinygrad_nn.ops import Array, Composite, composite
+from tinygrad_nn.ops.numpy_api.statistics import squared_size
 from tinygrad_nn.ops.op import Function
 
 ABOVE_MINUS_ONE = "msle takes log(1 + y), so y must be above -1, but"
@@ -67,7 +68,7 @@ def _error(prediction: Array, target: Array) -> Array:
 
 @loss
 def mse(prediction: Array, target: Array) -> Array:
-    return _error(prediction, target) ** 2
+    return squared_size(_error(prediction, target))
 
 
 @loss
@@ -206,4 +207,4 @@ def counted(labels: Array, *weights: Array, ignore_index: int) -> Array:
 
 @composite
 def l2_penalty(*weights: Array) -> Array:
-    return functools.reduce(ops.add, [_total(weight**2) for weight in weights])
+    return functools.reduce(ops.add, [_total(squared_size(weight)) for weight in weights])
