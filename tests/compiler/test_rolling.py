@@ -6,6 +6,7 @@ import pytest
 import tinygrad_nn as tn
 from tests.compiler.test_scan import MATRIX, assert_same
 from tinygrad_nn import Value
+from tinygrad_nn.compiler import build
 from tinygrad_nn.compiler.loops import repeats
 
 TURNS = 40
@@ -54,6 +55,24 @@ def written_into_rows(w, data):
     return (rows * data).sum()
 
 
+def read_back_from_rows(w, data):
+    y, speed = np.zeros((TURNS + 2, 3), like=w), np.zeros(TURNS + 2, like=w)
+    y[0], y[1] = w[0], w[1]
+    for i in range(1, TURNS + 1):
+        speed[i + 1] = 0.9 * speed[i] + np.sin(y[i, 0])
+        y[i + 1] = np.cos(y[i] @ w) * 0.5 + 0.1 * y[i - 1, ::-1] * speed[i + 1]
+    return (y[2:] * data).sum() + speed[::2].sum()
+
+
+def read_back_from_elements(w, data):
+    y = np.zeros((TURNS + 1, 2), like=w)
+    y[0] = w[0, :2]
+    for i in range(TURNS):
+        y[i + 1, 0] = y[i, 0] + 0.1 * y[i, 1] * w[1, 1]
+        y[i + 1, 1] = y[i, 1] - 0.1 * np.sin(y[i + 1, 0])
+    return (y[1:] * data[:, 1:]).sum()
+
+
 def with_branches_and_stopped_gradients(w, data):
     y, t = w[0], w[1, 1].detach()
     for _ in range(TURNS):
@@ -90,7 +109,7 @@ def of_scalars(w, data):
 
 
 PROGRAMS = [plain, collected, forced_by_time_and_data, leapfrog, written_into_rows, with_branches_and_stopped_gradients]
-PROGRAMS += [two_loops, nested, of_scalars]
+PROGRAMS += [two_loops, nested, of_scalars, read_back_from_rows, read_back_from_elements]
 
 
 def by_backward(program):
@@ -150,3 +169,32 @@ def test_layers_with_weights_of_their_own_are_not_a_loop(capsys):
     assert_same(compiled(weights, DATA), tn.grad(deep)(weights, DATA))
     compiled.explain()
     assert "repeat" not in capsys.readouterr().out
+
+
+def random_loop(seed):
+    """Each turn combines recent values, rows of data and rows that it has written, and the loss reads some of all."""
+
+    def run(w, data):
+        rng = np.random.default_rng(seed)
+        steps, (lag, first, last, stride) = rng.integers(100, size=(rng.integers(3, 8), 3)), rng.integers(1, 4, 4)
+        functions = [lambda a, b: 0.5 * (a + b), lambda a, b: np.sin(a * b), lambda a, b: np.tanh(w @ a - b[0])]
+        functions += [lambda a, b: np.where(b > 0, a, 0.3), lambda a, b: np.cos(a.detach() + b[::-1])]
+        table, kept = np.zeros((TURNS + 4, 3), like=w), [w[0], w[1], w[2]]
+        for i in range(TURNS):
+            made = [kept[-1], kept[-lag], w[0] * data[i], w[1] * (i / TURNS), table[i + 2]]
+            for function, a, b in steps:
+                made.append(functions[function % 5](made[a % len(made)], made[b % len(made)]))
+            kept.append(made[-1])
+            table[i + first + 1] = made[-2]
+            if seed % 3 == 0:
+                table[i + last, 1] = made[-3][0]
+        return np.stack(kept[last::stride]).var() + kept[-last].sum() + kept[9][0] + np.sin(table[first:]).sum()
+
+    return run
+
+
+def test_random_loops(monkeypatch):
+    monkeypatch.setattr(build, "native_obstacle", lambda: "the loops are tested here, not their code")
+    for seed in range(20):
+        gradient = tn.value_and_grad(random_loop(seed))
+        assert_same(tn.jit(gradient, trace_once=seed % 2 == 0)(MATRIX, DATA), gradient(MATRIX, DATA))

@@ -15,7 +15,7 @@ from tinygrad_nn.compiler.tape.runs import write_tape
 from tinygrad_nn.compiler.tape.scalars import Scalars, Unsuitable
 
 FEWEST_SCALAR_OPS = 200
-MOST_TERMS_TO_PLAN = 20_000
+MOST_TERMS_TO_PLAN = 100_000
 MOST_DISTINCT_KERNELS = 1000  # several seconds of compiling
 
 

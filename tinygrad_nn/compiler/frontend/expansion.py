@@ -99,8 +99,8 @@ class Expansion:
         finally:
             mode.interpreter, mode.recording, mode.scope = earlier
 
-    def _act(self, slot: int, inputs: Sequence[Node]) -> None:
-        if type(line := self.script.lines[slot]) is Line:
+    def _act(self, slot: int, line: Any, inputs: Sequence[Node]) -> None:
+        if type(line) is Line:
             self.nodes[slot] = self._op(slot, line, tuple(inputs))
         else:
             actions: Any = {Backward: self._backward, Clear: self._clear, Edit: self._edit, Update: self._update}

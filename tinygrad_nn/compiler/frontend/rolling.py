@@ -6,17 +6,19 @@ This comes before any backward pass, so neither that nor the compiler ever sees 
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import cached_property
 from itertools import chain, count, groupby
 from typing import Any
 
 import numpy as np
 
 from tinygrad_nn import ops
+from tinygrad_nn.compiler.frontend.forwarding import forwarded
 from tinygrad_nn.compiler.frontend.lines import MEASURED, UPDATED, Line, kind_of
 from tinygrad_nn.compiler.ir.tracing import Tracer, infer, probe, requires_grad, term_of
-from tinygrad_nn.compiler.loops import scan
+from tinygrad_nn.compiler.loops import repeats, scan
 from tinygrad_nn.compiler.loops.repeats import Carried, Local, Outside, Repeat, Trace
 from tinygrad_nn.engine import Node, Value
 from tinygrad_nn.engine.mode import recording
@@ -54,8 +56,8 @@ class RollingTracer(Tracer):
             lines.append(line)
             kinds[slot] = line.kind
 
-        def act(slot: int, inputs: Sequence[Node]) -> None:
-            nodes[slot] = apply(lines[slot].op, list(map(handle, inputs)), lines[slot].params).node
+        def act(slot: int, line: Line, inputs: Sequence[Node]) -> None:
+            nodes[slot] = apply(line.op, list(map(handle, inputs)), line.params).node
 
         outputs = [slots[number] for number in outline.outputs]
         Roller(lines, args, nodes, outputs).act_out(act)
@@ -76,11 +78,12 @@ class Roller:
         wanted: Collection[int],
         apart: Collection[int] = (),
     ) -> None:
-        self.lines, self.args, self.nodes, self.wanted = lines, args, nodes, wanted
+        self.lines, self.args = forwarded(lines, args, apart) if len(lines) >= repeats.FEWEST_OPS else (lines, args)
+        self.nodes, self.wanted = nodes, wanted
         self.repeats = list(self._trace(apart).repeats(range(len(lines)), self._is_worthwhile))
 
-    def act_out(self, act: Callable[[int, Sequence[Node]], None]) -> None:
-        """`act(slot, inputs)` does one line outside the loops."""
+    def act_out(self, act: Callable[[int, Any, Sequence[Node]], None]) -> None:
+        """`act(slot, line, inputs)` does one line outside the loops."""
 
         def act_each(slots: Iterable[int]) -> None:
             for slot in slots:
@@ -88,14 +91,15 @@ class Roller:
                 is_stacking = (
                     self.repeats and type(line) is Line and line.op is ops.concatenate and not line.params["axis"]
                 )
-                act(slot, _merged(inputs) if is_stacking else inputs)
+                act(slot, line, _merged(inputs) if is_stacking else inputs)
 
         done = 0
         for repeat in self.repeats:
             act_each(range(done, repeat.start))
             act_each(repeat.slots_at(repeat.before))
             self._scan(repeat)
-            act_each(repeat.slots_at(set(range(repeat.period)) - repeat.before - repeat.sources.keys()))
+            after = set(range(repeat.period)) - repeat.before - repeat.sources.keys()
+            act_each(repeat.slots_at(after - self._fill_rows(repeat, after)))
             done = repeat.slots.stop
         act_each(range(done, len(self.lines)))
 
@@ -136,6 +140,45 @@ class Roller:
         """Whether it is given rather than computed, and either large or in need of a gradient."""
         made = self.lines[slot] if slot < len(self.lines) else self.nodes[slot]
         return made.op in (None, watched) and (made.requires_grad or math.prod(self._spec(slot).shape) > SMALL)
+
+    def _fill_rows(self, repeat: Repeat, positions: Collection[int]) -> set[int]:
+        """Do at once the writes at `positions` that fill an array row by row. Gives the positions of those."""
+        done: set[int] = set()
+        for position in sorted(positions, reverse=True):
+            slot, writes = repeat.slots[position - repeat.period], []
+            while slot in repeat.slots and self.lines[slot].op is ops.put_slice and position not in done:
+                writes.append(slot)
+                slot = self.args[slot][0]
+            each = len(writes) // repeat.turns
+            columns = [writes[::-1][at::each] for at in range(each)]
+            rows = [self._rows_of(column, repeat) for column in columns]
+            parts = {self.lines[column[0]].params["ranges"][1:] for column in columns}
+            are_apart = len(parts) == each and all(type(index) is int for part in parts for index in part)
+            can_reorder = columns and None not in rows and (are_apart or len(set(rows)) == 1)
+            if can_reorder and self.nodes[slot] and self._read_once.issuperset(writes[1:]):
+                array = handle(self.nodes[slot])
+                for column, span in zip(columns, rows, strict=True):
+                    with recording((line := self.lines[column[0]]).requires_grad):
+                        values = _stacked([self.nodes[self.args[write][1]] for write in column])
+                        array = ops.put_slice(array, values, ranges=(span, *line.params["ranges"][1:]))
+                    done.add((column[0] - repeat.start) % repeat.period)
+                self.nodes[writes[0]] = array.node
+        return done
+
+    def _rows_of(self, writes: list[int], repeat: Repeat) -> range | None:
+        """The rows, if in each turn one of `writes` puts a value that is at hand in the same part of the next row."""
+        places = [self.lines[slot].params["ranges"] for slot in writes]
+        if writes != list(repeat.slots[writes[0] - repeat.start :: repeat.period]) or type(places[0][0]) is not int:
+            return None
+        rows = range(places[0][0], places[0][0] + repeat.turns)
+        is_regular = places == [(row, *places[0][1:]) for row in rows]
+        return rows if is_regular and all(self.nodes[self.args[slot][1]] for slot in writes) else None
+
+    @cached_property
+    def _read_once(self) -> set[int]:
+        """The slots that only one line reads."""
+        readers = Counter(chain.from_iterable(self.args))
+        return {slot for slot, uses in readers.items() if uses == 1}.difference(self.wanted)
 
     def _read_later(self, repeat: Repeat) -> dict[int, set[int]]:
         """For each position of the body, the turns whose result something else needs."""

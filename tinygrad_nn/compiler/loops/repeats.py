@@ -76,6 +76,8 @@ class Trace:
         """The loops within `span`, in order."""
         for start, stop, period in self._stretches(span):
             start = self._narrowest_cut(start, period)
+            starts = range(start, start + LONGEST_LAG * period + 1, period)  # the first turns are often special
+            start = min(starts, key=lambda first: len(self._irregular(first, period, (stop - first) // period)))
             if (repeat := self._wired(start, period, (stop - start) // period)) and is_worthwhile(repeat):
                 yield from self.repeats(range(span.start, start), is_worthwhile)
                 yield repeat
@@ -109,12 +111,16 @@ class Trace:
                 crossing[max(arg + 1 - steady, 0) : reader + 1 - steady] += self.size(arg)
         return start + int(crossing.argmin())
 
+    def _irregular(self, start: int, period: int, turns: int) -> set[int]:
+        """The positions at which the ops are not alike in every turn."""
+        identities = self.identities[start : start + period * turns].reshape(turns, period)
+        return set(np.flatnonzero((identities != identities[0]).any(axis=0)).tolist())
+
     def _wired(self, start: int, period: int, turns: int) -> Repeat | None:
         stop = start + period * turns
         columns = [np.array(self.args[start + at : stop : period], int).T for at in range(period)]
         read = [set(((each[(each >= start) & (each < stop)] - start) % period).tolist()) for each in columns]
-        identities = self.identities[start:stop].reshape(turns, period)
-        irregular = set(np.flatnonzero((identities != identities[0]).any(axis=0)).tolist())
+        irregular = self._irregular(start, period, turns)
         before = {at for at in irregular if not read[at]}
 
         def source(slots: np.ndarray) -> Source | None:
