@@ -27,6 +27,7 @@ from tinygrad_nn.engine.mode import thread
 from tinygrad_nn.engine.node import Leaf
 from tinygrad_nn.engine.value import expand
 from tinygrad_nn.ops import Array
+from tinygrad_nn.ops.several import Results
 
 FEWEST_SCALARS_TO_SKIP_MARKS = 500
 
@@ -74,6 +75,7 @@ class Expansion:
         self.adjoints: dict[Node, Array] = {}
         self.updated: dict[int, Array] = {}  # by the slot of each parameter, what its update gave
         self._measured: Array = None
+        self._known_results: dict[Node, dict[int, Symbol]] = defaultdict(dict)  # of ops that have run, by position
         # A Value that the user holds gets a gradient, which it would not inside a scan.
         held = [slot for slot in wanted if script.passes and script.spec(slot).requires_grad]
         self._roller = Roller(script.lines, script.args, self.nodes, wanted, apart=held)
@@ -127,6 +129,10 @@ class Expansion:
         if line.is_known:
             self.given[slot] = Term(line.shape, line.dtype)
             node.value = Symbol(self.given[slot])
+            if op is ops.result:
+                (parts := self._known_results[inputs[0]])[line.params["index"]] = node.value
+                if len(parts) == len(inputs[0].value.shape):
+                    inputs[0].value = Results(map(parts.get, range(len(parts))))
         return node
 
     def _backward(self, slot: int, inputs: Sequence[Node]) -> None:

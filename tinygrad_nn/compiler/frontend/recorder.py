@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from tinygrad_nn import ops
@@ -29,6 +29,7 @@ from tinygrad_nn.engine.mode import interpreting, thread
 from tinygrad_nn.engine.node import NO_PARAMS, for_user
 from tinygrad_nn.engine.value import apply, as_nodes, handle
 from tinygrad_nn.ops import Array, Op, Params
+from tinygrad_nn.ops.several import Results
 
 
 class Recorder(Deferred, Interpreter):
@@ -226,7 +227,7 @@ class Recorder(Deferred, Interpreter):
         made = set(nodes)
         self.admitted([source for node in nodes for source in node.inputs if source not in made])
         try:
-            tape = [each for node in nodes for each in (_adopted_line(node), node)]
+            tape = [each for node in _with_results(nodes) for each in (_adopted_line(node), node)]
         except TypeError:  # a setting that can't be hashed
             return False
         self.tape += tape
@@ -315,6 +316,15 @@ class Recorder(Deferred, Interpreter):
                 self._open(update)
                 return parameter.node
             return Node(self.preview().stepped.get(id(old), old.value), old.requires_grad, leaf=old.leaf)
+
+
+def _with_results(nodes: list[Any]) -> Iterator[Node]:
+    """The rule of an op with several results may read any. With a node for each, the op need not run again."""
+    for node in nodes:
+        yield node
+        if type(node.value) is Results:
+            for index, part in enumerate(node.value):
+                yield Node(part, False, ops.result, (node,), {"index": index})
 
 
 def _adopted_line(node: Node) -> Line:

@@ -1,4 +1,8 @@
-"""Decompositions of matrices with equal eigenvalues or singular values, whose vectors are then not unique."""
+"""Decompositions, above all of matrices with equal eigenvalues or singular values, whose vectors are not unique."""
+
+import lzma
+import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -59,3 +63,29 @@ def test_a_matrix_function_at_a_tie_gives_nan_and_not_a_wrong_zero(differentiate
         return (vectors * np.log(values)) @ vectors.T * WEIGHTS
 
     assert np.isnan(differentiate(logarithm, np.eye(4))[1]).any()
+
+
+def test_a_graph_of_decompositions_that_the_first_release_pickled_gives_the_gradient_that_it_gave():
+    """The file has a sum over `eigh`, `eig`, `svd`, `slogdet`, `cholesky`, `pinv`, `norm` and `std` of one leaf."""
+    pickled, expected = pickle.loads(lzma.decompress(Path(__file__).with_name("linalg_0_2_0.pickle.xz").read_bytes()))
+    loss, leaf = pickle.loads(pickle.dumps(pickle.loads(pickled)))
+    loss.backward()
+    assert_allclose(leaf.grad, expected)
+
+
+@pytest.mark.parametrize(
+    ("routine", "f"),
+    [
+        ("eigh", lambda a: np.linalg.eigvalsh(a)[0]),
+        ("eigh", lambda a: sum(map(np.sum, np.linalg.eigh(a)))),
+        ("eig", lambda a: abs(np.linalg.eigvals(a)).max()),
+        ("svd", lambda a: np.linalg.norm(a, "nuc")),
+        ("svd", lambda a: sum(map(np.sum, np.linalg.svd(a)))),
+        ("qr", lambda a: sum(map(np.sum, np.linalg.qr(a)))),
+    ],
+)
+def test_a_gradient_reuses_the_forward_factorisation(routine, f, differentiate, monkeypatch):
+    op, calls = tn.ops.TABLE[routine], []
+    monkeypatch.setattr(op, "kernel", lambda a, kernel=op.kernel, **params: calls.append(a) or kernel(a, **params))
+    differentiate(f, WEIGHTS)
+    assert len(calls) == 1
