@@ -35,6 +35,7 @@ class Origin:
     index: Index
     direction: str
     message: str
+    loop: Node | None = None  # the outermost scan that `node` was unrolled from
 
     def __str__(self) -> str:
         return self.message
@@ -121,7 +122,7 @@ def _traced(spot: Spot) -> Origin:
         spot = earlier
     node, index = spot
     if is_scan(node) and node.inputs and (inside := forward_origin(unrolled(node, from_constants=True)[0])):
-        return replace(inside, message=f"{inside}\nThat is inside {place(node)}.{source_line(node)}")
+        return replace(inside, loop=node, message=f"{inside}\nThat is inside {place(node)}.{source_line(node)}")
     value, index = number(_at(spot)), () if node.op and node.op.has_several else index
     if (owner := getattr(node, "rule_of", None)) is not None:  # `debug` saw a derivative rule make this node
         at = index if owner.op.family == "elementwise" and owner.value.shape == node.value.shape else None
@@ -192,7 +193,7 @@ def _made_by_rule(node: Any, index: Index, passed: float, upstream: Array) -> Or
         text = f"{origin}\nThe result hides it, but it spoils the gradient in the rule of {place(node)}."
         return Origin(origin.node, origin.index, "forward", text)
     if is_scan(node) and (inside := backward_origin(root := unrolled(node)[0], np.ones(root.value.shape))):
-        return replace(inside, message=f"{inside}\nThat is inside {place(node)}.{source_line(node)}")
+        return replace(inside, loop=node, message=f"{inside}\nThat is inside {place(node)}.{source_line(node)}")
     given = f" turned the gradient {number(upstream[index])} into" if _operands(node, index) else " passed back"
     text = (
         f"{number(passed)} was first made in the backward pass, by {place(node)}{_position(index)}: the slope of "
