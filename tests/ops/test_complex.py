@@ -64,6 +64,16 @@ def test_eigenvalues_are_real_or_complex_as_numpys_are(mode):
         assert_allclose(tn.vmap(np.linalg.eigvals)(np.array([matrix]))[0], np.linalg.eigvals(matrix))
 
 
+def test_eigenvalues_are_complex_where_the_numbers_are_not_known_yet():
+    total = tn.jit(tn.grad(lambda a: np.linalg.eigvals(a).sum().real), trace_once=True)
+    for matrix in ([[2.0, 1.0], [0.0, 3.0]], [[0.0, -1.0], [1.0, 0.0]]):
+        assert_allclose(total(np.array(matrix)), np.eye(2), atol=1e-15)
+
+
+def test_the_tail_of_a_beam_may_be_subnormal(differentiate):
+    assert_allclose(differentiate(abs, [3e-310 + 4e-310j, 0])[1], [0.6 + 0.8j, 0])
+
+
 def test_an_op_of_ones_own_with_a_complex_result(differentiate):
     turn = tn.Op.elementwise(lambda x: np.exp(1j * x))(lambda y, x: 1j * y)
     squares = tn.Op.general(lambda z: z[::-1] ** 2, holomorphic=True)(lambda g, y, z: 2 * z * g[::-1])

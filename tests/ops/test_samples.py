@@ -105,10 +105,10 @@ def numpy_takes_complex_numbers(sample):
             sample(*complex_inputs(sample))
     except (TypeError, ValueError, Warning):
         return False
-    return "ops." not in sample.source
+    return "ops." not in sample.source and "gamma(" not in sample.source  # SciPy has no complex polygamma
 
 
-@pytest.mark.parametrize("sample", filter(numpy_takes_complex_numbers, SAMPLES), ids=str)
+@pytest.mark.parametrize("sample", list(filter(numpy_takes_complex_numbers, SAMPLES)), ids=str)
 def test_complex_values_and_two_derivatives_are_right_in_both_modes(sample):
     inputs = complex_inputs(sample)
     assert_same(sample(*as_values(inputs)), sample(*inputs))

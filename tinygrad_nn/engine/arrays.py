@@ -9,7 +9,7 @@ import numpy as np
 
 from tinygrad_nn.engine.node import Node
 from tinygrad_nn.ops import Array, Operand
-from tinygrad_nn.ops.numpy_api.arguments import as_operand, holds_operand, real_array
+from tinygrad_nn.ops.numpy_api.arguments import as_operand, holds_operand, numeric_array
 
 NUMBERS = (float, int, bool, complex)
 _USUAL = set(map(np.dtype, (np.float64, np.float32, np.int64)))
@@ -42,7 +42,7 @@ def own_array(data: Any) -> Array:
     """A copy of `data` as numbers, so that a later change to `data` cannot reach the graph."""
     if type(data) is np.ndarray and data.ndim and data.dtype in _USUAL:
         return data.copy()
-    array = real_array(data, copy=True)
+    array = numeric_array(data, copy=True)
     return array if array.ndim else array[()]
 
 

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn.ops.chain import OwnChainRule, chained
+from tinygrad_nn.ops.complex_parts import as_complex
 from tinygrad_nn.ops.families import Reduction, linear
 from tinygrad_nn.ops.op import Array, Elementwise, Params, as_tuple, needs_gradient
 
@@ -64,7 +65,10 @@ class ReducingCone(Cone, Reduction):
 
 def direction(x: Array, length: Array) -> Array:
     """`x / length`, or 0 at the tip."""
-    return x / np.where(length == 0, np.inf, length)
+    length = np.where(length == 0, np.inf, length)
+    if x.dtype.kind == "c":  # NumPy's complex division overflows if the length is subnormal
+        return as_complex(x.real / length, x.imag / length)
+    return x / length
 
 
 def factor_in(g: Array, y: Array, depth: int = DEEPEST_FACTOR) -> Array | None:

@@ -80,7 +80,7 @@ def _scatter_add(x: Array, *indices: Array, shape: Shape) -> Array:
     indexed, rest = shape[: len(indices)], shape[len(indices) :]
     if len(shape) > 1:  # np.add.at is several times quicker along a single axis
         rows = np.arange(math.prod(indexed)).reshape(indexed)[indices]
-        places = np.add.outer(rows * math.prod(rest), np.arange(math.prod(rest)).reshape(rest))
+        places = np.add.outer(rows * math.prod(rest), np.arange(math.prod(rest)).reshape(rest)) if rest else rows
         indices, x = (places.reshape(-1),), np.broadcast_to(x, places.shape).reshape(-1)
     np.add.at(result.reshape(-1), indices, x)
     return result

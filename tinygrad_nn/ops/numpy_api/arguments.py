@@ -24,7 +24,7 @@ def holds_operand(data: Any) -> bool:
     return any(issubclass(kind, Operand | list | tuple) for kind in kinds) and any(map(holds_operand, data))
 
 
-def real_array(data: Any, copy: bool | None = None) -> Array:
+def numeric_array(data: Any, copy: bool | None = None) -> Array:
     """Users' data as an ndarray of numbers. `copy` is NumPy's."""
     if type(data) is not np.ndarray and hasattr(data, "filled") and np.ma.is_masked(data):
         raise ValueError("A Value can't hold masked elements. Give them numbers with .filled(...), or leave them out.")
@@ -56,7 +56,7 @@ def as_operand(data: Any) -> Array:
     if isinstance(data, Operand):
         return data
     if not holds_operand(data):
-        return real_array(data)
+        return numeric_array(data)
     return np.stack([item if isinstance(item, int | float | complex) else as_operand(item) for item in data])
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn.ops import complex_parts, discrete, elementwise, special, transcendental
+from tinygrad_nn.ops.cones import direction
 from tinygrad_nn.ops.families import composite
 from tinygrad_nn.ops.numpy_api.arguments import as_float, as_operand, as_operands, as_plain
 from tinygrad_nn.ops.op import Array, implements
@@ -68,9 +69,7 @@ def float_power(x1: Any, x2: Any) -> Array:
 
 @implements(np.sign)
 def sign(x: Array) -> Array:
-    if not _is_complex(x):
-        return discrete.sign(x)
-    return x / np.where(x == 0, 1, abs(x))
+    return direction(x, abs(x)) if _is_complex(x) else discrete.sign(x)
 
 
 @implements(np.angle)

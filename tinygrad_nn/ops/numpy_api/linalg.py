@@ -176,7 +176,7 @@ def _are_real(a: Array, values: Array) -> bool:
         return False
     try:
         return not np.any(values.imag != 0)
-    except TypeError:  # under vmap or trace_once there are no numbers to look at, and the dtype must serve them all
+    except (TypeError, RuntimeError):  # vmap and trace_once have no numbers to show, so the dtype must serve any
         return False
 
 
