@@ -87,7 +87,11 @@ def test_a_plain_kink_and_a_distance_that_stays_zero_keep_a_finite_hessian(mode)
 
 
 @pytest.mark.parametrize("gap", [0, 2e-16, 1e-15, 1e-14, 1e-13, 1e-11, 1e-8])
-@pytest.mark.parametrize("decompose", [la.eigh, la.eig, lambda a: la.svd(a)[1::-1]], ids=["eigh", "eig", "svd"])
+@pytest.mark.parametrize(
+    "decompose",
+    [la.eigh, la.eig, lambda a: la.svd(a)[1::-1], lambda a: (la.eigvalsh(a), la.eigh(a)[1])],
+    ids=["eigh", "eig", "svd", "two calls"],
+)
 def test_a_matrix_function_at_nearly_equal_eigenvalues_is_right_or_nan(gap, decompose, mode):
     basis = la.qr(WEIGHTS).Q
 

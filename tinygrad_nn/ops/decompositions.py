@@ -68,8 +68,13 @@ def _onto_triangle(gradient: Array, triangle: str) -> Array:
     return lower if triangle == "L" else adjoint(lower)
 
 
-def _columns(mask: Array | None) -> Array | None:
-    return None if mask is None else mask.any(-2, keepdims=True)
+def _eigenvalues(values: Array, g_values: Array, g_vectors: Array, kept: Any) -> Spectrum:
+    spectrum = Spectrum(
+        values, g_values, [g_vectors], kept[0], None if kept[1] is None else kept[1].any(-2)[..., None, :]
+    )
+    # A result that uses every vector is no function of a subspace. It has its values from elsewhere, such as eigvalsh.
+    spectrum.is_read = spectrum.is_read | spectrum.is_kept.all(-1, keepdims=True)
+    return spectrum
 
 
 def _with_phases_pinned(g: Array, vectors: Array, is_pivot: Array, inner: Array) -> Array:
@@ -116,7 +121,7 @@ def eigh(g: Factors, y: Factors, a: Array, triangle: str, kept: Any = (None, Non
     if a.dtype.kind == "c":
         is_pivot = _row(0 if triangle == "L" else a.shape[-1] - 1, a)
         g_vectors = _with_phases_pinned(g_vectors, vectors, is_pivot, _inner(vectors, g_vectors))
-    spectrum = Spectrum(values, g_values, [g_vectors], kept[0], _columns(kept[1]))
+    spectrum = _eigenvalues(values, g_values, g_vectors, kept)
     within = spectrum.over_gaps(_skew(adjoint(vectors) @ g_vectors))
     within = within if g_values is None else within + _diagonal_matrix(g_values)
     return _onto_triangle(vectors @ within @ adjoint(vectors), triangle)
@@ -134,7 +139,7 @@ def eig(g: Factors, y: Factors, a: Array, kept: Any = (None, None)) -> Any:
     largest_real = np.argmax(np.where(vectors.imag == 0, abs(vectors.real), 0), -2, keepdims=True)
     inner = _inner(vectors, g_vectors)
     across = _with_phases_pinned(g_vectors, vectors, _row(largest_real, a), inner) - vectors * inner.real  # length 1
-    within = Spectrum(values, g_values, [g_vectors], kept[0], _columns(kept[1])).over_gaps(adjoint(vectors) @ across)
+    within = _eigenvalues(values, g_values, g_vectors, kept).over_gaps(adjoint(vectors) @ across)
     within = within if g_values is None else within + _diagonal_matrix(g_values)
     return solve(adjoint(vectors), within @ adjoint(vectors))
 
