@@ -85,13 +85,26 @@ def test_a_reassigned_buffer_stays_a_buffer(compiled):
     assert_allclose(run(X).data, changes[0])
 
 
+def test_a_buffer_that_is_replaced_inside_a_list_stays_live(compiled):
+    class Counter(Holder):
+        def forward(self, x):
+            self.held[0] = self.held[0] + x.sum()
+
+    model = Counter([Value(0.0, requires_grad=False)])
+    run = compiled(lambda x: model(x))
+    for _ in range(6):
+        run(X)
+    assert model.state_dict() == {"held.0": 90}
+
+
 def test_an_item_of_a_list_or_dict_keeps_its_role():
     model = Tracker()
     model.extremes["high"] = model.extremes["high"] + 2
     assert model.state_dict()["extremes.high"] == 2
-    model.extremes["high"] = np.float64(3)
-    with pytest.raises(TypeError, match="'extremes.high' is a buffer of Tracker"):
-        model.state_dict()
+    for number in (3, np.float64(3)):
+        model.extremes["high"] = number
+        with pytest.raises(TypeError, match="'extremes.high' is a buffer of Tracker"):
+            model.state_dict()
     model = Holder([nn.Parameter(X)])
     model.held[0] = np.clip(model.held[0], -1, 1)
     with pytest.raises(TypeError, match="'held.0' is a parameter of Holder"):

@@ -7,7 +7,7 @@ that has held a leaf. A result that takes a buffer's place is then still a buffe
 from __future__ import annotations
 
 import weakref
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from numbers import Number
 from types import MethodType
 from typing import Any
@@ -58,17 +58,21 @@ def unwrapped(held: Any) -> Any:
     return inner if isinstance(inner, Owner) else held
 
 
-def contents(holder: Any, prefix: str = "", around: tuple[int, ...] = ()) -> Named:
-    """The Values, arrays and modules in a list, tuple or dict, however they are nested, by path."""
+def contents(holder: Any, prefix: str = "", around: tuple[int, ...] = (), roles: Container[str] = ()) -> Named:
+    """The Values, arrays and modules in a list, tuple or dict, however they are nested, by path.
+
+    A Python number is listed only if its path has one of the `roles`.
+    """
     found: Named = []
     for name, held in enumerate(holder) if isinstance(holder, _SEQUENCES) else holder.items():
         if type(held) in PLAIN:
-            continue
-        if isinstance(held, (Value, Owner, np.ndarray, np.generic)):
+            if around and held is not None and f"{prefix}{name}" in roles:
+                found.append((f"{prefix}{name}", held))
+        elif isinstance(held, (Value, Owner, np.ndarray, np.generic)):
             found.append((f"{prefix}{name}", held))
         elif isinstance(held, (*_SEQUENCES, dict, Mapping)):
             if id(held) not in around:
-                found += contents(held, f"{prefix}{name}.", (*around, id(holder)))
+                found += contents(held, f"{prefix}{name}.", (*around, id(holder)), roles)
         elif (module := unwrapped(held)) is not held:
             found.append((f"{prefix}{name}", module))
     return found
@@ -95,7 +99,7 @@ def lost_parameter(owner: Owner, path: str) -> TypeError:
 
 def lost_buffer(owner: Owner, path: str) -> TypeError:
     return TypeError(
-        f"{path!r} is a buffer of {type(owner).__name__}, and an array in its place would not be saved. "
+        f"{path!r} is a buffer of {type(owner).__name__}, and a number or an array in its place would not be saved. "
         "Assign to its .data, or put Value(array, requires_grad=False) there."
     )
 

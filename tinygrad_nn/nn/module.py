@@ -50,6 +50,7 @@ class Module(members.Owner):
     _training: bool | None = True  # None: evaluation mode that `fit` or `load` chose, which the next `fit` undoes
     _columns: Columns = ()  # the names of the columns that `fit` saw
     _replacements = 0  # of parameters and buffers by other Values, after which a trace would read the old ones
+    _has_buffer_items = False  # whether a list or dict holds buffers
     _hooks: tuple[Hook, ...] = ()
     _roles: Mapping[str, str] = {}  # see `members`. It is replaced and never edited, for a shallow copy shares it
 
@@ -67,9 +68,27 @@ class Module(members.Owner):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self._columns:
             args, kwargs = arguments_in_order(self._columns, args, kwargs)
-        if self._hooks if thread.mode.interpreter is None else watched(self, "_hooks"):
+        if thread.mode.interpreter is not None:
+            watched(self, "_hooks")
+            if self._has_buffer_items:
+                return self._call_watching_items(args, kwargs)
+        if self._hooks:
             return call_with_hooks(self, args, kwargs)
         return call_in_scope(self, self.forward, args, kwargs)
+
+    def _call_watching_items(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """`self.means[0] = ...` assigns no attribute, so only a look before and after shows it to a trace."""
+        before = self._buffer_items()
+        result = call_with_hooks(self, args, kwargs)
+        if list(map(id, before)) != list(map(id, self._buffer_items())):
+            self._note_replacement()
+        return result
+
+    def _buffer_items(self) -> list[Any]:
+        return [held for path, held in contents(self._members()) if "." in path and self._roles.get(path) == BUFFER]
+
+    def _note_replacement(self) -> None:
+        vars(self)["_replacements"] = watched(self, "_replacements") + 1
 
     def __setattr__(self, name: str, new: Any) -> None:
         old = vars(self).get(name)
@@ -96,13 +115,13 @@ class Module(members.Owner):
         ):
             new = new.copy()  # loading a state into a view would write to its base
         noted = {name: BUFFER} if new is None and roles.get(name) == BUFFER else {}
-        for path, held in contents({name: new}):
+        for path, held in contents({name: new}, roles=roles):
             if role := role_of(held) or self._inherited_role(path, held, roles):
                 noted[path] = role
             else:
                 members.refuse_orphan(self, path, held)
         if noted and new is not old and name in vars(self):
-            vars(self)["_replacements"] = watched(self, "_replacements") + 1
+            self._note_replacement()
         self._note_roles(name, noted)
         return new
 
@@ -118,8 +137,12 @@ class Module(members.Owner):
 
     def _note_roles(self, name: str, noted: Mapping[str, str]) -> None:
         roles = {path: role for path, role in self._roles.items() if path.partition(".")[0] != name} | dict(noted)
+        self._set_roles(roles)
+
+    def _set_roles(self, roles: Mapping[str, str]) -> None:
         if roles != self._roles:
-            vars(self)["_roles"] = roles
+            has_items = any("." in path and role == BUFFER for path, role in roles.items())
+            vars(self).update(_roles=roles, _has_buffer_items=has_items)
 
     def register_forward_hook(
         self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
@@ -287,7 +310,7 @@ def _then_checked(initialise: Callable[..., None]) -> Callable[..., None]:
         initialise(self, *args, **kwargs)
         own = contents(self._members())
         if roles := members.roles_in(own):
-            vars(self)["_roles"] = {**self._roles, **roles}
+            self._set_roles({**self._roles, **roles})
         if results := [(path, held) for path, held in own if isinstance(held, Value) and path not in roles]:
             members.refuse_orphans(self, results, self.parameters(), start)
 
@@ -346,7 +369,7 @@ def _state_of(
 ) -> list[tuple[str, Value, str]]:
     """The path, Value and role of each parameter and buffer."""
     around, found, later = (*around, id(module)), list[Any](), list[Any]()
-    for path, held in contents(module._members()):
+    for path, held in contents(module._members(), roles=module._roles):
         if isinstance(held, Module):
             if id(held) not in around:
                 (later if own_first else found).extend(_state_of(held, f"{prefix}{path}.", around, own_first))
