@@ -5,11 +5,11 @@ from sys import getrefcount as references
 
 def _count_of_a_local() -> int:
     local = object()
-    return references(local)
+    return references(local := local)
 
 
 # Python versions differ in what they count, so both are measured.
 UNSHARED = sum(map(references, [object()]))  # `references(items[i])` or `references(owner.name)`, if only that holds it
-ONLY_A_LOCAL = _count_of_a_local()  # `references(name)`, if only that local variable holds it
+ONLY_A_LOCAL = _count_of_a_local()  # `references(name := name)`, if only that local variable holds it
 
 __all__ = ["ONLY_A_LOCAL", "UNSHARED", "references"]

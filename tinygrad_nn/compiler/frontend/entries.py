@@ -83,7 +83,7 @@ class _Entry:
             source.guard(f"{inputs} == {as_tuple(map(self.node, args))}")
         for slot, _ in script.results():
             explained = ONLY_A_LOCAL + 1 + script.readers[slot]
-            source.guard(f"{source.call(references, names[slot])} {'>' if slot in self.held else '=='} {explained}")
+            source.guard(f"{source.references(names[slot])} {'>' if slot in self.held else '=='} {explained}")
         # The tape's own result in the place of an input would add a reference, which shows unless it is held anyway.
         like_held = {(script.lines[slot].shape, script.lines[slot].dtype) for slot in self.held}
         for slot, given in script.inputs.items():

@@ -43,7 +43,7 @@ class Launch:
         renewal = f"{node} = {source.call(writable_twin if is_overwritten else twin, node)}"
         if holders is None:
             return source.add(renewal)
-        is_shared = f"{source.call(references, node)} != {ONLY_A_LOCAL + holders}"
+        is_shared = f"{source.references(node)} != {ONLY_A_LOCAL + holders}"
         if is_overwritten:
             is_shared += f" or {source.call(references, f'{node}.value')} != {UNSHARED}"
             is_shared += f" or type({node}.value.base) is not {source.constant(Room)}"
@@ -59,7 +59,7 @@ class Launch:
         source.add(f"{as_tuple(self._buffers.values())} = {source.constant(self.spares.arrays, 'spares')}")
         for at, name in enumerate(self._buffers.values()):
             replacement = f"{source.constant(self.spares)}.replace({at})"
-            source.add(f"if {source.call(references, name)} != {ONLY_A_LOCAL + 1}: {name} = {replacement}")
+            source.add(f"if {source.references(name)} != {ONLY_A_LOCAL + 1}: {name} = {replacement}")
         if runner.flag is not None:
             source.add(f"{self._buffers[runner.flag]}[()] = False")
         self.source.add("has_run = False")

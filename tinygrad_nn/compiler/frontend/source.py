@@ -10,6 +10,8 @@ from itertools import count
 from types import CodeType
 from typing import Any
 
+from tinygrad_nn.engine.ownership import references
+
 MISS: Any = object()  # what a cache entry returns when a guard fails. It has then changed nothing
 
 
@@ -47,6 +49,13 @@ class Source:
 
     def call(self, function: Any, *arguments: str) -> str:
         return f"{self.constant(function)}({', '.join(arguments)})"
+
+    def references(self, variable: str) -> str:
+        """An expression for the reference count of what a local variable holds, to compare with `ONLY_A_LOCAL`.
+
+        Python 3.14 passes a bare variable without counting it, but only in some places. An assignment always counts.
+        """
+        return self.call(references, f"{variable} := {variable}")
 
     def add(self, *lines: str) -> None:
         self._lines += [self._indent + line for line in lines]
