@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import tracemalloc
 from collections import namedtuple
 from functools import partial
 
@@ -334,3 +335,22 @@ def test_a_checkpointed_body_has_the_same_gradients(wrap):
 
     for ours, theirs in zip(gradients(tn.checkpoint), gradients(lambda f: f), strict=True):
         np.testing.assert_allclose(ours, theirs)
+
+
+def test_nested_checkpointed_scans_need_memory_for_the_root_of_their_length():
+    field = np.linspace(0, 1, 10_000)
+
+    def peak(turns):
+        segment = lambda u, _: tn.scan(lambda u, _: (u + 0.01 * np.sin(u), None), u, length=turns)
+        tracemalloc.start()
+        tn.grad(lambda u: tn.scan(tn.checkpoint(segment), u, length=turns)[0].sum())(field)
+        _, most = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        return most
+
+    assert peak(24) < 3.3 * peak(8) and peak(24) < 24**2 * field.nbytes / 5
+
+
+def test_an_element_that_no_input_moves_has_the_tangent_zero():
+    roots = lambda scan: lambda a: scan(lambda c, _: (np.sqrt(c), c), a, length=3)[1]
+    assert_same(*[tn.jacobian(roots(scan))(np.array([0.0, 1.0])) for scan in (tn.scan, loop)])

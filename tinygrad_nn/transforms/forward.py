@@ -145,7 +145,14 @@ class _Sweep:
                 for i, entry in ((i, forced(entries[i])) for i in moving)
             ]
         rule = Tape.between(parts, [as_value(gradient).node for gradient in gradients], start)
-        tangents = rule.run(rule.pull, [tangent for tangent, _ in moving.values()])
+
+        def sweep(read: Read, seeds: Seeds, kept: Kept | None) -> list[Array]:
+            """A loop's rule is made of other ops, which can tell the elements that don't move from those that do."""
+            if kept is not None and node.op.family == "loop":
+                kept = [_filled(mask, tangent.shape) for tangent, mask in moving.values()]
+            return rule.pull(read, seeds, kept)
+
+        tangents = rule.run(sweep, [tangent for tangent, _ in moving.values()])
         return tangents, functools.reduce(_either, [_anywhere(mask) for _, mask in moving.values()])
 
     def _chain_rule(self, node: Any, position: int, tangent: Array, mask: Array | None, slope: Any) -> Tangent:

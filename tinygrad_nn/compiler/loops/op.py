@@ -29,7 +29,7 @@ class _Scan(Several):
     family = "loop"
     load_body = staticmethod(Body.load)
 
-    def __call__(self, *operands: Any, body: Body, **params: Any) -> Any:  # type: ignore[override]
+    def __call__(self, *operands: Any, body: Body, **params: Any) -> Any:
         """If a gradient may follow, the node has the residuals as further results."""
         count, wanted = len(body.outputs), tuple([isinstance(x, Value) and x.requires_grad for x in operands])
         if thread.mode.recording and any(wanted) and wanted != body.wanted:
@@ -54,7 +54,8 @@ class _Scan(Several):
     def pull_kept(self, g: Array, y: Array, operands: Sequence[Array], params: Params, kept: Array) -> Pulled:
         kept = kept or [None] * len(g)
         masked = tuple(at for at, mask in enumerate(kept) if mask is not None)
-        return None, *self._run_adjoint(g, y, operands, params, kept, masked)
+        entries, used = self._run_adjoint(g, y, operands, params, kept, masked)
+        return None, entries, used
 
     def _run_adjoint(
         self, g: Array, y: Array, operands: Sequence[Array], params: Params, kept: Any, masked: Any
@@ -118,7 +119,7 @@ def _widened(body: Body) -> Body:
     for term in in_order([*body.inputs, *body.checks, *body.outputs]):
         params = scan_op.widened(term.params) if term.op is scan_op else {k: wide(v) for k, v in term.params.items()}
         dtype = (
-            np.dtype([(name, wide(term.dtype[name])) for name in term.dtype.names])
+            np.dtype([(name, wide(term.dtype[name])) for name in term.dtype.names or ()])
             if term.has_several
             else wide(term.dtype)
         )

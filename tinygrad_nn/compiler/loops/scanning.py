@@ -51,7 +51,7 @@ def scan(
     floats = [
         np.finfo(x.dtype).dtype for at, x in enumerate(carries + sequences) if x.dtype.kind in "fc" and at not in weak
     ]
-    precision = np.result_type(*floats or [np.float64])
+    precision = np.result_type(*floats or [np.dtype(float)])
     carries = [
         as_value(precision.type(leaf)) if type(leaf) is float else x for leaf, x in zip(given, carries, strict=True)
     ]
@@ -78,7 +78,7 @@ def _names(tree: Structure, name: str) -> Iterator[str]:
 
 def _as_values(leaves: Sequence[Any], tree: Structure, name: str) -> list[Value]:
     for at, leaf in enumerate(leaves):
-        if not isinstance(leaf, (Value, *_NUMBERS)) and not hasattr(leaf, "__array__"):
+        if not isinstance(leaf, (Value, range, *_NUMBERS)) and not hasattr(leaf, "__array__"):
             raise TypeError(
                 f"tn.scan works on numbers, arrays and Values, or lists, tuples and dicts of them, but "
                 f"{[*_names(tree, name)][at]} is {reprlib.repr(leaf)}. Let f read anything else from outside."
