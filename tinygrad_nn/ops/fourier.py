@@ -3,13 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tinygrad_nn.ops.op import Array, Op, Params, Pulled
+from tinygrad_nn.ops.op import Array, Function, Op, Params, Pulled
 
 OTHER_NORM = {"backward": "forward", "forward": "backward", "ortho": "ortho"}
+CLASHING_STRIDE = 2048  # bytes
+
+
+def _with_padded_rows(transform: Function, x: Array, axis: int, **settings: Any) -> Array:
+    """Elements a power of two apart share a few lines of the cache, which halves the speed down an image's columns."""
+    if x.dtype.kind != "c" or axis == x.ndim - 1 or x.strides[axis] % CLASHING_STRIDE or x.shape[-1] < 64:
+        return transform(x, axis=axis, **settings)
+    padded = np.empty((*x.shape[:-1], x.shape[-1] + 4), x.dtype)[..., :-4]
+    padded[...] = x
+    return transform(padded, axis=axis, out=padded, **settings)
 
 
 class _Transform(Op):
@@ -29,12 +40,12 @@ class _Transform(Op):
         return *self.pull(g, y, operands, params), [kept.any(params["axis"], keepdims=True)]
 
 
-@_Transform.declare(lambda x, **settings: np.fft.fft(x, **settings))
+@_Transform.declare(partial(_with_padded_rows, np.fft.fft))
 def fft(g: Array, y: Array, x: Array, n: int, axis: int, norm: str) -> Any:
     return ifft(g, n=n, axis=axis, norm=OTHER_NORM[norm])
 
 
-@_Transform.declare(lambda x, **settings: np.fft.ifft(x, **settings))
+@_Transform.declare(partial(_with_padded_rows, np.fft.ifft))
 def ifft(g: Array, y: Array, x: Array, n: int, axis: int, norm: str) -> Any:
     return fft(g, n=n, axis=axis, norm=OTHER_NORM[norm])
 

@@ -15,6 +15,7 @@ from tinygrad_nn.compiler.native.jobs import SCRATCH_BYTES
 from tinygrad_nn.compiler.plan.operations import PARTS
 from tinygrad_nn.compiler.plan.rules import is_builtin
 from tinygrad_nn.compiler.plan.steps import Access, Call
+from tinygrad_nn.ops.memory import keep_freed_memory
 
 Build = Callable[[Program], Any]
 
@@ -23,6 +24,7 @@ class NumpyStep:
     """A Call, with all that can be worked out beforehand."""
 
     def __init__(self, step: Call, build: Build) -> None:
+        keep_freed_memory()
         term = step.term
         terms: list[Any] = [*term.args, *(step.results if term.has_several else [term])] if term else [None, None]
         views = list(map(_View, step.reads + step.writes, step.shapes, terms))
