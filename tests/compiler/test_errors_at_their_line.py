@@ -8,7 +8,7 @@ import pytest
 
 import tinygrad_nn as tn
 from tests.compiler.twins import CALLS_TO_SETTLE, DECORATORS, assert_as_eager
-from tinygrad_nn import Value, nn
+from tinygrad_nn import Value, nn, optim
 
 
 @pytest.fixture(params=DECORATORS)
@@ -104,3 +104,20 @@ def test_a_draw_from_a_global_random_state_is_not_frozen(draw):
     f = tn.jit(lambda x: x + draw(), trace_once=True)
     assert len({f(Value(0.0)).item() for _ in range(5)}) == 5
     assert "draws from the global state" in f.explain()
+
+
+def test_an_unused_factorisation_raises_and_what_came_before_it_has_run(jit):
+    w = nn.Parameter([1.0, 1.0])
+    opt = optim.SGD([w], 0.25)
+
+    @jit
+    def step(k):
+        opt.zero_grad()
+        w.sum().backward()
+        opt.step()
+        np.linalg.cholesky(k * w[0])
+
+    step(np.eye(2))
+    with pytest.raises(np.linalg.LinAlgError):
+        step(-np.eye(2))
+    assert w.tolist() == [0.5, 0.5]

@@ -1,6 +1,7 @@
 """Other threads and signal handlers that read or write a model while it trains."""
 
 import itertools
+import signal
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -112,6 +113,7 @@ WORK = {
     "another pass": lambda w, loss: (w**3).sum().backward(),
     "another jitted pass": lambda w, loss: tn.jit(lambda: (w**3).sum().backward())(),
     "clip": lambda w, loss: optim.clip_grad_norm([w], 0.5),
+    "edit the weights": lambda w, loss: w.data.fill(0.5),
     "set the weights": lambda w, loss: setattr(w, "data", w.data * 0.5),
 }
 
@@ -139,3 +141,47 @@ def test_a_worker_that_the_step_waits_for_acts_as_it_does_eagerly(name, when):
         return seen
 
     assert_as_eager(scenario, tn.jit)
+
+
+@pytest.mark.parametrize("work", [lambda w: (w * w).sum().backward(), halve])
+def test_a_trace_notices_a_worker_that_changes_its_gradients(work):
+    def scenario(decorator):
+        w = nn.Parameter([1.0, 2.0], dtype=np.float64)
+        opt = optim.SGD([w], 0.1)
+
+        @decorator
+        def step():
+            w.sum().backward()
+            pool.submit(work, w).result()
+            opt.step()
+
+        with ThreadPoolExecutor(1) as pool:
+            return [step() for _ in range(4)], w
+
+    assert_as_eager(scenario, MODES["trace_once"])
+
+
+@pytest.mark.parametrize(("mode", "calls"), [("eager", 20), ("jit", 1), ("trace_once", 0)])
+def test_a_real_signal_during_a_trace_changes_nothing(mode, calls):
+    if threading.current_thread() is not threading.main_thread():
+        pytest.skip("only the main thread can handle signals")
+
+    def train(moment):
+        tn.seed(0)
+        model = nn.Sequential(nn.Layer(2, 2), nn.BatchNorm(2))
+        opt, x = optim.SGD(model.parameters(), 0.1, momentum=0.5), np.array([[1, 2], [4, 3]], np.float32)
+        step = MODES[mode](lambda x: (opt.zero_grad(), nn.mse(model(x), x).backward(), opt.step()))
+        signal.signal(signal.SIGINT, lambda *_: (model.state_dict(), opt.state_dict(), model[1].running_mean.data))
+        for _ in range(calls):
+            step(x)
+        at_moment(lambda: step(x), moment, lambda: signal.raise_signal(signal.SIGINT))
+        step(x)
+        return model.state_dict()
+
+    earlier = signal.getsignal(signal.SIGINT)
+    try:
+        expected = train(-5)
+        for moment in range(0, 2500, 61):
+            assert_same(train(moment), expected, 1e-5, f"after a signal at {moment}")
+    finally:
+        signal.signal(signal.SIGINT, earlier)

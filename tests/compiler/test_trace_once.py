@@ -421,3 +421,17 @@ def test_a_leaf_that_is_made_inside_starts_without_a_gradient_on_every_call():
         return [gradient_norm(np.array([3.0, 4.0])) for _ in range(3)]
 
     assert_as_eager(scenario, once)
+
+
+def test_a_write_to_an_array_that_was_passed_twice_shows_in_both():
+    def f(x, y):
+        x *= 2
+        return Value(1.0) * y
+
+    assert once(f)(a := np.ones(2), a).tolist() == [2, 2]
+
+
+def test_a_function_that_returns_a_view_is_replayed():
+    layer, calls = nn.Layer(2, 2), []
+    f = once(lambda x: calls.append(1) or layer(x)[0])
+    assert [f(np.full((1, 2), i, np.float32)).shape for i in range(4)] == [(2,)] * 4 and len(calls) == 1

@@ -178,3 +178,15 @@ def test_a_dropped_jitted_function_frees_its_results(decorator):
         assert tracemalloc.get_traced_memory()[0] < 2.5 * x.data.nbytes  # `x` has been moved once
     finally:
         tracemalloc.stop()
+
+
+@MODES
+def test_a_write_through_a_view_of_data_from_before_a_step_raises_at_the_next_read(mode):
+    p = nn.Parameter([1.0, 2.0])
+    opt, row = optim.SGD([p], 0.5), p.data[:1]
+    mode(lambda: (p.sum().backward(), opt.step()))()
+    assert p.tolist() == [0.5, 1.5]
+    row[0] = 0
+    with pytest.raises(ValueError, match="Ask for .data again"):
+        p.tolist()
+    assert p.tolist() == [0.5, 1.5]

@@ -119,3 +119,22 @@ def test_memory_grows_as_the_square_root_of_the_length():
     assert peak(12, eager) / peak(4, eager) > 7  # nine times the steps
     assert peak(12, tn.checkpoint) / peak(4, tn.checkpoint) < 3.3
     assert peak(12, tn.checkpoint) < peak(12, eager) / 6
+
+
+def test_probabilities_remember_their_logits():
+    assert nn.binary_cross_entropy(tn.checkpoint(nn.sigmoid)(Value([50.0, -60.0])), [0.0, 1]).item() == 55
+    assert nn.categorical_cross_entropy(tn.checkpoint(nn.softmax)(Value([[500.0, -600.0]])), [1]).item() == 1100
+
+
+def test_results_keep_their_identity_labels_and_views():
+    def f(total):
+        total += 1
+        (square := total * total).label = "square"
+        return total, total[1:], square
+
+    x = Value([1.0, 2.0])
+    total, view, square = tn.checkpoint(f)(given := x * 1)
+    view *= 2
+    (total + square).sum().backward()
+    assert total is given and square.label == "square"
+    assert (total.tolist(), x.grad.tolist()) == ([2, 6], [5, 8])

@@ -31,6 +31,10 @@ class Draft:
         """The node that `value` has now. A draft that is no longer needed points `value` at it."""
         raise NotImplementedError
 
+    def lend(self, value: Any, array: Array) -> bool:
+        """Another thread has been given `array` as the data of `value`. Says whether a write to it will land."""
+        return False
+
     def end(self) -> None:
         """Its Value has been pointed at something else."""
 

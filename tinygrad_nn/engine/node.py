@@ -35,12 +35,13 @@ class Pending:
 class Leaf:
     """What a user's own Value keeps when its data changes: its name and its gradient so far."""
 
-    __slots__ = ("adjoint", "lent", "name", "readers", "version")
+    __slots__ = ("adjoint", "ended", "lent", "name", "readers", "version")
 
     def __init__(self, name: str | None = None) -> None:
         self.name = name
         self.adjoint: Array | None = None  # None until a backward pass reaches the leaf
         self.lent: Array | None = None  # the array that `.grad` handed out, which the user may write to
+        self.ended: Any = None  # the array that `.data` handed out before the last update, and its checksum
         self.version: float = -1  # the `order` of its latest node that a pass has reached
         self.readers: Any = None  # the graphs of the passes that reached that node: see `discarding`
 

@@ -265,6 +265,8 @@ class Value(ArrayLike):
     def _array(self) -> Any:
         if (interpreter := thread.mode.interpreter) is None:
             node = self._node or self.node
+            if node.leaf and node.leaf.ended:
+                writing.check_ended_loan(node.leaf)
             return node.computed() if isinstance(array := node.value, Pending) else array
         interpreter.flush(node := self.node)
         return node.computed()

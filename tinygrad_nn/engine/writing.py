@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from tinygrad_nn.engine.arrays import as_nodes, check_cast, own_array
 from tinygrad_nn.engine.backlog import backlogs, foreseen, make_way
 from tinygrad_nn.engine.drafts import Draft, Rows
 from tinygrad_nn.engine.mode import flush, recording, thread
-from tinygrad_nn.engine.node import Node, Pending, for_user
+from tinygrad_nn.engine.node import Leaf, Node, Pending, for_user
 from tinygrad_nn.engine.ownership import UNSHARED, references
 from tinygrad_nn.ops import Array, Operand
 from tinygrad_nn.ops.numpy_api.subscripts import with_item
@@ -22,18 +23,33 @@ Value = Any  # the class is built on these functions, which make further handles
 class Loan(Draft):
     """The copy that `.data` has handed out, to which the user may write at any time."""
 
-    def __init__(self, node: Node, array: Array) -> None:
-        self.node, self.array = node, array
+    def __init__(self, node: Node) -> None:
+        self.node, self.original = node, node.computed()
+        self.array = for_user(self.original)
 
     def resolve(self, value: Value) -> Node:
-        if self.array.tobytes() != self.node.value.tobytes():
-            self.node = edited(value, self.node, self.array)
+        if self.array.tobytes() != self.original.tobytes():
+            self.node, self.original = edited(value, self.node, self.array), self.array.copy()
         if references(self.array) <= UNSHARED and value._node is self:
             value._node = self.node
         return self.node
 
     def end(self) -> None:
-        self.array.flags.writeable = False  # a write would no longer reach the Value, so let it raise
+        """A write would no longer reach the Value, so it raises. One through an earlier view can only be noticed."""
+        self.array.flags.writeable = False
+        if self.node.leaf and references(self.array) > UNSHARED:
+            self.node.leaf.ended = [self.array, zlib.crc32(self.array)]
+
+
+def check_ended_loan(leaf: Leaf) -> None:
+    ended, leaf.ended = leaf.ended, None
+    if ended and zlib.crc32(ended[0]) != ended[1]:
+        raise ValueError(
+            "A view of this Value's earlier .data was written to after the Value had been stepped or assigned to, so "
+            "the write did not reach it. Ask for .data again before writing, or take a .copy() to keep for yourself."
+        )
+    if ended and references(ended[0]) > UNSHARED:
+        leaf.ended = ended
 
 
 def lend_data(value: Value) -> Any:
@@ -42,12 +58,14 @@ def lend_data(value: Value) -> Any:
         flush()
         return loan.array if value._node is loan else value.data
     flush(node := value.node)
-    loan = Loan(node, for_user(node.computed()))
+    if node.leaf and node.leaf.ended:
+        check_ended_loan(node.leaf)
+    loan = Loan(node)
     if node.value.shape:
-        if value._node is node:  # unless another thread has stepped it meanwhile
+        if value._node is node:
             value._node = loan
-        else:
-            loan.end()
+        elif (draft := value._node) or not draft.lend(value, loan.array):  # another thread is stepping it
+            loan.array.flags.writeable = False
     return loan.array
 
 

@@ -28,7 +28,7 @@ from tinygrad_nn.transforms.boundary import Function, as_value, named_after
 from tinygrad_nn.transforms.outlines import Outline, Outliner
 from tinygrad_nn.transforms.pickling import picklable
 from tinygrad_nn.transforms.tape import Tape
-from tinygrad_nn.transforms.trees import flatten, unflatten
+from tinygrad_nn.transforms.trees import flatten
 
 _copies: weakref.WeakValueDictionary[int, Node] = weakref.WeakValueDictionary()  # of arrays, by their id
 
@@ -48,12 +48,18 @@ def checkpoint(f: Function) -> Function:
         if not thread.mode.recording or (interpreter and interpreter.rematerialises()) or _is_batching(interpreter):
             return f(*args, **kwargs)
         with interpreting(log := _Log()):
-            leaves, structure = flatten(f(*args, **kwargs))
-            results = {id(leaf): leaf.node for leaf in leaves if isinstance(leaf, Value) and log.has_made(leaf.node)}
-        if results and log.is_usable:
-            linked = dict(zip(results, log.link(list(results.values())), strict=True))
-            leaves = [linked.get(id(leaf), leaf) for leaf in leaves]
-        return unflatten(structure, leaves)
+            result = f(*args, **kwargs)
+            values = [
+                leaf._view.base if leaf._view is not None else leaf
+                for leaf in flatten(result)[0]
+                if isinstance(leaf, Value)
+            ]
+            made = list({id(value): value for value in values if log.has_made(value)}.values())
+        if made and log.is_usable:
+            for value, linked in zip(made, log.link([value.node for value in made]), strict=True):
+                linked.label = value.label
+                value._rebind(linked.node)
+        return result
 
     return checkpointed
 
@@ -72,8 +78,11 @@ class _Log(Delegate):
         self.inputs: list[int] = []  # the positions of the operands that need a gradient
         self._numbers: dict[Any, int] = {}
 
-    def has_made(self, node: Node) -> bool:
-        return node.requires_grad and node.order > self.start and node.order in self.outliner.numbers and not node.leaf
+    def has_made(self, value: Value) -> bool:
+        """Probabilities are left as they are, because a loss looks for the logits behind them."""
+        if type(value) is not Value or (node := value.node).leaf or node.op is ops.sigmoid:
+            return False
+        return node.requires_grad and node.order > self.start and node.order in self.outliner.numbers
 
     def handle(self, op: Op, operands: Sequence[Any], params: Params) -> Value:
         inputs, outliner = as_nodes(operands), self.outliner

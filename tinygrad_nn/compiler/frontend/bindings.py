@@ -18,7 +18,7 @@ from tinygrad_nn.compiler.frontend.capture import Obstacle
 from tinygrad_nn.compiler.frontend.lines import MEASURED
 from tinygrad_nn.compiler.frontend.script import Script, by_slot
 from tinygrad_nn.compiler.frontend.tape import Update
-from tinygrad_nn.compiler.frontend.trace import Trace
+from tinygrad_nn.compiler.frontend.trace import CHANGED_BY_A_THREAD, Trace
 from tinygrad_nn.engine import Value
 from tinygrad_nn.engine.mode import interpreting, recording
 from tinygrad_nn.engine.ownership import UNSHARED, references
@@ -71,6 +71,8 @@ class Bindings:
         tape = trace.recorder.tape
         nodes = by_slot(tape)
         self.script = script = Script(tape, nodes)
+        if any(nodes[slot].leaf in trace.recorder.changed_by_others for slot in script.leaves.values()):
+            raise Obstacle(CHANGED_BY_A_THREAD)
         slots = {nodes[slot].order: slot for slot in range(len(nodes)) if slot not in script.effects}
         self.arrays = {
             slots[each.order]: each.at for each in arguments if each.order > trace.start and each.order in slots

@@ -12,7 +12,7 @@ from tinygrad_nn.compiler.frontend.policy import LONG_TAPE
 from tinygrad_nn.compiler.frontend.preview import Preview
 from tinygrad_nn.compiler.frontend.source import MISS
 from tinygrad_nn.compiler.frontend.tape import Tape
-from tinygrad_nn.engine import Node
+from tinygrad_nn.engine import Node, Value
 from tinygrad_nn.engine.backlog import Backlog, backlogs
 from tinygrad_nn.engine.mode import Mode, interpreting
 from tinygrad_nn.engine.node import Leaf, now
@@ -42,7 +42,7 @@ class Deferred(Backlog):
         self.has_effects = self.has_stepped = self.reads_lent_gradient = False
         self.reads_old_graph = False  # whether the tape goes on from a graph that is not on it
         self._preview: Preview | None = None
-        self._loans: tuple[tuple[Leaf, Array, bytes], ...] = ()  # gradients that others have read, and may write to
+        self._loans: tuple[tuple[Leaf | Value, Array, bytes], ...] = ()  # see `lend`
 
     def run(self, is_last: bool = False) -> None:
         """Compute what is wanted, and do the effects. `is_last` says that the function has returned."""
@@ -109,8 +109,14 @@ class Deferred(Backlog):
             lent = next((array for leaf, array, _ in self._loans if leaf is subject.leaf), None)
             if lent is None:
                 lent = np.zeros(subject.value.shape, subject.value.dtype) if gradient is None else np.array(gradient)
-                self._loans += ((subject.leaf, lent, lent.tobytes()),)
+                self.lend(subject.leaf, lent)
             return lent
+
+    def lend(self, owner: Leaf | Value, array: Array) -> bool:
+        """Another thread has been given this array as a leaf's gradient, or as a Value's data, and may write to it."""
+        with self.mode.lock:
+            self._loans += ((owner, array, array.tobytes()),) if self.tape else ()
+            return bool(self.tape)
 
     def make_way(self, leaves: set[Any]) -> None:
         with self.mode.lock:
@@ -122,7 +128,7 @@ class Deferred(Backlog):
         return any(node.leaf and node.leaf in leaves for item in self.tape[1::2] for node in item.inputs)
 
     def settle_loans(self) -> None:
-        """Before the next effect: if a gradient that was read early has been written to, that write comes first."""
+        """Before the next effect: if an array that was lent has been written to, that write comes first."""
         with self.mode.lock:
             if any(array.tobytes() != original for _, array, original in self._loans):
                 with interpreting(None):
@@ -131,6 +137,10 @@ class Deferred(Backlog):
 
     def _take_back_loans(self) -> None:
         loans, self._loans = self._loans, ()
-        for leaf, array, original in loans:
-            if array.tobytes() != original:
-                leaf.set_gradient(array)
+        for owner, array, original in loans:
+            if array.tobytes() == original:
+                continue
+            if isinstance(owner, Leaf):
+                owner.set_gradient(array)
+            else:
+                owner.data = array

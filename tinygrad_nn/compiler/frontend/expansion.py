@@ -126,6 +126,8 @@ class Expansion:
         mode.recording = False
         if op is ops.assign:
             node.leaf = inputs[1].leaf
+        if line.may_raise and not line.is_known and op.family != "loop":  # it raises even if nothing uses its result
+            self.tracer.checks.append(term_of(node))
         if line.is_known:
             self.given[slot] = Term(line.shape, line.dtype)
             node.value = Symbol(self.given[slot])

@@ -313,7 +313,9 @@ class Recorder(Deferred, Interpreter):
                     parameter._node = old
                 return old
             if self.mode is thread.mode and not self.is_busy:
-                self._open(update)
+                self.settle_loans()
+                if parameter._node is update:
+                    self._open(update)
                 return parameter.node
             return Node(self.preview().stepped.get(id(old), old.value), old.requires_grad, leaf=old.leaf)
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 import functools
 import weakref
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, TypeVar
 
 import numpy as np
@@ -81,10 +80,15 @@ class _Region:
             result = function(*args, **kwargs)
         finally:
             recorder.mode.interpreter = recorder
-        with suppress(Obstacle):
+        try:
+            recorder.is_busy = True  # a signal handler must not run the tape while it is being read
             self.entries = [capture.entry(result), *self.entries[: MOST_ENTRIES - 1]]
             if len(self.entries) < MOST_ENTRIES:
                 self.backoff = Backoff(1, LONGEST_WAIT)
+        except Obstacle:
+            pass
+        finally:
+            recorder.is_busy = False
         return result
 
 

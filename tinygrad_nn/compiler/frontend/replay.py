@@ -45,6 +45,7 @@ class Replay:
         self.entries: list[Any] = []
         self.source = source = Source("replay", "mode, arguments")
         self.objects: dict[int, str] = {}
+        self._values: list[str] = []  # the arguments that are Values
         source.guard(f"len(arguments) == {len(arguments)}")
         guard_mode(source, "mode", trace.recorder.mode)
         self.arguments = [source.new_name("argument") for _ in arguments]
@@ -82,14 +83,16 @@ class Replay:
 
     def _guard_argument(self, name: str, argument: Any) -> None:
         source = self.source
-        if isinstance(argument, Value) and id(argument) in self.objects:
+        if isinstance(argument, Value | np.ndarray) and id(argument) in self.objects:
             return source.guard(f"{name} is {self.objects[id(argument)]}")
         source.guard(f"type({name}) is {source.constant(type(argument))}")
         if type(argument) is Value:
-            others = list(self.objects.values())
+            others = self._values
             source.guard(
                 f"({name}._view is None) is {argument._view is None}", *[f"{name} is not {other}" for other in others]
             )
+            self.objects[id(argument)], self._values = name, [*others, name]
+        elif type(argument) is np.ndarray:
             self.objects[id(argument)] = name
         if type(argument) is Value or is_traced_array(argument):
             guard_like(source, name, argument)

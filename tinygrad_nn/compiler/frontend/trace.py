@@ -18,6 +18,7 @@ from tinygrad_nn.compiler.frontend.guards import is_module
 from tinygrad_nn.compiler.frontend.lines import Line, new_line
 from tinygrad_nn.compiler.frontend.raising import is_awaited
 from tinygrad_nn.compiler.frontend.recorder import Recorder
+from tinygrad_nn.compiler.frontend.signals import is_handling_a_signal
 from tinygrad_nn.compiler.frontend.stand_ins import StandIns
 from tinygrad_nn.engine import Node, Pending, Value, effects, history
 from tinygrad_nn.engine.backlog import backlogs
@@ -27,12 +28,14 @@ from tinygrad_nn.ops import Array, Op, Params
 from tinygrad_nn.transforms.trees import flatten
 
 _LIBRARIES = tuple(os.path.dirname(os.path.dirname(module.__file__ or "")) + os.sep for module in (ops, np.lib))
+CHANGED_BY_A_THREAD = "another thread changes its gradients or parameters while it runs"
 
 
 class _WholeCall(Recorder):
     """Keeps the whole call on one tape. Where it can't, `obstacle` says why, and it goes on as a plain recorder."""
 
     is_traced, obstacle = True, ""
+    changed_by_others: frozenset[Any] = frozenset()  # the leaves whose gradients or data another thread has changed
 
     def new_line(self, op: Op, inputs: tuple[Node, ...], params: Params) -> Line | None:
         """A built-in op with no shape rule is run on the side, to learn the shape that every replay will expect."""
@@ -50,6 +53,15 @@ class _WholeCall(Recorder):
         with self.mode.lock:
             writes = [(setattr, value, "_node", before[id(value)]) for value in written]
             effects.at_once([*writes, (setattr, self, "tape", []), (backlogs.discard, self)])
+
+    def run(self, is_last: bool = False) -> None:
+        if not (is_last or self.is_busy):
+            self.obstacle = self.obstacle or CHANGED_BY_A_THREAD
+        super().run(is_last)
+
+    def make_way(self, leaves: set[Any]) -> None:
+        self.changed_by_others |= leaves
+        super().make_way(leaves)
 
     def is_free(self, op: Op, source: Node) -> bool:
         return bool(self.obstacle) and super().is_free(op, source)
@@ -119,6 +131,8 @@ class Trace(Capture):
         return self.stand_ins.type_of(value) is not Value
 
     def flush(self, needed: Node | None = None) -> None:
+        if is_handling_a_signal():
+            return None  # it is answered as another thread would be
         if self.recorder.obstacle:
             return super().flush(needed)
         frames = [frame for frame in traceback.extract_stack() if not frame.filename.startswith(_LIBRARIES)]

@@ -20,9 +20,11 @@ from tinygrad_nn.compiler.frontend.source import MISS
 from tinygrad_nn.compiler.frontend.stand_ins import is_traced_array, write_back
 from tinygrad_nn.compiler.frontend.trace import Trace
 from tinygrad_nn.engine import Value, effects
+from tinygrad_nn.engine.backlog import backlogs
 from tinygrad_nn.engine.mode import Mode, thread
 from tinygrad_nn.transforms.trees import flatten, unflatten
 
+FAILURES = (IndexError, ValueError, ArithmeticError)  # what ops raise about the numbers that they are given
 MOST_KINDS = 64  # of arguments, for one function
 
 
@@ -44,12 +46,17 @@ class TracedOnce(Jitted):
         mode = thread.mode
         if mode.interpreter is not None:
             return self._function(*args, **kwargs)
-        if not kwargs and (result := self._latest(mode, args)) is not MISS and result is not OTHER_GRADIENTS:
-            self._cache.budget.hits += 1
-            return result
+        try:
+            if not kwargs and (result := self._latest(mode, args)) is not MISS and result is not OTHER_GRADIENTS:
+                self._cache.budget.hits += 1
+                return result
+        except FAILURES:  # nothing has changed, and the function itself knows how much to do before it raises
+            result = None
+        if not kwargs and result is None:
+            return super().__call__(*args)
         self._latest = _no_entry
         leaves, structure = flatten((args, kwargs))
-        first: dict[int, int] = {}  # the same Value twice is another kind of call than two Values
+        first: dict[int, int] = {}  # the same array twice is another kind of call than two arrays
         key = (mode.recording, structure, *[_kind(leaf, first) for leaf in leaves])
         try:
             replays = self._replays.get(key, ())
@@ -85,18 +92,19 @@ class TracedOnce(Jitted):
     def _trace(self, key: Any, leaves: list[Any], structure: Any, args: Sequence[Any], is_flat: bool) -> Any:
         trace, mode = Trace(self._cache), thread.mode
         recorder, stand_ins, replay = trace.recorder, trace.stand_ins, None
-        handles = {id(leaf): stand_ins.for_argument(leaf) for leaf in leaves if isinstance(leaf, Value)}
+        handles = {id(leaf): stand_ins.for_argument(leaf) for leaf in leaves if isinstance(leaf, Value | np.ndarray)}
         traced = [handles[id(leaf)] if id(leaf) in handles else stand_ins.for_argument(leaf) for leaf in leaves]
         pairs = enumerate(zip(leaves, traced, strict=True))
         arguments = [Argument(at, leaf, given, given.node.order) for at, (leaf, given) in pairs if given is not leaf]
         was_in_transform, was_recording = mode.in_transform, mode.recording
         try:
             try:  # not `with`, whose exit Ctrl-C can skip
+                backlogs.add(recorder)
                 mode.interpreter, mode.in_transform = trace, True
                 given_args, given_kwargs = unflatten(structure, traced)
                 outputs, result_structure = flatten(self._function(*given_args, **given_kwargs))
             finally:
-                mode.interpreter, mode.in_transform = None, was_in_transform
+                mode.interpreter, mode.in_transform, recorder.is_busy = None, was_in_transform, True
             if (learned := self._learn(key, trace, arguments, outputs, leaves, result_structure)) is not None:
                 recorder.forget(trace.written().values(), trace.before)  # the first call is a replay like any other
                 replay = learned
@@ -168,7 +176,7 @@ def _kind(leaf: Any, first: dict[int, int]) -> Any:
     if (isinstance(leaf, Value) and leaf.is_parameter) or is_held_weakly(leaf) and not hasattr(leaf, "__array__"):
         return id(leaf)  # the function may also reach a parameter by other ways, as through its optimizer
     if is_traced_array(leaf):
-        return type(leaf), leaf.shape, leaf.dtype
+        return type(leaf), leaf.shape, leaf.dtype, type(leaf) is np.ndarray and first.setdefault(id(leaf), len(first))
     if hasattr(leaf, "__array__") and not isinstance(leaf, numbers.Number | np.generic):
         return []  # a DataFrame or an array of objects
     return type(leaf), leaf
