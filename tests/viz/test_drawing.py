@@ -72,6 +72,7 @@ def test_a_small_array_shows_its_numbers_and_a_large_one_its_range(see):
         (lambda x: x**-2, "x^−2"),
         (lambda x: 1 - x, "1 − x"),
         (lambda x: x * -2, "x × (−2)"),
+        (lambda x: x * (1 - 2j), "x × (1−2j)"),
         (nn.softmax, "softmax(x)"),
         (lambda x: nn.cross_entropy(x, [0, 1]), "cross_entropy(x, target)"),
     ],

@@ -91,7 +91,10 @@ def terms(card: Card, cards: Cards, upstream: Array, kept: Array | None = None) 
 
 def slopes(card: Card, cards: Cards) -> list[Array | None]:
     """The local derivative on each of a card's arrows, where it is one number."""
-    found = [term and term.local for term in terms(card, cards, _ones(card.node))]
+    try:
+        found = [term and term.local for term in terms(card, cards, _ones(card.node))]
+    except (ValueError, RuntimeError):  # the op has no derivative here, as at a singular matrix, but can still be drawn
+        return [None] * len(card.sources)
     return [local.flat[0] if local is not None and _is_one_number(local) else None for local in found]
 
 

@@ -40,7 +40,7 @@ from tinygrad_nn.viz.markup import (
     table,
 )
 from tinygrad_nn.viz.names import caller_variables
-from tinygrad_nn.viz.paging import BUDGET, PAGE_HEIGHT, PAGE_WIDTH, views
+from tinygrad_nn.viz.paging import BUDGET, PAGE_HEIGHT, PAGE_WIDTH, SLACK, views
 from tinygrad_nn.viz.picture import FilePath, Picture
 
 # Kinds differ in outline as well as in colour.
@@ -101,6 +101,7 @@ class Drawing:
         self.graph, self.gradient = graph, gradient
         self.origin, self.alarm = alarm
         self.cards, self.notes, self.is_brief = view.cards, list(view.notes), view.is_brief
+        self.is_whole = not view.notes
         for node, card in self.cards.items():
             if card.kind == "constant" and (name := graph.name_of_data(node) or (node.value.shape and card.name)):
                 card.name, card.kind = card.name or name, "input"
@@ -119,7 +120,7 @@ class Drawing:
 
     def fits_page(self) -> bool:
         _, (width, height) = self._best_layout
-        return width <= self.page_width and height <= PAGE_HEIGHT
+        return max(width / self.page_width, height / PAGE_HEIGHT) <= (SLACK if self.is_whole else 1)
 
     def picture(self, direction: str | None) -> Picture:
         if direction not in (None, "LR", "TB"):

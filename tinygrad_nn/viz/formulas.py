@@ -7,6 +7,8 @@ from collections import Counter
 from itertools import count
 from typing import Any
 
+import numpy as np
+
 from tinygrad_nn.engine import Node
 from tinygrad_nn.nn.dense import dense
 from tinygrad_nn.ops import Op
@@ -79,6 +81,8 @@ def _dense(card: Card, operands: dict[Node, str]) -> str:
 
 
 def _as_operand(name: str, card: Card) -> str:
+    if card.kind == "constant" and not card.name and not card.node.value.shape and np.iscomplexobj(card.node.value):
+        return f"({name})"
     if card.kind == "parameter" and not card.node.label:  # layers.0.weight is "weight" inside its own cluster
         parts = name.split(".")
         name = ".".join(parts[max((i for i, part in enumerate(parts) if not part.isdigit()), default=0) :])

@@ -11,6 +11,7 @@ import numpy as np
 
 from tinygrad_nn.checks.opening import opened_graph
 from tinygrad_nn.checks.origins import backward_origin, forward_origin
+from tinygrad_nn.checks.reals import as_one_array
 from tinygrad_nn.engine import Node, Value, history
 from tinygrad_nn.engine.backward import array_gradients
 from tinygrad_nn.engine.mode import Scope, flush
@@ -95,9 +96,14 @@ class Graph:
             origin = backward_origin(self.root, np.ones_like(self.root.value)[()])
         if origin is None:
             return Alarm()
+        node = origin.loop or origin.node
+        if has_several(node):  # it has no card, so the first of its results that shows the fault answers for it
+            node = min(self.users[node], key=lambda result: bool(np.isfinite(result.value).all()))
         if origin.direction == "backward":
-            return Alarm(origin.node, "NaN or ∞ gradient starts here")
-        return Alarm(origin.node, f"{number(origin.node.value[origin.index])} starts here")
+            return Alarm(node, "NaN or ∞ gradient starts here")
+        made = as_one_array(origin.node.value)
+        first = made[~np.isfinite(made)][0] if has_several(origin.node) else made[origin.index]
+        return Alarm(node, f"{number(first)} starts here")
 
     def _path(self, scope: Scope) -> tuple[Call, ...]:
         if scope is not None and id(scope) not in self._paths:

@@ -5,6 +5,7 @@ Repeats give way first, then the arrays' numbers, and the structure last.
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Iterator
 
 from tinygrad_nn.engine import Node
@@ -14,6 +15,7 @@ from tinygrad_nn.viz.graph import Graph
 from tinygrad_nn.viz.repeats import drawn_once
 
 PAGE_WIDTH, PAGE_HEIGHT = 880, 1240  # points: in a larger picture, text gets too small on a page or a slide
+SLACK = 1.25  # a picture that leaves nothing out may be this much larger, and is still legible once scaled down
 BUDGET = 60
 BRIEF = "arrays show only shapes"
 
@@ -37,7 +39,7 @@ def views(graph: Graph, keep: Node | None) -> Iterator[View]:
         if (closed := with_layers_closed(graph, opened)) != opened:
             once = drawn_once(make_cards(graph, closed), keep)
             if fits(once, BUDGET):
-                yield View(once, _notes([*done, BRIEF]), is_brief=True)
+                yield View(once, _notes([*done, "layers are closed", BRIEF]), is_brief=True)
     view = fitted(graph, None, BUDGET, keep)
     yield view
     for budget in (BUDGET, BUDGET // 2, FEWEST_NODES):
@@ -46,4 +48,8 @@ def views(graph: Graph, keep: Node | None) -> Iterator[View]:
 
 
 def _notes(done: list[str]) -> list[str]:
-    return ["Made to fit a page (depth= or max_nodes= shows more):", "; ".join(done) + "."] if done else []
+    return (
+        ["Made to fit a page (depth= or max_nodes= shows more):", *textwrap.wrap("; ".join(done) + ".", 90)]
+        if done
+        else []
+    )
