@@ -42,8 +42,8 @@ class Method:
         return cls(solver, rtol, max(min(float(np.min(atol)) / 10, rtol / 1000), 1e-16), float(max_step), pattern)
 
     def integrate(self, rates: Function, span: tuple[float, float], start: Array, **options: Any) -> Any:
-        options = {"rtol": self.rtol, "atol": self.atol, "max_step": self.max_step, **self._structure(), **options}
-        result = integrate.solve_ivp(rates, span, start, self.solver, **options)
+        usual = {"method": self.solver, "rtol": self.rtol, "atol": self.atol, "max_step": self.max_step}
+        result = integrate.solve_ivp(rates, span, start, **usual | self._structure() | options)
         if not result.success:
             raise RuntimeError(
                 f"The differential equation for this gradient did not converge: {result.message} "
@@ -55,10 +55,8 @@ class Method:
         name = getattr(self.solver, "__name__", self.solver)
         if self.pattern is None or name not in ("LSODA", "BDF", "Radau"):
             return {}
-        if name != "LSODA":
-            return {"jac_sparsity": self.pattern}
-        offsets = np.subtract(*self.pattern.nonzero())
-        return {"lband": int(offsets.max(initial=0)), "uband": -int(offsets.min(initial=0))}
+        # LSODA takes only a band, and neither the adjoint's Jacobian nor the tangent's is one.
+        return {"jac_sparsity": self.pattern, "method": "BDF" if name == "LSODA" else self.solver}
 
 
 def _with_tangent(rates: Function, t: Array, both: Array, p_and_dp: Array, *constants: Array) -> Array:
@@ -155,7 +153,7 @@ class Adjoint(Problem):
         weights, t0, times, y0, p, *constants = operands
         size, scale, method = len(y0), scale_of(g), self.flow.method
         if method.pattern is not None:
-            method = replace(method, pattern=sparse.block_diag([method.pattern] * 2))
+            method = replace(method, pattern=sparse.kron(np.tri(2), method.pattern))
         flow = Flow(Derived(_with_tangent, self.flow.rates), method)
         given: Any = t0, times, np.append(y0, g[:size] / scale), np.append(p, g[size:].real / scale), *constants
         both = flow(*given)
