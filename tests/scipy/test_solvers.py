@@ -284,3 +284,38 @@ def test_cg_takes_an_operator_that_closes_over_a_value():
 def test_a_solver_works_inside_scan():
     step = lambda x, _: (optimize.brentq(lambda r: r * r - x, 0, 99), None)
     assert tn.grad(lambda x: tn.scan(step, x, length=2)[0])(16.0) == pytest.approx(1 / 32)
+
+
+@pytest.mark.parametrize("cos", [np.cos, math.cos])
+def test_a_jitted_step_trains_through_an_equation(cos):
+    def train(wrap):
+        weight = tn.nn.Parameter(np.array([0.5, -1.0]))
+        optimizer = tn.optim.SGD([weight], lr=0.1)
+
+        @wrap
+        def step():
+            optimizer.zero_grad()
+            integrate.solve_ivp(lambda t, y: weight * y * cos(t), (0, 1), [1, 2]).y[:, -1].sum().backward()
+            optimizer.step()
+
+        for _ in range(4):
+            step()
+        return weight.data
+
+    numpy.testing.assert_allclose(train(tn.jit), train(lambda step: step))
+
+
+def test_a_solve_that_needs_no_gradient_may_use_math_inside_a_transform():
+    scaled = lambda a: a * optimize.fsolve(lambda x: [math.cos(x[0]) - x[0]], np.zeros(1))[0]
+    assert tn.grad(scaled)(1.0) == pytest.approx(0.7390851)
+    with pytest.raises(TypeError, match="gradient"):
+        tn.grad(lambda y0: integrate.odeint(lambda y, t: math.sin(y[0]), y0, [0, 1])[-1, 0])(1.0)
+
+
+def test_a_banded_stiff_equation():
+    size = 100
+    start = np.sin(np.pi * np.arange(1, size + 1) / (size + 1))
+    rates = lambda u, t, k: k * np.diff(np.r_[0, u, 0], 2) * size**2
+    end = lambda k: integrate.odeint(rates, start, [0, 0.1], (k,), ml=1, mu=1, rtol=1e-6)[-1] @ start / (start @ start)
+    decay = 0.4 * (size * math.sin(math.pi / 2 / (size + 1))) ** 2
+    assert tn.grad(end)(1.0) == pytest.approx(-decay * math.exp(-decay), rel=1e-4)

@@ -51,6 +51,11 @@ def numbers_of(operands: Sequence[Array]) -> list[Any] | None:
         return None
 
 
+def is_about_a_cut(error: Exception) -> bool:
+    """Whether this is the refusal to turn a Value into plain numbers, which NumPy may have wrapped in its own error."""
+    return "gradient" in f"{error} {error.__cause__}"
+
+
 def no_derivative(parameter: str) -> Callable[[], NoReturn]:
     """A rule's entry that raises if its gradient is asked for. None in its place would give a silent zero."""
 

@@ -10,13 +10,15 @@ import scipy.special
 
 from tinygrad_nn import nn, ops
 from tinygrad_nn.numpy._forwarding import forward
+from tinygrad_nn.numpy._lists import taking_lists
 from tinygrad_nn.ops import Array
+from tinygrad_nn.ops.op import name_of
 from tinygrad_nn.ops.numpy_api.arguments import as_axes, as_float, holds_operand
 from tinygrad_nn.scipy._calls import Function, extends, floats
 from tinygrad_nn.scipy._ops import special as rules
 from tinygrad_nn.transforms.boundary import as_value
 
-__getattr__, __dir__ = forward(__name__)
+__getattr__, __dir__ = forward(__name__, lambda found: taking_lists(found) if name_of(found) in ops.BUILT_IN else found)
 
 
 class _Ufunc:

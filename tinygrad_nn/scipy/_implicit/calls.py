@@ -13,7 +13,7 @@ from tinygrad_nn.engine import Value, no_grad
 from tinygrad_nn.engine.mode import transforming
 from tinygrad_nn.ops import Array
 from tinygrad_nn.ops.numpy_api.arguments import as_operand, as_plain, holds_operand
-from tinygrad_nn.scipy._calls import Function
+from tinygrad_nn.scipy._calls import Function, is_about_a_cut
 from tinygrad_nn.transforms.boundary import as_value
 
 Arguments = dict[str, Any]
@@ -36,7 +36,7 @@ def _watching(function: Any) -> Any:
         try:
             result = function(*args)
         except (TypeError, ValueError) as error:
-            if "gradient" in f"{error} {error.__cause__}":  # as when it fills np.zeros_like(y) with Values
+            if is_about_a_cut(error):  # as when it fills np.zeros_like(y) with Values
                 raise _MetValue from None
             raise
         if holds_operand(result):

@@ -21,7 +21,7 @@ from tinygrad_nn.engine.mode import interpreting, recording
 from tinygrad_nn.engine.writing import watch
 from tinygrad_nn.ops import Array, Shape
 from tinygrad_nn.ops.numpy_api.arguments import as_plain
-from tinygrad_nn.scipy._calls import Function, numbers_of
+from tinygrad_nn.scipy._calls import Function, is_about_a_cut, numbers_of
 from tinygrad_nn.scipy._implicit.tracing import Logger
 from tinygrad_nn.transforms.boundary import as_value
 
@@ -147,15 +147,29 @@ def _fitted(variables: Sequence[Any], like: Sequence[Array]) -> list[Array]:
     return [np.asarray(x, y.dtype).reshape(y.shape)[()] for x, y in zip(variables, like, strict=True)]
 
 
+@np.errstate(all="ignore")
+def _traced(function: Function, times: list[Value], states: list[Value]) -> tuple[Logger, Value]:
+    """The states need a gradient, so that `math.sin` can't cut it off in silence, unless none is at stake."""
+    watched, logger = list(map(watch, states)), Logger()
+    try:
+        return logger, logger.call(function, *times, *watched)
+    except (TypeError, ValueError) as error:
+        if not is_about_a_cut(error):
+            raise
+        logger = Logger()
+        result = logger.call(function, *times, *states)
+        if any(node.requires_grad and logger.is_from_outside(node) for node in logger.trace()[1]):
+            raise
+        return logger, result
+
+
 class Closure:
     """A user's function, traced at a point. The first `times` of its variables need no derivative of their own."""
 
     def __init__(self, function: Function, *point: Array, times: int = 0) -> None:
         variables = [as_value(x).detach() for x in point]
         self.like = [np.zeros(x.shape, x.dtype) for x in variables]
-        logger = Logger()
-        with np.errstate(all="ignore"):  # a state that needs a gradient can't be cut off in silence, as by math.sin
-            result = logger.call(function, *variables[:times], *map(watch, variables[times:]))
+        logger, result = _traced(function, variables[:times], variables[times:])
         self.shape, self.dtype = result.shape, result.dtype
         self.trace, self._captured = logger.trace()
         self._outside = dict.fromkeys(filter(logger.is_from_outside, self._captured))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,8 @@ from tinygrad_nn.ops import Array, Op, Params, Shape
 from tinygrad_nn.ops.numpy_api.arguments import as_plain, holds_operand
 from tinygrad_nn.ops.op import forced
 from tinygrad_nn.scipy._calls import Function, no_derivative
-from tinygrad_nn.scipy._implicit.closures import Closure, Derived, Packed, UnknownValue, first_solve, on_arrays
+from tinygrad_nn.scipy._implicit.closures import Closure, Derived, Packed, Rerun, UnknownValue, first_solve, on_arrays
+from tinygrad_nn.scipy._implicit.tracing import Trace
 from tinygrad_nn.transforms import vjp
 from tinygrad_nn.transforms.boundary import as_value
 
@@ -42,14 +43,21 @@ class Problem:
         raise NotImplementedError
 
     def __call__(self, *operands: Array) -> Array:
-        return solution(*operands, problem=self)
+        return (users_solution if _runs_users_code(self) else solution)(*operands, problem=self)
 
     def given(self, answer: Array, has_converged: Array, *operands: Array) -> Value:
         """An answer that SciPy has already found, joined to the operands on which it depends."""
-        return solved(as_value(answer), as_value(has_converged).astype(bool), *operands, problem=self)
+        op = users_solved if _runs_users_code(self) else solved
+        return op(as_value(answer), as_value(has_converged).astype(bool), *operands, problem=self)
 
     def __repr__(self) -> str:
         return type(self).__name__.lower()
+
+
+def _runs_users_code(part: Any) -> bool:
+    if isinstance(part, Trace):
+        return not all(op.is_built_in for op, _, _ in part.steps)
+    return isinstance(part, Rerun) or (is_dataclass(part) and any(map(_runs_users_code, vars(part).values())))
 
 
 def _entries(problem: Problem, g: Array, y: Array, operands: Sequence[Array]) -> tuple[Any, ...]:
@@ -89,6 +97,19 @@ def solution(g: Array, y: Array, *operands: Array, problem: Problem) -> Any:
 @_Solved.declare(lambda answer, *operands, problem: answer, symbol="solve")
 def solved(g: Array, y: Array, answer: Array, has_converged: Array, *operands: Array, problem: Problem) -> Any:
     return None, None, *_entries(problem, ops.require(g, has_converged, message=_NOT_CONVERGED), y, operands)
+
+
+# `jit` never puts a user's code off until later, when the parameters that it reads may have been stepped.
+class _UsersSolution(_Solution):
+    is_built_in = False
+
+
+class _UsersSolved(_Solved):
+    is_built_in = False
+
+
+users_solution = _UsersSolution("users_solution", solution.kernel, solution.rule, symbol="solve")
+users_solved = _UsersSolved("users_solved", solved.kernel, solved.rule, symbol="solve")
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -12,6 +12,8 @@ from tinygrad_nn.ops import Array
 from tinygrad_nn.scipy._ops import special as rules
 from tinygrad_nn.scipy.stats._univariate import Univariate, method
 
+_INSIDE = 0.5  # a point of every support, which stands in for those beyond it
+
 
 class Continuous(Univariate):
     pdf, logpdf = method("pdf"), method("logpdf")
@@ -26,12 +28,14 @@ class Continuous(Univariate):
     def on_values(self, name: str, x: Array, loc: Array, scale: Array, *shapes: Array) -> Array:
         x = (x - loc) / scale
         if name in ("pdf", "logpdf"):
-            result = self.standard_logpdf(x, *shapes) - np.log(scale)
-            result = np.exp(result) if name == "pdf" else result
-            if self.a > -np.inf or name == "pdf":
-                result = np.where(self.is_outside(x), 0 if name == "pdf" else -np.inf, result)
+            is_outside = self.is_outside(x)
+            result = self.standard_logpdf(np.where(is_outside, _INSIDE, x), *shapes) - np.log(scale)
+            is_zero = is_outside | (result == -np.inf)  # also at an end of the support, whose slope is then that outside
+            result = np.where(is_zero, 0, np.exp(result)) if name == "pdf" else np.where(is_zero, -np.inf, result)
         else:
-            result = self.beyond_support(name, getattr(self, f"standard_{name}")(x, *shapes), x <= self.a, x >= self.b)
+            is_below, is_above = x <= self.a, x >= self.b
+            result = getattr(self, f"standard_{name}")(np.where(is_below | is_above, _INSIDE, x), *shapes)
+            result = self.beyond_support(name, result, is_below, is_above)
         for positive in (scale, *shapes):
             if not (isinstance(positive, np.ndarray) and (positive > 0).all()):
                 result = np.where(positive > 0, result, np.nan)
@@ -69,10 +73,14 @@ class Cauchy(Continuous, type(stats.cauchy)):  # type: ignore[misc]
     standard_cdf = staticmethod(lambda x: np.arctan2(1, -x) / math.pi)
 
 
+def _laplace_tail(x: Array) -> Array:
+    return np.exp(np.where(x > 0, -x, x)) / 2  # `abs` would lose the slope at 0
+
+
 class Laplace(Continuous, type(stats.laplace)):  # type: ignore[misc]
     standard_logpdf = staticmethod(lambda x: -abs(x) - math.log(2))
-    standard_cdf = staticmethod(lambda x: np.where(x > 0, 1 - np.exp(-x) / 2, np.exp(x) / 2))
-    standard_logcdf = staticmethod(lambda x: np.where(x > 0, np.log1p(-np.exp(-x) / 2), x - math.log(2)))
+    standard_cdf = staticmethod(lambda x: np.where(x > 0, 1 - _laplace_tail(x), _laplace_tail(x)))
+    standard_logcdf = staticmethod(lambda x: np.where(x > 0, np.log1p(-_laplace_tail(x)), x - math.log(2)))
     standard_logsf = staticmethod(lambda x: Laplace.standard_logcdf(-x))
 
 

@@ -33,10 +33,11 @@ class Discrete(Univariate):
         if name in ("pmf", "cdf", "sf"):
             return self.chance(k, *shapes, kind=name)
         k, (lowest, highest) = fixed(k, parameter=rules.COUNT), self._get_support(*shapes)  # type: ignore[attr-defined]
-        result = getattr(self, f"standard_{name}")(k, *shapes)
         if name == "logpmf":
-            result = np.where((k < lowest) | (k > highest) | (k > np.floor(k)) | np.isinf(k), -np.inf, result)
+            is_outside = (k < lowest) | (k > highest) | (k > np.floor(k)) | np.isinf(k)
+            result = np.where(is_outside, -np.inf, self.standard_logpmf(np.where(is_outside, 0, k), *shapes))
         else:
+            result = getattr(self, f"standard_{name}")(k, *shapes)
             result = self.beyond_support(name, result, k < lowest, k >= highest)
         return np.where(self.is_valid(*shapes), result, np.nan)
 
