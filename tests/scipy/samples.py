@@ -108,7 +108,7 @@ _DISTANCE = (
 )
 
 _SPARSE = """
-    SPARSE @ d, LOPSIDED @ C, d @ LOPSIDED, C.T @ LOPSIDED[:, :2], LOPSIDED.dot(d), (1j * LOPSIDED) @ d
+    SPARSE @ d, LOPSIDED @ C, d @ LOPSIDED, C.T @ LOPSIDED[:, :2], LOPSIDED.dot(d), LOPSIDED * d, (1j * LOPSIDED) @ d
     sl.spsolve(LOPSIDED, d), sl.spsolve(SPARSE, C), sl.spsolve(SPARSE + 1j * LOPSIDED, d)
 """
 

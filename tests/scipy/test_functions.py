@@ -186,5 +186,11 @@ def test_a_smooth_kernel_has_its_hessian_where_points_coincide():
     total = lambda metric, power: lambda x: np.exp(-(distance.cdist(x, x, metric) ** power)).sum()
     x = np.array([[0.0, 1.0], [0.0, 1.0], [1.0, 0.5]])
     np.testing.assert_allclose(tn.hessian(total("euclidean", 2))(x), tn.hessian(total("sqeuclidean", 1))(x))
-    matern = lambda x: ((1 + distance.cdist(x, x)) * np.exp(-distance.cdist(x, x))).sum()
+    matern = lambda x: np.tril((1 + distance.cdist(x, x)) * np.exp(-distance.cdist(x, x))).sum()
+    assert np.isfinite(tn.hessian(matern)(x[1:])).all()
     tn.gradcheck(matern, x[1:], order=2)
+
+
+def test_a_draw_follows_its_location_and_scale():
+    draw = lambda loc, scale: stats.norm.rvs(loc, scale, random_state=0)
+    assert tn.grad(draw, (0, 1))(1.0, 2.0) == pytest.approx((1, draw(0, 1)))

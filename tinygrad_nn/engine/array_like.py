@@ -68,7 +68,7 @@ class ArrayLike(TensorHabits):
 
     __add__, __radd__, __iadd__ = _operators(np.add)
     __sub__, __rsub__, __isub__ = _operators(np.subtract)
-    __mul__, __rmul__, __imul__ = _operators(np.multiply)
+    __mul__, __imul__ = _operators(np.multiply)[::2]
     __truediv__, __rtruediv__, __itruediv__ = _operators(np.divide)
     __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(np.floor_divide)
     __mod__, __rmod__, __imod__ = _operators(np.remainder)
@@ -98,6 +98,11 @@ class ArrayLike(TensorHabits):
     ndim = property(lambda self: len(self.shape))
     size = property(lambda self: math.prod(self.shape))
     flat = property(Flat, lambda self, new: self.flat.__setitem__(slice(None), new))
+
+    def __rmul__(self, other: Any) -> Any:
+        if type(other) is not float and sparse.is_matrix(other):
+            return sparse.product(other, self)
+        return self._apply(ops.multiply, (other, self), NO_PARAMS)
 
     def reshape(self, *shape: Any, order: str = "C", copy: bool | None = None) -> Any:
         return NUMPY_FUNCTIONS[np.reshape](self, shape[0] if len(shape) == 1 else shape, order, copy=copy)

@@ -16,6 +16,11 @@ def is_sparse(data: Any) -> bool:
     return hasattr(data, "tocsr")
 
 
+def is_matrix(data: Any) -> bool:
+    """Whether `data` is one of SciPy's older sparse matrices, for which * is the matrix product."""
+    return is_sparse(data) and type(data).__name__.endswith("matrix")
+
+
 def is_asked_by_product(caller: FrameType) -> bool:
     """Whether `caller` is SciPy's `matrix @ operand`, which lets the operand take over only if it is no array."""
     name, module = caller.f_code.co_name, caller.f_globals.get("__name__", "")

@@ -12,8 +12,8 @@ from tinygrad_nn import nn, ops
 from tinygrad_nn.numpy._forwarding import forward
 from tinygrad_nn.numpy._lists import taking_lists
 from tinygrad_nn.ops import Array
-from tinygrad_nn.ops.op import name_of
 from tinygrad_nn.ops.numpy_api.arguments import as_axes, as_float, holds_operand
+from tinygrad_nn.ops.op import name_of
 from tinygrad_nn.scipy._calls import Function, extends, floats
 from tinygrad_nn.scipy._ops import special as rules
 from tinygrad_nn.transforms.boundary import as_value

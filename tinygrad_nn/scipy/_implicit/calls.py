@@ -24,6 +24,8 @@ class _MetValue(Exception):
 
 
 def _like(function: Any, wrapper: Any) -> Function:
+    """`wrapper` with the attributes of an event."""
+    wrapper = functools.partial(wrapper)  # SciPy's Fortran code would count the parameters of `*args` as none
     vars(wrapper).update({key: getattr(function, key) for key in ("terminal", "direction") if hasattr(function, key)})
     return wrapper
 

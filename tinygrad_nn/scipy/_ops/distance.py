@@ -26,7 +26,7 @@ class _BetweenRows(Stacked):
 
     def pull_kept(self, g: Array, y: Array, operands: Any, params: Params, kept: Array) -> Pulled:
         used = [kept.any(-1)[..., None], kept.any(-2)[..., None]]
-        return *self.pull(g, zero_unused(y, kept), list(map(zero_unused, operands, used)), params), used
+        return *self.pull(g, y, list(map(zero_unused, operands, used)), {"kept": kept}), used
 
 
 def _weighted_differences(weights: Array, a: Array, b: Array) -> Any:
@@ -39,18 +39,18 @@ def _weighted_differences(weights: Array, a: Array, b: Array) -> Any:
 
 
 @_BetweenRows.declare(each_matrix(lambda a, b: distance.cdist(a, b, "sqeuclidean"), _shape), shape=_shape)
-def squared_distances(g: Array, y: Array, a: Array, b: Array) -> Any:
+def squared_distances(g: Array, y: Array, a: Array, b: Array, kept: Array = np.True_) -> Any:
     return _weighted_differences(2 * g, a, b)
 
 
 @_BetweenRows.declare(each_matrix(distance.cdist, _shape), shape=_shape)
-def distances(g: Array, y: Array, a: Array, b: Array) -> Any:
-    for_a, for_b = _weighted_differences(cones.direction(g, y), a, b)
+def distances(g: Array, y: Array, a: Array, b: Array, kept: Array = np.True_) -> Any:
+    weights, is_tip = zero_unused(cones.direction(g, y), kept), ((y == 0) & kept)[..., None]
+    for_a, for_b = _weighted_differences(weights, a, b)
     if not (needs_gradient(g) and needs_gradient(y)):
         return for_a, for_b
     # The pass is being recorded, and where two points coincide its own derivative needs care: see `ops.cones`.
     if (factor := cones.factor_in(g, y)) is not None:
-        return _weighted_differences(np.where(y == 0, factor, cones.direction(g, y)), a, b)
-    is_tip = (y == 0)[..., None]
+        return _weighted_differences(np.where(is_tip[..., 0], factor, weights), a, b)
     bends = cones.off_the_tip(np.where(is_tip, a[..., None, :] - b[..., None, :, :], 0), is_tip)
     return lambda: for_a() + bends.sum(-2), lambda: for_b() - bends.sum(-3)

@@ -30,7 +30,7 @@ class Continuous(Univariate):
         if name in ("pdf", "logpdf"):
             is_outside = self.is_outside(x)
             result = self.standard_logpdf(np.where(is_outside, _INSIDE, x), *shapes) - np.log(scale)
-            is_zero = is_outside | (result == -np.inf)  # also at an end of the support, whose slope is then that outside
+            is_zero = is_outside | (result == -np.inf)  # a density of 0 at an end of the support counts as outside
             result = np.where(is_zero, 0, np.exp(result)) if name == "pdf" else np.where(is_zero, -np.inf, result)
         else:
             is_below, is_above = x <= self.a, x >= self.b
