@@ -69,7 +69,7 @@ class Linear(Problem):
 
     product: Function
     method: Function
-    options: tuple[tuple[str, Any], ...] = (("rtol", 1e-10),)
+    options: tuple[tuple[str, Any], ...] = (("rtol", 1e-10), ("atol", 0.0))
 
     def spec(self, *operands: Any) -> Spec:
         return operands[0].shape, operands[0].dtype
