@@ -30,8 +30,8 @@ class Trace:
 
     def __call__(self, *arguments: Array) -> Array:
         values = list(arguments)
-        for op, settings, sources in self.steps:
-            values.append(op(*[values[source] for source in sources], **dict(settings)))
+        for op, settings, sources in self.steps:  # an op's several results stay together, for later steps to pick from
+            values.append(Op.__call__(op, *[values[source] for source in sources], **dict(settings)))
         return values[self.output]
 
     def on_arrays(self, like: Sequence[Array], captured: Sequence[Array]) -> Function:
