@@ -36,7 +36,9 @@ SQUARE_ROOTS = {
     "root by krylov": lambda a: optimize.root(square, np.ones((2, 2)), a, "krylov", tol=1e-10).x[0, 1],
     "fixed_point": lambda a: optimize.fixed_point(lambda x: (x + a / x) / 2, 1.0),
     "fixed_point that broadcasts": lambda a: optimize.fixed_point(lambda x: (x + a * np.ones(2) / x) / 2, 1.0)[1],
-    "a root of an eigenvalue": lambda a: optimize.brentq(lambda x: np.linalg.eigh([[0, x], [x, 0]])[0][1] ** 2 - a, 1, 9),
+    "a root of an eigenvalue": lambda a: optimize.brentq(
+        lambda x: np.linalg.eigh([[0, x], [x, 0]])[0][1] ** 2 - a, 1, 9
+    ),
     "a root of an integral": lambda a: optimize.brentq(lambda x: integrate.quad(lambda t: 2 * t, 0, x)[0] - a, 0, 9),
 }
 
