@@ -1,10 +1,13 @@
 """No parameter or buffer drops out of a module in silence."""
 
+import contextlib
 import copy
 import pickle
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_equal
 
@@ -231,3 +234,64 @@ def test_l2_penalty_counts_a_matrix_whatever_its_name():
     model.b, model.bias_table = nn.Parameter(np.ones((2, 3))), nn.Parameter(np.ones((2, 2)))
     model.b1, model.out_bias = nn.Parameter(np.ones((1, 3))), nn.Parameter(np.ones(3))
     assert nn.l2_penalty(model).data == 10
+
+
+ORPHANS = {
+    "a transposed parameter": lambda: nn.Parameter(X).T,
+    "a slice of a parameter": lambda: nn.Parameter(X)[0],
+    "a parameter times a kept one": lambda: nn.Parameter(X) * SHARED,
+    "a scaled Value": lambda: Value(X) * 0.01,
+    "a transposed Value": lambda: Value(X).T,
+    "a longer formula": lambda: ((Value(X) - 0.5) / np.sqrt(2)).T,
+    "a scalar": lambda: Value(1.0) / 3,
+}
+SHARED = nn.Parameter(2.0)
+
+
+@pytest.mark.parametrize("make", ORPHANS.values(), ids=ORPHANS)
+def test_a_dropped_leaf_is_noticed_in_any_assignment(make):
+    model = nn.Module()
+    with pytest.raises(TypeError, match="neither trained nor saved"):
+        model.w = make()
+
+
+@pytest.mark.parametrize("change", [lambda w: w * 0.01, lambda w: w.T, lambda w: np.tanh(w / 3) + 1])
+def test_a_dropped_parameter_is_noticed_under_no_grad(change):
+    model = nn.Module()
+    with tn.no_grad(), pytest.raises(TypeError, match="neither trained nor saved"):
+        model.w = change(nn.Parameter(X))
+
+
+def test_a_dropped_parameter_is_noticed_if_it_is_frozen():
+    with pytest.raises(TypeError, match="neither trained nor saved"):
+        nn.Module().w = nn.Parameter(X, requires_grad=False) * 0.01
+
+
+@pytest.mark.parametrize("recording", [contextlib.nullcontext, tn.no_grad])
+def test_results_that_lose_no_parameter_may_be_kept(recording):
+    class Remembers(nn.Module):
+        def forward(self, x):
+            self.scaled, self.flat = Value(x) / 255, Value(x).reshape(-1)
+
+    model, kept, parameter = Remembers(), Value(X), nn.Parameter(X)
+    with recording():
+        nn.init.zeros_(nn.Parameter(X))
+        model(X)
+        model.a, model.b, model.c, model.d = kept * 2, kept.T, parameter.T, parameter * Value(X)
+        model.e = nn.Layer(X.shape[-1], 1)(Value(X))
+        model.f = nn.Parameter(X).detach()
+    assert not model.state_dict()
+
+
+@pytest.mark.parametrize("form", [list, tuple, pd.Series])
+def test_numbers_in_any_form_keep_a_buffer_and_are_refused_for_a_parameter(form):
+    norm = nn.BatchNorm(2)
+    norm.running_mean = form([1.0, 2.0])
+    assert norm.state_dict()["running_mean"].tolist() == [1, 2]
+    with pytest.raises(TypeError, match="neither trained nor saved"):
+        norm.weight = form([1.0, 2.0])
+
+
+def test_a_module_inside_a_partial_is_found():
+    model = Holder(partial(nn.GRU(1, 1), lengths=[2]))
+    assert len(model.parameters()) == 4 and not model.eval().held.func.training

@@ -86,3 +86,12 @@ def test_the_same_index_labels_in_another_order_raise(place):
     options = {"y": y, place: (TABLE, shuffled) if place == "validation" else shuffled}
     with pytest.raises(ValueError, match=r"different orders.*y\.loc\[X\.index\]"):
         fit(nn.Layer(2, 2), TABLE, **options)
+
+
+@pytest.mark.parametrize("fitted_on", [TABLE, {"x": TABLE}], ids=["by position", "by keyword"])
+def test_columns_are_matched_however_the_table_is_passed(fitted_on):
+    model, swapped = nn.Layer(2, 1), TABLE[["b", "a"]]
+    tn.fit(model, fitted_on, TABLE["a"], nn.mse, epochs=1, progress=False)
+    tn.fit(model, {"x": swapped}, TABLE["a"], nn.mse, epochs=1, progress=False)
+    for output in model(swapped).data, model(x=swapped).data, tn.training.predict(model, swapped):
+        np.testing.assert_allclose(output, model(TABLE.to_numpy()).data, atol=1e-6)

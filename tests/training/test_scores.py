@@ -123,3 +123,63 @@ def test_the_accuracy_of_a_nan_score_is_nan_unless_it_has_no_weight(compiled, ta
 def test_r2_leaves_out_what_has_no_weight(compiled):
     score = compiled(lambda p, t: nn.r2(p, t, sample_weight=[0, 1, 1, 1, 0]))
     assert score(np.array([0, 1, 2, 4, np.inf]), np.array([np.nan, 1, 2, 3, 0])).item() == 0.5
+
+
+RARE = np.arange(400) % 100 == 0
+CLASS_WEIGHTED = {
+    "partial": partial(nn.cross_entropy, weight=[1, 99]),
+    "lambda": lambda p, t: nn.cross_entropy(p, t, weight=[1000, 99000]),
+    "nll_loss": lambda p, t: nn.nll_loss(nn.log_softmax(p), t, weight=[1, 99]),
+}
+
+
+def fitted_to_a_rare_class(data, loss, epochs=40, **options):
+    tn.seed(0)
+    model = nn.Layer(1, 2)
+    schedule = optim.CosineAnnealingLR(optim.SGD(model.parameters(), lr=0.05), 40)
+    history = tn.fit(model, *data, loss=loss, epochs=epochs, schedule=schedule, progress=False, **options)
+    return nn.softmax(model.bias).data[1], history["loss"][-1]
+
+
+@pytest.mark.parametrize("accumulate", [1, 2])
+@pytest.mark.parametrize("loss", CLASS_WEIGHTED.values(), ids=CLASS_WEIGHTED)
+def test_a_class_weight_counts_the_same_in_every_batch(loss, accumulate):
+    found = fitted_to_a_rare_class((np.zeros((400, 1)), RARE), loss, accumulate=accumulate)
+    assert found == pytest.approx((0.5, np.log(2)), abs=0.02)
+
+
+@pytest.mark.parametrize("accumulate", [1, 2])
+def test_the_scale_of_a_streams_weights_does_not_matter(accumulate):
+    def fitted(scale):
+        batches = [(np.zeros((20, 1)), y, scale * np.where(y, 99, 1)) for y in RARE.reshape(-1, 20)]
+        return fitted_to_a_rare_class([batches], nn.cross_entropy, accumulate=accumulate)
+
+    assert fitted(1000) == pytest.approx(found := fitted(0.001), abs=1e-4)
+    assert found == pytest.approx((0.5, np.log(2)), abs=0.03)
+
+
+def test_a_run_with_class_weights_resumes_exactly(tmp_path):
+    run = partial(fitted_to_a_rare_class, (np.zeros((400, 1)), RARE), partial(nn.cross_entropy, weight=[1, 99]))
+    run(1, checkpoint=tmp_path / "run")
+    assert run(3, checkpoint=tmp_path / "run", resume=True) == run(3)
+
+
+def test_one_batch_with_class_weights_takes_the_plain_step():
+    X, y, loss = np.arange(8.0).reshape(4, 2), [0, 1, 1, 0], partial(nn.cross_entropy, weight=[2, 7])
+    model = nn.Layer(2, 2)
+    loss(model(X), y).backward()
+    expected = model.weight.data - 0.1 * model.weight.grad
+    tn.fit(model, X, y, loss, optim.SGD(model.parameters(), lr=0.1), epochs=1, progress=False)
+    np.testing.assert_allclose(model.weight.data, expected, atol=1e-6)
+
+
+def test_a_loss_that_sums_is_given_the_weights_as_they_are():
+    model, loss = nn.Neuron(1), partial(nn.mse, reduction="sum")
+    opt = optim.SGD(model.parameters(), lr=0.01)
+    history = tn.fit(model, [[0], [0]], [1, 2], loss, opt, epochs=1, sample_weight=[10, 5], progress=False)
+    assert (history["loss"][0], model.bias.item()) == pytest.approx((30, 0.4))
+
+
+def test_r2_refuses_complex_numbers():
+    with pytest.raises(TypeError, match="r2 takes real numbers"):
+        nn.r2([1j, 2], [1j, 3])

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import inspect
+from collections.abc import Callable
 from typing import Any
 
 Names = tuple[str, ...]
@@ -41,7 +43,7 @@ def _are_positions(names: Names) -> bool:
 
 
 def arguments_in_order(
-    columns: Columns, args: tuple[Any, ...], kwargs: dict[str, Any]
+    columns: Columns, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """A call's arguments, with the columns of each table in the order that `fit` saw."""
     known = dict(columns)
@@ -51,6 +53,17 @@ def arguments_in_order(
             return {name: ordered(name, part) for name, part in data.items()}
         if type(data) is tuple:
             return tuple(ordered(i, part) for i, part in enumerate(data))
-        return in_order(known.get(key, ()), data)
+        if not hasattr(data, "iloc") and not hasattr(data, "columns"):
+            return data
+        return in_order(known.get(key) or known.get(other_key(function, key), ()), data)
 
     return ordered(0, args), ordered(0, kwargs)
+
+
+def other_key(function: Callable[..., Any], key: int | str) -> int | str:
+    """The keyword of the argument at a position, or the position of a keyword. If it has none, the key itself."""
+    parameters = inspect.signature(function).parameters.values()
+    names = [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+    if isinstance(key, int):
+        return names[key] if key < len(names) else key
+    return names.index(key) if key in names else key

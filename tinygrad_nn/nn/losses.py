@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_nn import ops
 from tinygrad_nn.compiler import pure
 from tinygrad_nn.engine import Value
 from tinygrad_nn.engine.value import apply
@@ -332,6 +333,20 @@ def total_weight(loss: Callable[..., Any], prediction: Any, target: Any, sample_
     if options.get("weight") is not None and target.shape != shape:
         shares = cast(as_value(options["weight"]), np.float64)[target]
     return formulas.reduced(as_value(shares), () if rows is None else (rows,), "sum")
+
+
+def class_weight_divisor(loss: Value) -> Value | None:
+    """What `loss` was divided by, if it is a mean with class weights, such as `cross_entropy(weight=)` gives."""
+    node = loss._peek()
+    if node.op is formulas.class_weighted and node.params["reduction"] == "mean":
+        operands = node.inputs
+    elif node.op is ops.divide and node.scope and node.scope[1] is formulas.class_weighted:  # as it is without jit
+        operands = node.operands
+    else:
+        return None
+    if not operands or operands[0].value.shape == operands[1].value.shape:  # a target of probabilities
+        return None
+    return formulas.class_weight_total(*map(Value.of, operands[1:])).detach()
 
 
 def l2_penalty(model: Module | Iterable[Value], strength: Any = 1.0) -> Value:

@@ -6,22 +6,22 @@ that has held a leaf. A result that takes a buffer's place is then still a buffe
 
 from __future__ import annotations
 
-import weakref
+import sys
 from collections.abc import Container, Mapping
+from functools import partial
 from numbers import Number
 from types import MethodType
 from typing import Any
 
 import numpy as np
 
-from tinygrad_nn.engine import Node, Value, history
+from tinygrad_nn.engine import Value
+from tinygrad_nn.nn import orphans
 
 Named = list[tuple[str, Any]]
 PARAMETER, BUFFER = "parameter", "buffer"
 PLAIN = {int, float, bool, str, type(None)}  # most attributes, passed over at once
-NUMBERS = (np.ndarray, np.generic, Number)
 _SEQUENCES = (list, tuple)
-_RECENT = 64  # how many nodes back to look for a Parameter that was made and dropped on the same line
 
 
 class Owner:
@@ -40,11 +40,7 @@ class Parameter(Value):
 
     def __init__(self, data: Any, **options: Any) -> None:
         super().__init__(data, **options)
-        _handles[weakref.ref(self._peek(), _handles.pop)] = weakref.ref(self)
-
-
-# Not a WeakKeyDictionary, whose clean-up is Python code that would swallow a Ctrl-C during a step.
-_handles: dict[weakref.ref[Node], weakref.ref[Parameter]] = {}
+        orphans.note_parameter(self, sys._getframe(1))
 
 
 def unwrapped(held: Any) -> Any:
@@ -73,7 +69,7 @@ def contents(holder: Any, prefix: str = "", around: tuple[int, ...] = (), roles:
         elif isinstance(held, (*_SEQUENCES, dict, Mapping)):
             if id(held) not in around:
                 found += contents(held, f"{prefix}{name}.", (*around, id(holder)), roles)
-        elif (module := unwrapped(held)) is not held:
+        elif isinstance(module := unwrapped(held.func if isinstance(held, partial) else held), Owner):
             found.append((f"{prefix}{name}", module))
     return found
 
@@ -104,27 +100,8 @@ def lost_buffer(owner: Owner, path: str) -> TypeError:
     )
 
 
-def refuse_orphan(owner: Owner, path: str, held: Any) -> None:
-    """Raise if `held` was just computed from a Parameter that nothing holds, as `nn.Parameter(a) * 0.01` is."""
-    if isinstance(held, Value) and (last := held._peek()).requires_grad and not (last.leaf or last.scope):
-        nodes = history([last], lambda node: node.requires_grad and node.order > last.order - _RECENT)
-        if any((handle := _handles.get(weakref.ref(node))) and handle() is None for node in nodes):
-            raise _orphan(owner, path)
-
-
-def refuse_orphans(owner: Owner, named: Named, leaves: list[Value], start: int) -> None:
-    """Raise if one of `named` was computed from a leaf that is younger than `start` and not among `leaves`."""
-    kept = {id(leaf._peek().leaf) for leaf in leaves}
-    for path, held in named:
-        if isinstance(held, Value) and not role_of(held):
-            nodes = history([held._peek()], lambda node: node.requires_grad and node.order > start)
-            if any(node.leaf and id(node.leaf) not in kept for node in nodes):
-                raise _orphan(owner, path)
-
-
-def _orphan(owner: Owner, path: str) -> TypeError:
-    return TypeError(
-        f"{path!r} of {type(owner).__name__} is computed from a parameter that the module does not hold, so it would "
-        "be neither trained nor saved. Do the arithmetic first, as in nn.Parameter(a * 0.01). "
-        "For a constant, use .detach()."
-    )
+def is_data(held: Any) -> bool:
+    """Whether it is only numbers, in any form that users keep them in but a Value."""
+    if isinstance(held, _SEQUENCES):
+        return bool(held) and all(map(is_data, held))
+    return isinstance(held, Number) or (hasattr(held, "__array__") and not isinstance(held, Value))

@@ -133,6 +133,8 @@ def r2(prediction: Any, target: Any, reduction: str = "mean", *, sample_weight: 
     prediction, target = targets.paired("r2", prediction, target)
     if not prediction.shape or len(prediction) < 2:
         raise ValueError(f"r2 needs two samples or more, but the prediction has shape {prediction.shape}. Use mse.")
+    if prediction.dtype.kind == "c":
+        raise TypeError("r2 takes real numbers, but the prediction is complex. Pass .real or abs(), or use mse.")
     weights = () if sample_weight is None else (targets.sample_weights("r2", prediction.shape, sample_weight),)
     scores = apply(explained_share, (prediction, target, *weights), {})
     return reduced(scores, (), **reduction_params(reduction))

@@ -11,7 +11,7 @@ import numpy as np
 from tinygrad_nn.engine import Value, effects
 from tinygrad_nn.engine.mode import call_in_scope, thread
 from tinygrad_nn.engine.node import now
-from tinygrad_nn.nn import members
+from tinygrad_nn.nn import members, orphans
 from tinygrad_nn.nn.arguments import fitting
 from tinygrad_nn.nn.columns import Columns, arguments_in_order
 from tinygrad_nn.nn.hooks import Hook, call_with_hooks
@@ -67,7 +67,7 @@ class Module(members.Owner):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self._columns:
-            args, kwargs = arguments_in_order(self._columns, args, kwargs)
+            args, kwargs = arguments_in_order(self._columns, self.forward, args, kwargs)
         if thread.mode.interpreter is not None:
             watched(self, "_hooks")
             if self._has_buffer_items:
@@ -103,9 +103,9 @@ class Module(members.Owner):
     def _admitted(self, name: str, old: Any, new: Any) -> Any:
         """What the attribute is to hold. Raises if a parameter would be lost."""
         roles = {**self._roles, **members.roles_in(contents({name: old}))}
-        if roles.get(name) == PARAMETER and isinstance(new, members.NUMBERS):
+        if roles.get(name) == PARAMETER and members.is_data(new):
             raise members.lost_parameter(self, name)
-        if roles.get(name) == BUFFER and isinstance(new, members.NUMBERS):
+        if roles.get(name) == BUFFER and members.is_data(new):
             new = Value(new, requires_grad=False)
         elif (
             roles.get(name) == BUFFER
@@ -118,8 +118,10 @@ class Module(members.Owner):
         for path, held in contents({name: new}, roles=roles):
             if role := role_of(held) or self._inherited_role(path, held, roles):
                 noted[path] = role
-            else:
-                members.refuse_orphan(self, path, held)
+            elif isinstance(held, Value):
+                orphans.refuse(self, path, held)
+        if noted:
+            orphans.forget_parameters()
         if noted and new is not old and name in vars(self):
             self._note_replacement()
         self._note_roles(name, noted)
@@ -312,7 +314,7 @@ def _then_checked(initialise: Callable[..., None]) -> Callable[..., None]:
         if roles := members.roles_in(own):
             self._set_roles({**self._roles, **roles})
         if results := [(path, held) for path, held in own if isinstance(held, Value) and path not in roles]:
-            members.refuse_orphans(self, results, self.parameters(), start)
+            orphans.refuse_any_since(start, self, results, self.parameters())
 
     return checked
 

@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -19,10 +18,11 @@ from tinygrad_nn.nn import random
 from tinygrad_nn.ops import Array
 from tinygrad_nn.training.batches import Batch
 from tinygrad_nn.training.history import History
+from tinygrad_nn.training.objective import Losses
 from tinygrad_nn.training.state import Learner, State
 
 Group = list[Batch]  # the batches of one step
-Step = Callable[[Group], list[tuple[float, Any]]]  # gives each batch's loss and output
+Step = Callable[[Group], list[Losses]]
 _FAULTS = ("non-finite value", "non-finite gradient", "exploding gradients")
 STEPS_FOR_A_COPY = 32  # after this many, a copy of the state costs little beside them
 MOST_KEPT_STEPS, FEW_BYTES = 256, 2**20
@@ -92,7 +92,7 @@ def rewind(trail: Trail, step: Step, objective: Callable[[Group], Value], histor
     try:
         with np.errstate(all="ignore"):
             for number, group in enumerate(trail.recent, start=first):
-                loss, after = sum(loss for loss, _ in step(group)), learner.state()
+                loss, after = sum(losses.loss.item() for losses in step(group)), learner.state()
                 if (names := spoiled(before, after)) or not math.isfinite(loss):
                     learner.restore(before)
                     fault = f"{names[0]!r} stopped being finite" if math.isfinite(loss) else f"the loss was {loss}"

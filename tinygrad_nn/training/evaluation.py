@@ -35,7 +35,8 @@ def predict(model: Function, X: Any) -> Array:
     module = unwrapped(model)
     modules = module.modules() if isinstance(module, nn.Module) else []
     X, names = named("X", X)
-    (X,), _ = arguments_in_order(module._columns if modules else (), (X,), {})
+    if modules:
+        (X,), _ = arguments_in_order(module._columns, module.forward, (X,), {})
     arrays = as_examples(dict(zip(members(names), members(X), strict=True)))
     X, forward = mapped(arrays.__getitem__, names), Forward(model)
     size = sum(array.size for array in arrays.values())

@@ -1,35 +1,48 @@
-"""One step of training, written as a user would write it. `steps` compiles and repeats it."""
+"""One step of training, written as a user would write it. `steps` compiles and repeats it.
+
+A loss divides by the weights of its own batch, which would make a batch of light rows pull as hard as one of heavy
+rows. So it is scaled by the batch's *heaviness*: its mean weight over that of all the data. For class weights and for
+batches that the user makes, the mean of all can't be known beforehand, and that of the rows so far stands in for it.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tinygrad_nn import nn, optim
 from tinygrad_nn.engine import Value, effects
-from tinygrad_nn.nn.arguments import cast, within
-from tinygrad_nn.nn.losses import penalized, total_weight
+from tinygrad_nn.nn.arguments import as_value, cast, within
+from tinygrad_nn.nn.losses import class_weight_divisor, penalized, total_weight
 from tinygrad_nn.ops import Array
+from tinygrad_nn.training.data import members
 from tinygrad_nn.training.evaluation import Forward
-from tinygrad_nn.training.scores import bare, is_public, scored
+from tinygrad_nn.training.scores import bare, is_public, options, scored
 from tinygrad_nn.training.state import Learner
 from tinygrad_nn.training.stock import is_stock_model
+
+
+class Losses(NamedTuple):
+    loss: Value  # as the loss function gave it
+    output: Any  # the model's, if the objective keeps it
+    class_weight: Value | None  # the mean over the rows, if the loss has class weights
 
 
 class Objective:
     """What `fit` minimises: the loss of a batch, and perhaps a penalty on the weights.
 
-    A batch is its inputs and targets, and perhaps their `weight` and a `scale` for the loss. With `keeps_output`, the
-    model's output is returned beside each loss, and otherwise None.
+    A batch is its inputs and targets, and perhaps weights whose mean is 1 and the batch's `heaviness`.
     """
 
     keeps_output = False
+    knows_mean_weight = True  # if not, a heaviness that is passed in is the batch's mean weight itself
 
     def __init__(self, learner: Learner, loss: Callable[..., Any], l2: float, max_grad_norm: float | None) -> None:
         self.model, self.forward, self.loss = learner.model, Forward(learner.model), loss
         self.optimizer: Any = learner.optimizer
+        self.seen, self.is_sum = learner.seen, options(loss).get("reduction") == "sum"
         if isinstance(self.optimizer, optim.LBFGS) and max_grad_norm is not None:
             raise ValueError("LBFGS's line search needs the true gradient. Leave max_grad_norm out.")
         self.l2 = _setting("l2", l2)
@@ -46,50 +59,70 @@ class Objective:
             and "step" not in vars(self.optimizer)
         )
 
-    def losses(self, x: Any, y: Any, weight: Any = None, scale: Any = None) -> tuple[Value, Any, Value]:
-        """The plain loss, the output, and what is minimised."""
-        loss = self._loss(output := self.forward(x), y, weight)
-        whole = loss if scale is None else loss * cast(scale, loss.dtype)
-        return loss, output if self.keeps_output else None, whole + self._penalty() if self.penalized else whole
+    def losses(self, x: Any, y: Any, weight: Any = None, heaviness: Any = None) -> tuple[Losses, Value]:
+        """The batch's results, and what is minimised."""
+        losses = self._losses(self.forward(x), y, weight)
+        whole, _, class_weight = losses
+        if class_weight is not None:
+            heaviness = self._over_mean_so_far(class_weight * (1 if heaviness is None else heaviness), _rows(y))
+        elif heaviness is not None and not self.knows_mean_weight:
+            heaviness = self._over_mean_so_far(heaviness, _rows(y))
+        if heaviness is not None:
+            whole = whole * cast(heaviness, whole.dtype)
+        return self._kept(losses), whole + self._penalty() if self.penalized else whole
 
-    def backward(self, *batch: Any) -> tuple[Value, Any, Value]:
+    def backward(self, *batch: Any) -> tuple[Losses, Value]:
         """Give the parameters the gradient of this batch alone. Returns its `losses`."""
         self.clear()
-        losses = self.losses(*batch)
-        losses[2].backward()
-        return losses
+        losses, whole = self.losses(*batch)
+        whole.backward()
+        return losses, whole
 
-    def descend(self, *batch: Any) -> tuple[Value, Any]:
-        """Update the parameters once. Returns the plain loss that they had, and the output."""
-        loss, output, _ = self.backward(*batch)
+    def descend(self, *batch: Any) -> Losses:
+        """Update the parameters once. Returns the results that they gave before."""
+        losses, _ = self.backward(*batch)
         self._update()
-        return loss, output
+        return losses
 
     def clear(self) -> None:
         effects.clear_gradients(self.parameters)
 
-    def accumulate(self, x: Any, y: Any, weight: Any, scale: Value, rows: Value) -> tuple[Value, Any, Value]:
-        """Add the gradient of the batch's summed loss. Returns its mean, the output, and what that mean divided by."""
-        loss = self._loss(output := self.forward(x), y, weight)
-        counted = total_weight(self.loss, output, y, weight) if is_public(bare(self.loss), nn) else rows
+    def accumulate(self, x: Any, y: Any, weight: Any, scale: Value) -> tuple[Losses, Value]:
+        """Add the gradient of the batch's summed loss. Returns its results, and what its mean divided by."""
+        loss, output, class_weight = losses = self._losses(self.forward(x), y, weight)
+        if class_weight is None and is_public(bare(self.loss), nn):
+            counted = total_weight(self.loss, output, y, weight)
+        else:
+            counted = _rows(y) * (as_value(np.float64(1)) if class_weight is None else class_weight)
         (loss * cast(counted * scale, loss.dtype)).backward()
-        return loss, output if self.keeps_output else None, counted
+        return self._kept(losses), counted
 
-    def descend_accumulated(self, scale: Value) -> None:
-        """Update the parameters once, by `scale` times the gradients that they hold."""
-        effects.edit_gradients(_scaled, self.parameters, [scale])
+    def descend_accumulated(self, scale: Value, heaviness: Value, rows: Value | None) -> None:
+        """Update the parameters once, by `scale` times their gradients. With `rows`, the mean weight is not known."""
+        heaviness = heaviness if rows is None else self._over_mean_so_far(heaviness, rows)
+        effects.edit_gradients(_scaled, self.parameters, [scale * heaviness])
         if self.penalized:
             self._penalty().backward()
         self._update()
 
-    def _loss(self, output: Any, y: Any, weight: Any) -> Value:
+    def _over_mean_so_far(self, mean_weight: Value, rows: Any) -> Value:
+        seen = self.seen + rows * np.where([True, False], mean_weight, 1)
+        if not isinstance(self.optimizer, optim.LBFGS):  # whose search must find the same loss each time
+            self.seen.data = seen
+        return mean_weight * seen[1] / np.where(seen[0] == 0, 1, seen[0])
+
+    def _kept(self, losses: Losses) -> Losses:
+        return losses if self.keeps_output else losses._replace(output=None)
+
+    def _losses(self, output: Any, y: Any, weight: Any) -> Losses:
         loss = scored(self.loss, output, y, weight)
         if not isinstance(loss, Value):
             raise TypeError(
                 f"The loss gave a {type(loss).__name__}, which has no gradient. Compute it from the prediction with "
                 "nn's losses or NumPy's functions, without .data or .item()."
             )
-        return loss
+        divisor = class_weight_divisor(loss)
+        return Losses(loss, output, None if divisor is None else cast(divisor, np.float64) / _rows(y))
 
     def _penalty(self) -> Value:
         return nn.l2_penalty(self.penalized, cast(self.l2, np.finfo(self.penalized[0].dtype).dtype))
@@ -98,6 +131,10 @@ class Objective:
         if self.max_grad_norm is not None:
             optim.clip_grad_norm(self.optimizer.parameters, self.max_grad_norm)
         self.optimizer.step()
+
+
+def _rows(y: Any) -> int:
+    return len(members(y)[0])
 
 
 def _scaled(gradients: list[Array], scale: Array) -> tuple[list[Array], Array]:

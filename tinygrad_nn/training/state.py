@@ -29,6 +29,7 @@ class Learner:
 
     def __post_init__(self) -> None:
         self.model = unwrapped(self.model)
+        self.seen = Value(np.zeros(2), requires_grad=False)  # the total weight and the rows so far: see `objective`
         for name, kind in [("model", Module), ("optimizer", Optimizer | None), ("schedule", Schedule | None)]:
             if not isinstance(given := getattr(self, name), kind):
                 raise TypeError(
@@ -91,7 +92,7 @@ class Learner:
         """All but the optimizer's own state, which is the largest part."""
         state: State = {"model": self.model.state_dict(), "outsiders": [np.array(p._array()) for p in self.outsiders]}
         if self.optimizer:
-            state["random"] = random.get_state()
+            state["random"], state["seen"] = random.get_state(), self.seen._array().tolist()
         if self.schedule:
             state["schedule"] = _labelled(self.schedule)
         return state
@@ -110,6 +111,7 @@ class Learner:
             for parameter, array in zip(self.outsiders, state["outsiders"], strict=True):
                 parameter.data = fitting("parameter outside the model", array, parameter)
             random.set_state(state["random"])
+            self.seen.data = state.get("seen", [0, 0])
         return unmatched
 
 

@@ -1,8 +1,4 @@
-"""One epoch of training: a compiled step on each batch, or on each few whose gradients accumulate.
-
-A loss divides by the weights of its own batch, which would make a batch of light rows pull as hard as one of heavy
-rows. So it is given weights whose mean is 1, and is then scaled by how heavy the batch is beside a usual one.
-"""
+"""One epoch of training: a compiled step on each batch, or on each few whose gradients accumulate."""
 
 from __future__ import annotations
 
@@ -21,7 +17,7 @@ from tinygrad_nn.training.batches import Batch
 from tinygrad_nn.training.data import constant
 from tinygrad_nn.training.divergence import Group, Step, Trail, rewind, spoiled
 from tinygrad_nn.training.history import History
-from tinygrad_nn.training.objective import Objective
+from tinygrad_nn.training.objective import Losses, Objective
 from tinygrad_nn.training.sources import Source
 from tinygrad_nn.training.state import Learner
 from tinygrad_nn.training.streams import Stream
@@ -36,6 +32,7 @@ class Stepper:
     ) -> None:
         self.learner, self.objective, self.source, self.accumulate = learner, objective, source, accumulate
         self.trail = Trail(learner, holds_data=isinstance(source, Stream))
+        objective.knows_mean_weight = not isinstance(source, Stream)
         self.step_for = cache(partial(_compiled_step, objective, source.usual_weight, accumulate > 1, schedule))
         self.look_again()
 
@@ -54,8 +51,9 @@ class Stepper:
         with np.errstate(all="ignore"):  # the error below says more than NumPy's warnings would
             for group in groups:
                 trail.add(group)
-                for batch, (loss, output) in zip(group, step(group), strict=False):
-                    total, weight = total + loss * batch.weight, weight + batch.weight
+                for batch, (loss, output, class_weight) in zip(group, step(group), strict=False):
+                    counted = batch.weight if class_weight is None else batch.weight * class_weight.item()
+                    total, weight = total + loss.item() * counted, weight + counted
                     if tallies:
                         tallies.add(output, batch)
                 if not math.isfinite(total):
@@ -68,7 +66,7 @@ class Stepper:
         if not math.isfinite(total) or self._has_spoiled_a_weight():
             raise rewind(trail, step, self._whole_loss, history)
         if not weight:
-            raise ValueError("sample_weight is 0 in every row of every batch. It must be above 0 in some.")
+            raise ValueError("Each row of each batch has a sample_weight or class weight of 0. Some need more.")
         return float(total / weight)
 
     def _groups(self, batches: Iterator[Batch]) -> Iterator[Group]:
@@ -79,7 +77,10 @@ class Stepper:
         return (group for group in groups if any(batch.weight for batch in group))
 
     def _whole_loss(self, group: Group) -> Value:
-        losses = [self.objective.losses(*_arguments(batch, self.source.usual_weight))[2] for batch in group]
+        losses = [
+            self.objective.losses(*_arguments(batch, self.source.usual_weight, self.objective.is_sum))[1]
+            for batch in group
+        ]
         return sum(losses[1:], losses[0])
 
     def _has_spoiled_a_weight(self) -> bool:
@@ -92,12 +93,14 @@ def _number(number: float) -> Value:
     return Value.of(Node(np.float64(number)))
 
 
-def _arguments(batch: Batch, usual_weight: float) -> tuple[Any, ...]:
+def _arguments(batch: Batch, usual_weight: float, is_sum: bool) -> tuple[Any, ...]:
     x, y, weight = batch.data
     if weight is None and type(x) is type(y) is np.ndarray:  # the usual batch, on which the time of a small step goes
         return batch.take(x), batch.take(y)
     if (weights := batch.weights()) is None:
         return batch.inputs(), batch.targets()
+    if is_sum:  # which divides by nothing
+        return batch.inputs(), batch.targets(), constant(weights)
     mean = batch.weight / batch.size
     return batch.inputs(), batch.targets(), constant(weights / (mean or 1)), _number(mean / usual_weight)
 
@@ -110,31 +113,33 @@ def _compiled_step(
     descend, backward = compiled(objective.descend), compiled(objective.backward)
     accumulate, descend_accumulated = compiled(objective.accumulate), compiled(objective.descend_accumulated)
 
-    def plain(group: Group) -> list[tuple[float, Any]]:
-        loss, output = descend(*_arguments(group[0], usual_weight))
-        return [(loss.item(), output)]
+    is_sum = objective.is_sum
 
-    def search(group: Group) -> list[tuple[float, Any]]:
-        objective.optimizer.step(lambda: backward(*_arguments(group[0], usual_weight))[2])
-        loss, output, _ = backward(*_arguments(group[0], usual_weight))
-        return [(loss.item(), output)]
+    def plain(group: Group) -> list[Losses]:
+        return [descend(*_arguments(group[0], usual_weight, is_sum))]
 
-    def accumulated(group: Group) -> list[tuple[float, Any]]:
-        """The step that one batch of all their rows would take."""
+    def search(group: Group) -> list[Losses]:
+        objective.optimizer.step(lambda: backward(*_arguments(group[0], usual_weight, is_sum))[1])
+        return [backward(*_arguments(group[0], usual_weight, is_sum))[0]]
+
+    def accumulated(group: Group) -> list[Losses]:
+        """The step that one batch of all their rows would take, if the loss is a mean."""
         objective.clear()
-        rows, results, divisor = sum(batch.size for batch in group), [], 0.0
+        rows, results, divisor, heaviness = sum(batch.size for batch in group), [], 0.0, 0.0
         for batch in group:
-            x, y, weight, *_ = *_arguments(batch, usual_weight), None
-            mean = batch.weight / batch.size
-            loss, output, counted = accumulate(x, y, weight, _number(mean / usual_weight / rows), _number(batch.size))
-            results.append((loss.item(), output))
-            divisor += counted.item() * mean
-        descend_accumulated(_number(sum(batch.weight for batch in group) / (divisor or 1)))
+            x, y, weight, *_ = *_arguments(batch, usual_weight, is_sum), None
+            part = (1 if is_sum else batch.weight / batch.size / usual_weight) / rows
+            losses, counted = accumulate(x, y, weight, _number(part))
+            results.append(losses)
+            divisor += part * counted.item()
+            heaviness += part * (batch.size if losses.class_weight is None else counted.item())
+        is_known = objective.knows_mean_weight and losses.class_weight is None
+        descend_accumulated(_number(1 / (divisor or 1)), _number(heaviness), None if is_known else _number(rows))
         return results
 
     step = search if isinstance(objective.optimizer, optim.LBFGS) else accumulated if accumulates else plain
 
-    def scheduled(group: Group) -> list[tuple[float, Any]]:
+    def scheduled(group: Group) -> list[Losses]:
         assert schedule is not None
         results = step(group)
         schedule.step()

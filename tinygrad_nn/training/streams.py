@@ -31,7 +31,7 @@ def _is_batch(part: Any) -> bool:
 class Stream:
     """Only the batch at hand is held, so the data may be larger than memory."""
 
-    usual_weight = 1.0  # the mean of the weights can't be known beforehand
+    usual_weight = 1.0  # the mean of the weights can't be known beforehand: see `objective`
 
     def __init__(self, name: str, source: Any, reader: Reader, avoids_lone_row: bool = False) -> None:
         self.name, self.source, self.reader, self.avoids_lone_row = name, source, reader, avoids_lone_row

@@ -153,7 +153,11 @@ def class_weighted(
         losses = (1 - label_smoothing) * losses + label_smoothing * surprises.mean(axis=-1)
     if reduction != "mean" or target.shape == log_p.shape:
         return reduced(losses, weights, reduction)
-    return _share(reduced(losses, weights, "sum"), reduced(ops.gather(class_weight, target), weights, "sum"))
+    return _share(reduced(losses, weights, "sum"), class_weight_total(target, class_weight, *weights))
+
+
+def class_weight_total(labels: Array, class_weight: Array, *weights: Array) -> Array:
+    return reduced(ops.gather(class_weight, labels), weights, "sum")
 
 
 @loss
