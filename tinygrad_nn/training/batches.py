@@ -65,6 +65,13 @@ class Examples:
     def length(self) -> int | None:
         return len(self.starts)
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether each batch is a list of rows to `take` from one array of inputs and one of targets."""
+        x, y, weight = self.data
+        is_ready = all(type(array) is np.ndarray and array.flags.c_contiguous for array in (x, y))
+        return is_ready and weight is None and len(self.starts) > 1
+
     def for_training(self) -> Iterator[Batch]:
         """The next epoch's batches."""
         if len(self.starts) == 1:
@@ -78,7 +85,8 @@ class Examples:
             yield self._batch(chunk if self.rows is None else self.rows[chunk], len(range(self.size)[chunk]))
 
     def _batch(self, rows: Array | slice, size: int) -> Batch:
-        return Batch(self.data, rows, size, size if self.row_weights is None else float(self.row_weights[rows].sum()))
+        weight = size if self.row_weights is None else float(self.row_weights[rows].sum())
+        return tuple.__new__(Batch, (self.data, rows, size, weight))  # which is what Batch() does, in twice the time
 
 
 def hold_out(data: Data, share: float) -> tuple[Examples, Examples]:

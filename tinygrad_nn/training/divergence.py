@@ -24,7 +24,7 @@ from tinygrad_nn.training.state import Learner, State
 Group = list[Batch]  # the batches of one step
 Step = Callable[[Group], list[Losses]]
 _FAULTS = ("non-finite value", "non-finite gradient", "exploding gradients")
-STEPS_FOR_A_COPY = 32  # after this many, a copy of the state costs little beside them
+STEPS_FOR_A_COPY = 128  # after this many, a copy of the state costs little beside them
 MOST_KEPT_STEPS, FEW_BYTES = 256, 2**20
 
 
@@ -37,31 +37,27 @@ class DivergenceError(FloatingPointError, ValueError):
 class Trail:
     """The way back from a step that failed: an earlier state, and the steps from there."""
 
-    def __init__(self, learner: Learner, holds_data: bool) -> None:
-        self.learner, self.holds_data = learner, holds_data
+    def __init__(self, learner: Learner) -> None:
+        self.learner = learner
         self.state: State = {}
         self.sound: list[Group] = []  # steps that are known to have gone well
         self.recent: list[Group] = []
-        self.taken = self.room = 0  # the steps of this epoch, and how many more bytes of data may be kept
+        self.earlier = self.room = 0  # this epoch's steps before the recent ones, and the bytes left for their data
 
     def begin(self, is_continuous: bool) -> None:
         """Start an epoch. `is_continuous` says that all since the last one began can be repeated by its steps alone."""
-        self.sound, self.recent, self.taken = self.sound + self.recent, [], 0
+        self.sound, self.recent, self.earlier = self.sound + self.recent, [], 0
         if not (self.state and is_continuous and len(self.sound) < STEPS_FOR_A_COPY):
             self.renew()
 
     def renew(self) -> None:
+        self.earlier += len(self.recent)
         self.state, self.sound, self.recent = self.learner.state(), [], []
         self.room = max(FEW_BYTES, 4 * sum(array.nbytes for array in self.state["model"].values()))
 
-    def add(self, group: Group) -> None:
-        self.recent.append(group)
-        self.taken += 1
-        if self.holds_data:
-            self.room -= sum(array.nbytes for batch in group for array in batch.data.arrays())
-
-    @property
-    def is_full(self) -> bool:
+    def fills_up(self, group: Group) -> bool:
+        """Count the data of the latest step, which is kept. Returns whether there is too much of it now."""
+        self.room -= sum(array.nbytes for batch in group for array in batch.data.arrays())
         return self.room < 0 or len(self.recent) >= MOST_KEPT_STEPS
 
     def go_back(self, step: Step) -> State:
@@ -87,12 +83,12 @@ def _weights(state: State) -> dict[str, Array]:
 
 def rewind(trail: Trail, step: Step, objective: Callable[[Group], Value], history: History) -> DivergenceError:
     """Leave the learner just before the first of the recent steps that fails, and give the error that says why."""
-    learner, first = trail.learner, trail.taken - len(trail.recent) + 1
+    learner, first = trail.learner, trail.earlier + 1
     start = before = trail.go_back(step)
     try:
         with np.errstate(all="ignore"):
             for number, group in enumerate(trail.recent, start=first):
-                loss, after = sum(losses.loss.item() for losses in step(group)), learner.state()
+                loss, after = sum(loss.item() for loss, _, _ in step(group)), learner.state()
                 if (names := spoiled(before, after)) or not math.isfinite(loss):
                     learner.restore(before)
                     fault = f"{names[0]!r} stopped being finite" if math.isfinite(loss) else f"the loss was {loss}"
@@ -102,7 +98,7 @@ def rewind(trail: Trail, step: Step, objective: Callable[[Group], Value], histor
             else:
                 before = start
                 cause = (
-                    f"by step {trail.taken}. A replay did not, so the model has randomness or state that tn.seed "
+                    f"by step {number}. A replay did not, so the model has randomness or state that tn.seed "
                     f"and state_dict don't cover. It was taken back to before step {first}."
                 )
     finally:

@@ -15,7 +15,7 @@ def held_in_evaluation(model: Module) -> list[Module]:
     """The modules in evaluation mode that training leaves there: frozen ones, and those that the user singled out."""
     resting = [module for module in model.modules() if not module.training]
     held = [] if model._training is False else [module for module in resting if module._training is False]
-    for module in resting:
+    for module in resting if resting and not all(p.requires_grad for p in model.parameters()) else ():
         if (parameters := module.parameters()) and not any(parameter.requires_grad for parameter in parameters):
             held += [inner for inner in module.modules() if not inner.training]
     return held

@@ -8,7 +8,7 @@ batches that the user makes, the mean of all can't be known beforehand, and that
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -23,11 +23,8 @@ from tinygrad_nn.training.scores import bare, is_public, options, scored
 from tinygrad_nn.training.state import Learner
 from tinygrad_nn.training.stock import is_stock_model
 
-
-class Losses(NamedTuple):
-    loss: Value  # as the loss function gave it
-    output: Any  # the model's, if the objective keeps it
-    class_weight: Value | None  # the mean over the rows, if the loss has class weights
+# A batch's loss, the model's output if it is kept, and the rows' mean class weight if the loss has class weights.
+Losses = tuple[Value, Any, Value | None]
 
 
 class Objective:
@@ -112,7 +109,7 @@ class Objective:
         return mean_weight * seen[1] / np.where(seen[0] == 0, 1, seen[0])
 
     def _kept(self, losses: Losses) -> Losses:
-        return losses if self.keeps_output else losses._replace(output=None)
+        return losses if self.keeps_output else (losses[0], None, losses[2])
 
     def _losses(self, output: Any, y: Any, weight: Any) -> Losses:
         loss = scored(self.loss, output, y, weight)
@@ -122,7 +119,7 @@ class Objective:
                 "nn's losses or NumPy's functions, without .data or .item()."
             )
         divisor = class_weight_divisor(loss)
-        return Losses(loss, output, None if divisor is None else cast(divisor, np.float64) / _rows(y))
+        return loss, output, None if divisor is None else cast(divisor, np.float64) / _rows(y)
 
     def _penalty(self) -> Value:
         return nn.l2_penalty(self.penalized, cast(self.l2, np.finfo(self.penalized[0].dtype).dtype))

@@ -44,18 +44,21 @@ class Learner:
             raise ValueError("The schedule was built for another optimizer. Pass the optimizer that it was given.")
 
     @cached_property
+    def paths(self) -> list[str | None]:
+        return positions.paths(self.model, self.optimizer) if self.optimizer else []
+
+    @cached_property
     def outsiders(self) -> list[Value]:
         """What the optimizer steps besides the model's own parameters, such as those of a loss."""
-        own = set(map(id, self.model.parameters()))
-        return [p for p in self.optimizer.parameters if id(p) not in own] if self.optimizer else []
+        stepped = self.optimizer.parameters if self.optimizer else []
+        return [parameter for parameter, path in zip(stepped, self.paths, strict=True) if path is None]
 
     def state(self) -> State:
         """A copy of the present state."""
         with effects.between_steps():
             state = self._surroundings()
             if self.optimizer:
-                paths = positions.paths(self.model, self.optimizer)
-                state["optimizer"] = _labelled(self.optimizer) | {"parameters": paths}
+                state["optimizer"] = _labelled(self.optimizer) | {"parameters": self.paths}
         return state
 
     def restore(self, state: State) -> None:

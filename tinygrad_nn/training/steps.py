@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 import math
 from collections.abc import Callable, Iterator
 from functools import cache, partial
@@ -13,7 +14,7 @@ import numpy as np
 from tinygrad_nn import optim
 from tinygrad_nn.compiler import jit
 from tinygrad_nn.engine import Node, Value
-from tinygrad_nn.training.batches import Batch
+from tinygrad_nn.training.batches import Batch, Examples
 from tinygrad_nn.training.data import constant
 from tinygrad_nn.training.divergence import Group, Step, Trail, rewind, spoiled
 from tinygrad_nn.training.history import History
@@ -31,9 +32,9 @@ class Stepper:
         self, learner: Learner, objective: Objective, source: Source, accumulate: int, schedule: optim.Schedule | None
     ) -> None:
         self.learner, self.objective, self.source, self.accumulate = learner, objective, source, accumulate
-        self.trail = Trail(learner, holds_data=isinstance(source, Stream))
-        objective.knows_mean_weight = not isinstance(source, Stream)
-        self.step_for = cache(partial(_compiled_step, objective, source.usual_weight, accumulate > 1, schedule))
+        self.trail, self.is_stream = Trail(learner), isinstance(source, Stream)
+        objective.knows_mean_weight = not self.is_stream
+        self.step_for = cache(partial(_compiled_step, objective, source, accumulate > 1, schedule))
         self.look_again()
 
     def look_again(self) -> None:
@@ -46,19 +47,20 @@ class Stepper:
         """Step through the batches, and return their mean loss. Their outputs go to `tallies`."""
         groups, trail = self._groups(self.source.for_training()), self.trail
         trail.begin(self.is_continuous)
-        self.is_continuous = self.is_stock and self.learner.schedule is None and not trail.holds_data
+        self.is_continuous = self.is_stock and self.learner.schedule is None and not self.is_stream
         step, total, weight = self.step_for(self.is_stock), 0.0, 0.0
         with np.errstate(all="ignore"):  # the error below says more than NumPy's warnings would
             for group in groups:
-                trail.add(group)
-                for batch, (loss, output, class_weight) in zip(group, step(group), strict=False):
+                trail.recent.append(group)
+                for i, (loss, output, class_weight) in enumerate(step(group)):  # in half the time that zip takes
+                    batch = group[i]
                     counted = batch.weight if class_weight is None else batch.weight * class_weight.item()
                     total, weight = total + loss.item() * counted, weight + counted
                     if tallies:
                         tallies.add(output, batch)
                 if not math.isfinite(total):
                     break
-                if trail.holds_data and trail.is_full:
+                if self.is_stream and trail.fills_up(group):
                     if self._has_spoiled_a_weight():
                         break
                     trail.renew()
@@ -85,7 +87,7 @@ class Stepper:
 
     def _has_spoiled_a_weight(self) -> bool:
         watched = [*self.objective.parameters, *(self.buffers if self.is_stock else self.learner.model.buffers())]
-        is_suspect = not all(np.isfinite(value._array()).all() for value in watched)
+        is_suspect = not all(cmath.isfinite(np.vdot(array := value._array(), array)) for value in watched)
         return is_suspect and bool(spoiled(self.trail.state, self.learner.state()))
 
 
@@ -94,9 +96,6 @@ def _number(number: float) -> Value:
 
 
 def _arguments(batch: Batch, usual_weight: float, is_sum: bool) -> tuple[Any, ...]:
-    x, y, weight = batch.data
-    if weight is None and type(x) is type(y) is np.ndarray:  # the usual batch, on which the time of a small step goes
-        return batch.take(x), batch.take(y)
     if (weights := batch.weights()) is None:
         return batch.inputs(), batch.targets()
     if is_sum:  # which divides by nothing
@@ -106,17 +105,22 @@ def _arguments(batch: Batch, usual_weight: float, is_sum: bool) -> tuple[Any, ..
 
 
 def _compiled_step(
-    objective: Objective, usual_weight: float, accumulates: bool, schedule: optim.Schedule | None, trace_once: bool
+    objective: Objective, source: Source, accumulates: bool, schedule: optim.Schedule | None, trace_once: bool
 ) -> Step:
     """It is given a batch and not the data set, so that its native code serves data of any length."""
     compiled = partial(jit, trace_once=trace_once)
     descend, backward = compiled(objective.descend), compiled(objective.backward)
     accumulate, descend_accumulated = compiled(objective.accumulate), compiled(objective.descend_accumulated)
 
-    is_sum = objective.is_sum
+    usual_weight, is_sum = source.usual_weight, objective.is_sum
 
     def plain(group: Group) -> list[Losses]:
         return [descend(*_arguments(group[0], usual_weight, is_sum))]
+
+    def bare(group: Group) -> list[Losses]:
+        """A small step takes a few microseconds, so this one spares the Values, which no code of the user's sees."""
+        (x, y, _), rows, _, _ = group[0]
+        return [descend(x.take(rows, 0), y.take(rows, 0))]
 
     def search(group: Group) -> list[Losses]:
         objective.optimizer.step(lambda: backward(*_arguments(group[0], usual_weight, is_sum))[1])
@@ -132,12 +136,13 @@ def _compiled_step(
             losses, counted = accumulate(x, y, weight, _number(part))
             results.append(losses)
             divisor += part * counted.item()
-            heaviness += part * (batch.size if losses.class_weight is None else counted.item())
-        is_known = objective.knows_mean_weight and losses.class_weight is None
+            heaviness += part * (batch.size if losses[2] is None else counted.item())
+        is_known = objective.knows_mean_weight and losses[2] is None
         descend_accumulated(_number(1 / (divisor or 1)), _number(heaviness), None if is_known else _number(rows))
         return results
 
-    step = search if isinstance(objective.optimizer, optim.LBFGS) else accumulated if accumulates else plain
+    step = bare if trace_once and isinstance(source, Examples) and source.is_plain else plain
+    step = search if isinstance(objective.optimizer, optim.LBFGS) else accumulated if accumulates else step
 
     def scheduled(group: Group) -> list[Losses]:
         assert schedule is not None
