@@ -5,6 +5,7 @@ For a longer search with fresh random examples: `pytest --hypothesis-profile=lon
 
 import os
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -44,6 +45,19 @@ def data_dir():
     if not path.is_dir():
         unavailable(f"no data sets at {path}: set TINYGRAD_NN_DATA to the directory that holds them")
     return path.resolve()
+
+
+@pytest.fixture
+def distilgpt2(monkeypatch):
+    """The pretrained model is in Hugging Face's cache. Only CI downloads its 350 MB."""
+    import huggingface_hub as hub
+
+    if os.environ.get("CI"):
+        return
+    monkeypatch.setattr(hub, "hf_hub_download", partial(hub.hf_hub_download, local_files_only=True))
+    for name in "model.safetensors", "tokenizer.json":
+        if not isinstance(hub.try_to_load_from_cache("distilbert/distilgpt2", name), str):
+            unavailable("distilgpt2 has not been downloaded: run examples/finetune.py once to fetch its 350 MB")
 
 
 @pytest.fixture(scope="module")  # Playwright keeps an event loop running, which other modules must not inherit

@@ -91,14 +91,10 @@ def test_the_transformer_learns_names_and_says_how_it_compares(run_on_data, caps
     assert ("which beats" in capsys.readouterr().out) == (found["loss"] < found["gru_loss"])
 
 
-def test_distilgpt2_gives_the_reference_logits_and_learns_by_lora(data_dir, monkeypatch):
-    hub = pytest.importorskip("huggingface_hub")
+def test_distilgpt2_gives_the_reference_logits_and_learns_by_lora(data_dir, distilgpt2, monkeypatch):
     monkeypatch.setenv("TINYGRAD_NN_DATA", str(data_dir))
     monkeypatch.setattr(sys, "argv", ["finetune", "--quick"])
-    try:
-        found = runpy.run_path(str(EXAMPLES / "finetune.py"), run_name="__main__")
-    except hub.errors.LocalEntryNotFoundError:
-        pytest.skip("distilgpt2 is not in the cache, and can't be downloaded")
+    found = runpy.run_path(str(EXAMPLES / "finetune.py"), run_name="__main__")
     assert found["error"] < 1e-3 and found["after"] < found["before"] - 0.3
 
 

@@ -251,3 +251,35 @@ def test_what_has_no_onnx_form_raises_with_its_line_and_writes_nothing(model, me
 def test_export_stays_the_function_after_its_package_is_imported():
     script = "import tinygrad_nn.export.nodes, tinygrad_nn as tn; assert tn.export.__name__ == 'export'"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+BRANCHES = {
+    "on one row": lambda x: np.tanh(x) if len(x) == 1 else x + 1,
+    "that skips an op": lambda x: x - x.mean(axis=0) if len(x) > 1 else x,
+    "on the example's size": lambda x: np.tanh(x) if len(x) == 32 else np.exp(x),
+    "that picks a number": lambda x: x * (5.0 if len(x) == 1 else 2.0),
+    "inside max": lambda x: x / max(len(x) - 1, 1),
+}
+
+
+@pytest.mark.parametrize("function", BRANCHES.values(), ids=BRANCHES)
+def test_a_branch_on_the_batch_size_is_refused_with_its_line(function, path):
+    with pytest.raises(TypeError, match=r"(?s)can't be exported.*len\(x\)"):
+        tn.export(function, normal(32, 4), path)
+    assert not path.exists()
+
+
+@pytest.mark.parametrize("rows", [1, 4])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x[:, :1].squeeze(),
+        lambda x: x.std(axis=0, ddof=1),
+        lambda x: x[1:] - x[:-1],
+        lambda x: x @ x.T / len(x),
+    ],
+)
+def test_what_numpy_itself_does_to_one_row_is_no_branch(function, rows, path):
+    with np.errstate(all="ignore"):
+        tn.export(function, normal(rows, 4), path)
+    np.testing.assert_allclose(session(path).run(None, {"x": (x := normal(5, 4))})[0], function(x), atol=1e-5)

@@ -18,6 +18,7 @@ from tinygrad_nn.compiler.ir.program import Program, in_order
 from tinygrad_nn.export.graph import Graph
 from tinygrad_nn.export.nodes import Nodes, Tensor
 from tinygrad_nn.export.signature import Input
+from tinygrad_nn.export.tracing import Trace
 from tinygrad_nn.ops import Array
 
 REMEDY = (
@@ -53,6 +54,29 @@ def for_any_size(graphs: Sequence[Graph], sizes: Sequence[Any], inputs: list[Inp
             whole.rename(tensor.astype(array.dtype), name)
     whole.nodes += first.nodes
     return whole
+
+
+def check_route(found: Trace, usual: Trace, size: int) -> None:
+    """Refuse a model whose Python takes another branch for a batch of this size."""
+    for one, other in (found.route, usual.route), (usual.route, found.route):
+        if line := next((line for place, line in one.items() if place not in other), None):
+            raise TypeError(
+                f"The model can't be exported, because it runs other ops for a batch of {size}{line}\n"
+                "Compute the same for every size, or pass batch_axis=None to keep the example's shapes."
+            )
+
+
+def check_numbers(graphs: Sequence[Graph], sizes: Sequence[int], inputs: list[Input]) -> None:
+    """Refuse a model whose floats at the first size break the rule that they follow at the others.
+
+    At a size such as 1, NumPy's own rules give other nodes and indices, as `squeeze` does. Those are not compared.
+    """
+    first, formulas = graphs[0], _Formulas(Nodes(), sizes, inputs)
+    for name, array in first.constants.items() if first.nodes == graphs[1].nodes else ():
+        arrays = [graph.constants[name] for graph in graphs]
+        is_varied = array.dtype.kind == "f" and array.size and not _is_same(array, arrays[1])
+        if is_varied and formulas.of(arrays) is None:
+            raise _refusal("it uses other numbers", first.origins.get(name, "."), sizes)
 
 
 def _refusal(fault: str, line: str, sizes: Sequence[Any]) -> TypeError:
@@ -98,7 +122,7 @@ class _Formulas:
         """`slope * size + offset`. Floats are fitted to the first and last size, which loses the fewest digits."""
         is_float, sizes = arrays[0].dtype.kind == "f", self.sizes
         wide = [np.asarray(array, np.float64 if is_float else np.int64) for array in arrays]
-        rise, run = wide[-1] - wide[0], sizes[-1] - sizes[0]
+        rise, run = wide[-1] - wide[0], (sizes[-1] - sizes[0]) or 1
         slope = rise / run if is_float else rise // run
         offset, tolerance = wide[0] - slope * sizes[0], 8 * np.finfo(arrays[0].dtype).eps if is_float else 0
         if not all(np.allclose(slope * n + offset, array, tolerance, 0) for n, array in zip(sizes, wide, strict=True)):

@@ -7,6 +7,8 @@ import linecache
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
+from types import FrameType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -30,6 +32,7 @@ class Trace:
     program: Program
     output_names: list[str]
     lines: dict[Term, str]  # where the user's code made each term
+    route: dict[Any, str]  # each expression of the user's that ran an op, and its line
 
 
 def trace(model: Callable[..., Any], signature: Signature, batch_size: int | None) -> Trace:
@@ -44,7 +47,7 @@ def trace(model: Callable[..., Any], signature: Signature, batch_size: int | Non
         results = [term_of(output if isinstance(output, Value) else np.asarray(output)) for output in outputs.values()]
     if not results or any(term.dtype.kind not in "fciub" for term in results):
         raise TypeError("An exported model must return an array, or a tuple, list or dict of arrays.")
-    return Trace(Program(terms, results), list(outputs), tracer.lines)
+    return Trace(Program(terms, results), list(outputs), tracer.lines, tracer.route)
 
 
 @contextlib.contextmanager
@@ -65,6 +68,7 @@ class _Exporter(Tracer):
     def __init__(self, state: list[Value]) -> None:
         super().__init__()
         self.state, self.lines = set(map(id, state)), dict[Term, str]()
+        self.route: dict[Any, str] = {}
 
     def apply(self, op: Op, inputs: tuple[Node, ...], params: Params, operands: Sequence[Any]) -> Node:
         # A gradient that is taken inside the function needs the graph of every primitive op.
@@ -79,7 +83,7 @@ class _Exporter(Tracer):
         else:
             node = super().apply(op, inputs, params, operands)
         if type(node.value) is Symbol and node.value.term not in self.lines:
-            self.lines[node.value.term] = _users_line()
+            self.lines[node.value.term] = self.route[_users_expression()] = _users_line()
         return node
 
     def refuse(self) -> NoReturn:
@@ -115,10 +119,21 @@ def _is_buffer(value: Value) -> bool:
     return False
 
 
-def _users_line() -> str:
-    """The end of a sentence that quotes the innermost line that is not the library's."""
-    frame: Any = sys._getframe()
+def _users_frame() -> FrameType:
+    frame = sys._getframe()
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("tinygrad_nn", "numpy"):
         frame = frame.f_back
+    return frame
+
+
+def _users_expression() -> tuple[Any, ...]:
+    """The file, lines and columns of what the user's code is computing."""
+    frame = _users_frame()
+    return frame.f_code.co_filename, *next(islice(frame.f_code.co_positions(), frame.f_lasti // 2, None))
+
+
+def _users_line() -> str:
+    """The end of a sentence that quotes the innermost line that is not the library's."""
+    frame = _users_frame()
     file, number = frame.f_code.co_filename, frame.f_lineno
     return f", at {file}, line {number}:\n    {linecache.getline(file, number).strip()}".rstrip(": \n")

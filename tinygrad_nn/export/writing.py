@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import onnx
 from onnx import helper, numpy_helper
 
-from tinygrad_nn.export.batching import REMEDY, for_any_size, trial_size
+from tinygrad_nn.export.batching import REMEDY, check_numbers, check_route, for_any_size, trial_size
 from tinygrad_nn.export.graph import Graph
 from tinygrad_nn.export.nodes import IR_VERSION, OPSET, onnx_type
 from tinygrad_nn.export.signature import Signature
@@ -20,10 +21,8 @@ from tinygrad_nn.nn.module import unwrapped
 from tinygrad_nn.training.files import replacing
 
 MOST_BYTES = 2_000_000_000  # of constants. A protocol buffer holds 2 GiB in all
-LARGE_BATCH, TRIAL_BYTES = (
-    1000,
-    2**27,
-)  # the largest trial, unless constants that grow with it would take more than this
+LARGE_BATCH = 1000  # the largest trial
+TRIAL_BYTES = 2**27  # the most that constants which grow with the batch may take in that trial
 
 
 def write(model: Callable[..., Any], example: Any, path: str | os.PathLike[str], batch_axis: Any) -> None:
@@ -46,12 +45,17 @@ def _model(model: Callable[..., Any], signature: Signature) -> onnx.ModelProto:
     sizes: list[Any] = [None, None]  # with no batch axis, a second trace still shows whether each call does the same
     if signature.batch_size is not None:
         sizes = [small := trial_size(first.program, 3), trial_size(first.program, small + 1)]
-    graphs = [Graph(_trial(model, signature, size, first), inputs, names) for size in sizes]
+    usual, other = [_trial(model, signature, size, first) for size in sizes]
+    graphs = [Graph(usual, inputs, names), Graph(other, inputs, names)]
     if signature.batch_size is not None:
         growth = max(graphs[1].nbytes - graphs[0].nbytes, 1)
         sizes.append(trial_size(first.program, sizes[1] + 1 + min(LARGE_BATCH, TRIAL_BYTES // growth)))
         graphs.append(Graph(_trial(model, signature, sizes[2], first), inputs, names))
     whole = for_any_size(graphs, sizes, inputs)
+    for size, found in _special_trials(model, signature, first):
+        check_route(found, usual, size)
+        if found.output_names == first.output_names:
+            check_numbers([Graph(found, inputs, names), *graphs], [size, *sizes], inputs)
     outputs = []
     for name, *terms in zip(names, *[graph.outputs for graph in graphs], strict=True):
         axes = [list(lengths) for lengths in zip(*[term.shape for term in terms], strict=True)]
@@ -63,6 +67,13 @@ def _model(model: Callable[..., Any], signature: Signature) -> onnx.ModelProto:
     proto = helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="tinygrad_nn")
     proto.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in whole.constants.items())
     return proto
+
+
+def _special_trials(model: Callable[..., Any], signature: Signature, first: Trace) -> Iterator[tuple[int, Trace]]:
+    """The batch sizes that Python is likeliest to single out, and their traces. The model may refuse so few rows."""
+    for size in sorted({1, 2, signature.batch_size}) if signature.batch_size else ():
+        with contextlib.suppress(ValueError, IndexError, AssertionError, ZeroDivisionError):
+            yield size, first if size == signature.batch_size else trace(model, signature, size)
 
 
 def _trial(model: Callable[..., Any], signature: Signature, size: int | None, first: Trace) -> Trace:

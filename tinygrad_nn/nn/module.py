@@ -176,14 +176,15 @@ class Module(members.Owner):
 
     def train(self, mode: bool = True) -> Self:
         """Put this module and all inside it into training mode."""
-        self.training = mode
-        for child in self.children():
-            inside = child.modules()
-            if any(module is self for module in inside):  # it refers back to us, so its `train` would never end
-                for module in inside:
-                    module.training = mode
+        waiting, seen = [self], {id(self)}
+        for module in waiting:
+            # A `train` of the user's is called, unless its module refers back to us, so that it would never end.
+            if module is self or _has_plain_train(module) or any(inner is self for inner in module.modules()):
+                module.training = mode
+                waiting += [child for child in module.children() if id(child) not in seen]
+                seen.update(map(id, waiting[len(seen) :]))
             else:
-                child.train(mode)
+                module.train(mode)
         return self
 
     def eval(self) -> Self:
@@ -301,6 +302,10 @@ class Module(members.Owner):
 
     def __repr__(self) -> str:
         return summary(self)
+
+
+def _has_plain_train(module: Module) -> bool:
+    return getattr(module.train, "__func__", None) is Module.train
 
 
 def _then_checked(initialise: Callable[..., None]) -> Callable[..., None]:

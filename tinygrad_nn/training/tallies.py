@@ -94,14 +94,16 @@ class Tally:
         if self.alone and (len(self.pool) == 1 or self._score(*self.pool[0]) != self.alone[0][0]):
             scores = self.alone
         else:
-            output, target, weight = answers = _joined(self.pool)
+            output, target, weight = _joined(self.pool)
+            if self.is_ours:  # which check the labels in a plain array much faster
+                target = mapped(np.asarray, target)
             counted = self.pooled_weight
             if self.is_our_loss:
                 counted = total_weight(self.function, output, target, weight).item()
             elif bare(self.function) is nn.accuracy and bare(self.loss) in (nn.cross_entropy, nn.nll_loss):
                 unweighted = partial(self.loss, weight=None)  # which counts the labels that are not ignored
                 counted = total_weight(unweighted, output, target, weight).item()
-            scores = [(self._score(*answers), counted)] if counted else []
+            scores = [(self._score(output, target, weight), counted)] if counted else []
         for score, counted in scores:
             self.total += counted * (score * score if self.is_root else score)
             self.weight += counted
