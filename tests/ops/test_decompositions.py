@@ -20,7 +20,7 @@ def spanned(vectors):
 
 def largest_eig(a):
     values, vectors = np.linalg.eig(a)
-    return spanned(vectors[:, np.argmax(values)][:, None])
+    return spanned(vectors.real[:, np.argmax(values.real)][:, None])  # newer NumPy gives complex arrays always
 
 
 def polar(a):
