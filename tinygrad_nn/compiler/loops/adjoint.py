@@ -40,7 +40,7 @@ def _is_inexact(term: Term) -> bool:
 
 
 def _filled(like: Term, number: Any, dtype: Any = None) -> Term:
-    return term_of(np.full(like.shape, number, dtype or like.dtype)[()])
+    return term_of(np.broadcast_to(np.array(number, dtype or like.dtype), like.shape)[()])
 
 
 class _Pullback:
@@ -199,7 +199,8 @@ class Adjoint:
             return np.broadcast_to(gs[at] is not None if kept[at] is None else kept[at], results[at].shape)[()]
 
         def zeros(like: Any) -> Array:
-            return np.zeros(like.shape, like.dtype)[()]
+            zero = like.dtype.type(0)  # as a Value, it is no constant of the full size
+            return np.broadcast_to(as_value(zero) if any(isinstance(g, Value) for g in gs) else zero, like.shape)[()]
 
         state = [zeros(results[at]) if gs[at] is None else gs[at] for at in self.carried]
         state += [*map(mask, self.masked_carries), *map(zeros, self.totals)]

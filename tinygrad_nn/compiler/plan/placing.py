@@ -13,6 +13,7 @@ from tinygrad_nn.compiler.plan.indexing import Index, Shape, dense_strides, foll
 from tinygrad_nn.compiler.plan.pieces import Box, box_of, without
 
 MOST_SEGMENTS, MOST_WASTE = 8, 1.6
+MOST_PHASES = 9
 FEWEST_TO_PAD_APART = 1 << 16
 
 
@@ -125,6 +126,26 @@ def transposed_convolution(graph: Graph, a: Node, b: Node, rank: int, shape: Sha
     )
     signal = graph.view(put_slice(graph, zeros, signal, ranges), space, windows)
     return graph.contract(signal, graph.view(kernel, space, flipped), len(shape))
+
+
+def strided_transposed_convolution(graph: Graph, a: Node, b: Node, stride: Shape, shape: Shape) -> Node | None:
+    """The same at any stride, by phases: every `stride`-th element of the result comes from every `stride`-th tap."""
+    first, rank = len(shape) - len(stride), len(shape) + len(stride)
+    places, taps, writes = a.shape[first : len(shape)], a.shape[len(shape) : rank], []
+    if math.prod(stride) > MOST_PHASES or any(count < step for count, step in zip(taps, stride, strict=True)):
+        return None
+    for phase in itertools.product(*map(range, stride)):
+        picked = [range(*each) for each in zip(phase, taps, stride, strict=True)]
+        ranges = [*map(range, a.shape[: len(shape)]), *picked, *map(range, a.shape[rank:])]
+        left, right = (graph.view(x, tuple(map(len, ranges)), sliced(ranges)) for x in (a, b))
+        spans = [
+            range(x.start, x.start + (n + len(x) - 1) * x.step, x.step) for x, n in zip(picked, places, strict=True)
+        ]
+        if not (part := transposed_convolution(graph, left, right, rank, (*shape[:first], *map(len, spans)))):
+            return None
+        writes.append(Write(part, sliced([*map(range, shape[:first]), *spans])))
+    covers = sum(write.value.size for write in writes) == math.prod(shape)
+    return graph.assemble(shape, writes if covers else [_whole(graph.number(0, a.dtype, shape)), *writes])
 
 
 def positions(graph: Graph, indices: Sequence[Node], sizes: Shape) -> tuple[list[Node], list[Node]]:

@@ -260,8 +260,11 @@ class Rules:
         return self.sparse.embed(x, ranges, term.shape)
 
     def op_overlap_add(self, term: Term, x: Node, size: Any, stride: Any, shape: Any) -> Node:
-        factors = self._factors.get(term.args[0]) if set(stride) == {1} else None
-        product = factors and placing.transposed_convolution(self.graph, *factors, len(x.shape), term.shape)
+        product, factors = None, self._factors.get(term.args[0])
+        if factors and set(stride) == {1}:
+            product = placing.transposed_convolution(self.graph, *factors, len(x.shape), term.shape)
+        elif factors and tuple(size) != tuple(stride):
+            product = placing.strided_transposed_convolution(self.graph, *factors, stride, term.shape)
         return product or placing.overlap_add(self.graph, x, size, stride, term.shape)
 
     def op_concatenate(self, term: Term, *parts: Node, axis: int) -> Node:
