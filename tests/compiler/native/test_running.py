@@ -249,6 +249,12 @@ def test_a_profile_times_every_step_says_why_one_is_in_numpy_and_changes_nothing
     assert (buffers[0] == 1).all()
 
 
+def test_a_profile_goes_on_past_a_step_that_raises():
+    sketch = Sketch.of(lambda a, i: ops.gather(ops.inv(a), i) * 2, np.eye(3), np.array([0, 1]))
+    report = build(sketch.program).profile([np.zeros((3, 3)), np.array([0, 2**40])])
+    assert "raised LinAlgError" in report and "multiply" in report
+
+
 PR_SET_MDWE = 65
 OBSTACLES = {
     "llvmlite can't be loaded": "sys.modules['llvmlite'] = None",

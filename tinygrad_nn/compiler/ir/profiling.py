@@ -10,8 +10,11 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn.compiler.ir.program import Program
+from tinygrad_nn.ops.checking import MarksNeeded
 
 MOST_RUNS, ENOUGH_SECONDS = 20, 0.2
+# The numbers may be made up, such as a matrix that has no Cholesky factor.
+REFUSALS = (ValueError, LookupError, ArithmeticError, RuntimeError, MarksNeeded)
 
 
 def scratch_copies(program: Program, buffers: Sequence[Any]) -> list[np.ndarray]:
@@ -28,18 +31,22 @@ def report(
 ) -> str:
     """The best time of each step, less that of an `idle` one. Steps of one name share a row. The slowest come first."""
     best, started = np.full(len(steps) + 1, np.inf), perf_counter()
+    names = [name for name, _ in steps]
     originals = {at: buffers[at].copy() for at in program.overwrites.values()}
     for _ in range(MOST_RUNS):
         for at, step in enumerate([*[step for _, step in steps], idle]):
             start = perf_counter()
-            step()
+            try:
+                step()
+            except REFUSALS as error:
+                names[at] = f"{steps[at][0]} (it raised {type(error).__name__}, so its time is too short)"
             best[at] = min(best[at], perf_counter() - start)
         for at, original in originals.items():
             buffers[at][...] = original
         if perf_counter() - started > ENOUGH_SECONDS:
             break
-    counts, seconds = Counter(name for name, _ in steps), defaultdict[str, float](float)
-    for (name, _), time in zip(steps, np.maximum(best[:-1] - best[-1], 1e-9), strict=True):
+    counts, seconds = Counter(names), defaultdict[str, float](float)
+    for name, time in zip(names, np.maximum(best[:-1] - best[-1], 1e-9), strict=True):
         seconds[name] += time
     total = sum(seconds.values())
     lines = [f"{'µs':>10}  share  count  step"]
