@@ -51,6 +51,8 @@ def apply(name: str, args: Sequence[Register], kind: str) -> Register:
             return -x
         case "invert":
             return ~x
+        case "maximum" | "minimum" if kind == "b":
+            return function.binary("or" if name == "maximum" else "and", *args)
         case "maximum" | "minimum":
             return _extreme("greater" if name == "maximum" else "less", x, args[1], kind)
         case "absolute":
