@@ -259,3 +259,11 @@ def test_unusual_values_can_be_drawn_and_explored(see, make, capfd):
 def test_bad_arguments_are_explained(value, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         tn.draw(value, **options)
+
+
+def test_a_loss_keeps_its_target_behind_layers_that_have_run_before(see):
+    model, x, labels = nn.Sequential(nn.Layer(3, 7), nn.LayerNorm(7)), np.ones((5, 3)), np.arange(5)
+    for _ in range(4):  # from some call on, a layer is recorded as one node
+        model(x).sum().backward()
+    seen = see(tn.draw(nn.cross_entropy(model(x), labels, label_smoothing=0.37), depth=1))
+    assert ("labels", "v3", "") in seen.arrows and len(seen.cards) == 5

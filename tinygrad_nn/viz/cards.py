@@ -117,9 +117,7 @@ def _op_card(graph: Graph, node: Node, shown: Container[Node], place: tuple[Call
     if call is not None and node in graph.losses and not call.is_module and all(outer.is_module for outer in place):
         sources = list(dict.fromkeys(graph.losses[node]))
     elif call is not None:
-        sources = [
-            source for source in sources if not (_belongs_to(graph, source, call) or _is_by_product(source, inside))
-        ]
+        sources = [source for source in sources if not _belongs_to(graph, source, call)]
     kind = "module" if call is not None and call.is_module else "computed"
     return Card(node, kind, graph.name(node), sources, inside, tuple(c for c in place if c.owner is not dense), call)
 
@@ -130,17 +128,7 @@ def _belongs_to(graph: Graph, node: Node, call: Call) -> bool:
         return call.is_module and node.leaf in graph.names.parameters
     if node.inputs or node.requires_grad or graph.name(node):
         return False
-    return not node.value.shape or (node.op is not None and node.op.name not in HANDED_ON)
-
-
-def _is_by_product(node: Node, inside: list[Node]) -> bool:
-    """Whether this is a constant that a composite op made, though it was given no data to make one from."""
-    return not node.requires_grad and any(
-        inner.operands
-        and node.order < inner.order
-        and all(operand.requires_grad and operand.order < node.order for operand in inner.operands)
-        for inner in inside
-    )
+    return node in graph.by_products or not node.value.shape or (node.op is not None and node.op.name not in HANDED_ON)
 
 
 def _with_leaves_placed(graph: Graph, cards: Cards) -> Cards:

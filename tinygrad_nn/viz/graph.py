@@ -54,8 +54,10 @@ class Graph:
                 node.op.rule()  # type: ignore[misc]
         self.root, recorded = opened_graph(value.node)
         self._originals: dict[Node, Node] = {}
+        self.by_products = _by_products(self.nodes)
         if recorded:
             self.nodes = history([self.root])
+            self.by_products |= _by_products(self.nodes)
             self._adopt(recorded)
         self._paths: dict[int, tuple[Call, ...]] = {id(None): ()}
         # A loss reworks its target with ops that keep no history, so only its list of operands leads back to it.
@@ -112,7 +114,7 @@ class Graph:
         return self._paths[id(scope)]
 
     def _adopt(self, recorded: dict[Node, Node]) -> None:
-        """Give the nodes of the opened graph the names and gradients that they would have had, had it run eagerly."""
+        """Give the nodes of the opened graph the names, gradients and operands that they would have had, had it run eagerly."""
         insides = defaultdict(list)
         for node in self.nodes:
             if node in recorded and node.requires_grad:
@@ -121,6 +123,20 @@ class Graph:
             self._originals[inside[-1]] = original
             for node, gradient in array_gradients(inside, {inside[-1]: original.gradient()}, inside).items():
                 node.adjoint = gradient
+        copies = {original: copy for copy, original in self._originals.items()}
+        for original, copy in copies.items():
+            copy.operands = copy.operands or tuple(copies.get(operand, operand) for operand in original.operands)
+
+
+def _by_products(nodes: list[Node]) -> set[Node]:
+    """The constants that a composite op made, though it was given no data to make one from."""
+    found = set()
+    for node in nodes:
+        if node.operands and all(operand.requires_grad for operand in node.operands):
+            start = max(operand.order for operand in node.operands)
+            inside = history([node], lambda inner, start=start: inner.order > start)  # type: ignore[misc]
+            found |= {inner for inner in inside if not inner.requires_grad}
+    return found
 
 
 def inputs_of(node: Node) -> tuple[Node, ...]:
