@@ -114,7 +114,7 @@ class Graph:
         return self._paths[id(scope)]
 
     def _adopt(self, recorded: dict[Node, Node]) -> None:
-        """Give the nodes of the opened graph the names, gradients and operands that they would have had, had it run eagerly."""
+        """Give the opened graph's nodes the names, gradients and operands that an eager run would have given them."""
         insides = defaultdict(list)
         for node in self.nodes:
             if node in recorded and node.requires_grad:
