@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -92,3 +93,11 @@ def test_pos_weight_is_exact_for_saturated_logits():
 def test_mistakes_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("form", [dict, pd.Series])
+def test_class_weights_are_matched_by_label(form, compiled):
+    def loss(weight):
+        return compiled(lambda scores: nn.cross_entropy(scores, [0, 1], weight=weight))(Value([[0, 1], [0, 3]])).item()
+
+    assert loss(form({1: 5.0, 0: 1.0})) == loss([1.0, 5.0])

@@ -295,3 +295,12 @@ def test_numbers_in_any_form_keep_a_buffer_and_are_refused_for_a_parameter(form)
 def test_a_module_inside_a_partial_is_found():
     model = Holder(partial(nn.GRU(1, 1), lengths=[2]))
     assert len(model.parameters()) == 4 and not model.eval().held.func.training
+
+
+@pytest.mark.parametrize("make", [nn.Parameter, Value])
+def test_a_loss_may_be_kept_after_its_parameter_has_moved_on(make):
+    model = Holder(make(X))
+    loss = (model.held * 2).sum()
+    model.held.data = X + 1
+    model.last_loss = loss
+    assert list(model.state_dict()) == ["held"]

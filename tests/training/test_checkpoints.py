@@ -355,3 +355,13 @@ if __name__ == "__main__":
     tn.load(sys.argv[1], *(parts := build(seed=1)))
     train(*parts, epochs=3)
     tn.save(sys.argv[1], *parts)
+
+
+def test_a_models_own_load_state_dict_need_not_take_strict(path):
+    class Renaming(nn.Layer):
+        def load_state_dict(self, state):
+            return super().load_state_dict({"weight": state["kernel"], "bias": state["bias"]})
+
+    save_file({"kernel": np.ones((1, 2)), "bias": np.ones(1)}, path)
+    tn.load(path, model := Renaming(2, 1))
+    assert model([1, 1]).item() == 3

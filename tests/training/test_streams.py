@@ -1,6 +1,8 @@
 """`fit` with several inputs, batches of the user's, a schedule for each batch, and accumulated gradients."""
 
+import itertools
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -198,3 +200,23 @@ def test_one_cycle_in_fit_is_the_plain_loop():
 def test_a_mistake_is_named(data, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         trained(layer, *data, **options)
+
+
+def test_accuracy_keeps_memory_flat():
+    def peak(length):
+        batches = partial(itertools.repeat, BATCHES[0], length)
+        tracemalloc.start()
+        tn.fit(layer(), batches, loss=nn.cross_entropy, metrics="accuracy", epochs=1, progress=False)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak
+
+    peak(1)
+    assert peak(1500) < 1.5 * peak(300)
+
+
+def test_inputs_in_a_list_and_examples_without_batches_are_told_what_to_do():
+    with pytest.raises(TypeError, match="tuple or a dict"):
+        tn.fit(layer(), [X, X], y, nn.cross_entropy)
+    with pytest.raises(TypeError, match="DataLoader"):
+        tn.fit(layer(), zip(X, y, strict=True), loss=nn.cross_entropy)

@@ -331,7 +331,7 @@ def total_weight(loss: Callable[..., Any], prediction: Any, target: Any, sample_
     target, rows = targets.counted_classes(loss.__name__, shape, target, sample_weight, ignored)
     shares = np.ones(shape[:-1])
     if options.get("weight") is not None and target.shape != shape:
-        shares = cast(as_value(options["weight"]), np.float64)[target]
+        shares = cast(as_value(targets.class_weights(loss.__name__, shape[-1], options["weight"])), np.float64)[target]
     return formulas.reduced(as_value(shares), () if rows is None else (rows,), "sum")
 
 

@@ -176,7 +176,7 @@ class Module(members.Owner):
 
     def train(self, mode: bool = True) -> Self:
         """Put this module and all inside it into training mode."""
-        waiting, seen = [self], {id(self)}
+        waiting, seen = list[Module]([self]), {id(self)}
         for module in waiting:
             # A `train` of the user's is called, unless its module refers back to us, so that it would never end.
             if module is self or _has_plain_train(module) or any(inner is self for inner in module.modules()):

@@ -80,8 +80,13 @@ def _has_only_dropped_leaves(result: Value) -> bool:
     uses = Counter(id(source) for node in nodes for source in node.inputs if source.requires_grad)
     if not uses or any(node.scope for node in nodes) or not uses.keys() <= set(map(id, nodes)):
         return False
-    # Besides the graph's references there are the list's and the argument's. One more would be a Value's.
-    return all(sys.getrefcount(nodes[i]) == uses[id(nodes[i])] + 2 for i in range(len(nodes)) if nodes[i].leaf)
+    # Besides the graph's references to a node there are the list's and the argument's. One more would be a Value's.
+    # A Value whose data has changed since holds a newer node, which shares the `leaf`.
+    return all(
+        sys.getrefcount(nodes[i]) == uses[id(nodes[i])] + 2 and sys.getrefcount(nodes[i].leaf) == 2
+        for i in range(len(nodes))
+        if nodes[i].leaf
+    )
 
 
 def _recent_history(last: Node) -> list[Node]:

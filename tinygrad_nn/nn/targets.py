@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from numbers import Integral
 from typing import Any
 
@@ -90,6 +90,12 @@ def counted_classes(name: str, shape: Shape, target: Any, sample_weight: Any, ig
 
 
 def class_weights(name: str, classes: int, weight: Any) -> Array:
+    if isinstance(weight, Mapping) or (hasattr(weight, "iloc") and weight.ndim == 1):
+        by_label = dict(weight.items())  # `value_counts` lists the classes by their counts
+        if by_label.keys() == set(range(classes)):
+            weight = [by_label[label] for label in range(classes)]
+        elif isinstance(weight, Mapping):
+            raise ValueError(f"{name} takes a weight for each label from 0 to {classes - 1}, not for {list(weight)}.")
     weight = as_input(weight)
     if weight.shape != (classes,):
         raise ValueError(

@@ -88,6 +88,10 @@ def is_several(data: Any, partner: Any = None) -> bool:
     return len(data) != rows or all(len(part) == rows for part in data)
 
 
+def lists_arrays(data: Any, partner: Any) -> bool:
+    return isinstance(data, list) and all(hasattr(part, "shape") for part in data) and is_several(data, partner)
+
+
 def named(name: str, data: Any, partner: Any = None) -> tuple[Arrays, Arrays]:
     """`data` as one array-like, a tuple or a dict, and in the same form what a message calls each member."""
     if isinstance(data, Mapping):
@@ -108,6 +112,8 @@ class Reader:
         self.model = model
 
     def read(self, prefix: str, X: Any, y: Any, sample_weight: Any = None) -> Data:
+        if lists_arrays(X, y) and hasattr(y, "__len__") and len(X) != len(y) == len(X[0]):
+            raise TypeError(f"{prefix}X is a list of {len(X)} arrays. Pass several inputs as a tuple or a dict.")
         (X, x_names), (y, y_names) = named(f"{prefix}X", X, y), named(f"{prefix}y", y, X)
         columns = dict(self.model._columns)
         keys = list(X) if type(X) is dict else range(len(members(X)))

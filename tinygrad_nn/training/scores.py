@@ -64,6 +64,12 @@ def accuracy_options(loss: Function, prediction: Any, target: Any) -> dict[str, 
     }
 
 
+def is_accuracy_by_row(accuracy: Function, loss: Function, prediction: Any, target: Any) -> bool:
+    """Whether a row is right or wrong by itself. If not, the range of all scores or targets says how to read it."""
+    has_labels = prediction.size > np.size(target)
+    return has_labels or bare(loss) in _THRESHOLDS or options(accuracy).get("threshold") is not None
+
+
 def _threshold(loss: Function, prediction: Any, target: Any) -> float | None:
     """Where this loss puts the border between two classes, if the model gives one score for each example."""
     if prediction.shape[1:] not in ((), (1,)) and bare(loss) not in _THRESHOLDS:

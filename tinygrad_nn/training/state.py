@@ -79,7 +79,7 @@ class Learner:
     def adopt(self, state: State, strict: bool = True) -> Any:
         """Take on a state from elsewhere, and return the keys that did not match. If it is refused, nothing changes."""
         if not (self.optimizer or self.schedule):  # a model refuses a state whole, so there is no need for a copy
-            return self.model.load_state_dict(state["model"], strict=strict)
+            return self._take_model(state, strict)
         state, before, unmatched = self.aligned(state), self._surroundings(), []
 
         def attempt() -> None:
@@ -106,8 +106,12 @@ class Learner:
             self.optimizer.load_state_dict(state["optimizer"]["state"])
         return unmatched
 
+    def _take_model(self, state: State, strict: bool) -> Any:
+        """A user's own `load_state_dict` need not take `strict`."""
+        return self.model.load_state_dict(state["model"], **({} if strict else {"strict": False}))
+
     def _take_surroundings(self, state: State, strict: bool = True) -> Any:
-        unmatched = self.model.load_state_dict(state["model"], strict=strict)
+        unmatched = self._take_model(state, strict)
         if self.schedule:
             self.schedule.load_state_dict(state["schedule"]["state"])
         if self.optimizer:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterable, Iterator
 from itertools import chain, pairwise
+from numbers import Number
 from typing import Any
 
 import numpy as np
 
 from tinygrad_nn.training.batches import Batch, row_weights
-from tinygrad_nn.training.data import Data, Reader, is_several, mapped, members
+from tinygrad_nn.training.data import Data, Reader, lists_arrays, mapped, members
 
 
 def is_stream(source: Any) -> bool:
@@ -69,15 +70,15 @@ class Stream:
                 f"A batch is (x, y) or (x, y, sample_weight), but {name} is a {type(batch).__name__}{length}."
             )
         x, y, *weight = batch
+        if isinstance(y, Number) or getattr(y, "shape", None) == ():
+            raise TypeError(
+                f"{name}'s y is one number, not one for each row. Batch single examples, as a DataLoader does."
+            )
         # The first batch decides. A short last one of two rows would look like two inputs, or the other way round.
-        self.as_tuples = self.as_tuples or [_lists_arrays(x, y), _lists_arrays(y, x)]
+        self.as_tuples = self.as_tuples or [lists_arrays(x, y), lists_arrays(y, x)]
         x, y = (tuple(part) if is_tuple else part for part, is_tuple in zip((x, y), self.as_tuples, strict=True))
         data = self.reader.read(f"{name}'s ", x, y, *weight)
         return Data(*[part if part is None else mapped(np.copy, part) for part in data])  # its buffers may be refilled
-
-
-def _lists_arrays(data: Any, partner: Any) -> bool:
-    return isinstance(data, list) and all(hasattr(part, "shape") for part in data) and is_several(data, partner)
 
 
 def _as_batch(data: Data) -> Batch:

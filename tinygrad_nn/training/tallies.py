@@ -20,10 +20,12 @@ from tinygrad_nn.nn.probabilities import sigmoid_logits, softmax_logits
 from tinygrad_nn.training.batches import Batch
 from tinygrad_nn.training.data import constant, mapped
 from tinygrad_nn.training.evaluation import one_array
-from tinygrad_nn.training.scores import Function, accuracy_options, bare, is_public, options, scored
+from tinygrad_nn.training.scores import Function, accuracy_options, bare, is_accuracy_by_row, is_public, options, scored
 from tinygrad_nn.transforms.trees import flatten, unflatten
 
 POOL_SIZE = 2**23  # predicted numbers that a loss of the user's is given at once, which bounds the memory
+LEAST_SIZE = 1024  # what a small batch counts for, since its Python objects take memory too
+FEW_BATCHES = 64 * LEAST_SIZE  # a pool that only spares calls
 
 
 class Tallies:
@@ -79,7 +81,9 @@ class Tally:
             self.alone.append((self._score(*answers), batch.weight))
         self.pool.append(answers)
         self.layout, self.pooled_weight = layout, self.pooled_weight + batch.weight
-        self.size += np.size(leaves[0])
+        self.size += max(np.size(leaves[0]), LEAST_SIZE)
+        if bare(self.function) is nn.accuracy and is_accuracy_by_row(self.function, self.loss, *answers[:2]):
+            self.room = FEW_BATCHES
         if self.size >= self.room:
             self._empty_pool()
 
