@@ -1,6 +1,7 @@
 """Imports point one way, down the layers, and importing the package loads nothing heavy."""
 
 import ast
+import graphlib
 import importlib.util
 import subprocess
 import sys
@@ -82,6 +83,24 @@ def test_no_module_imports_from_a_higher_layer(modules):
         if name.split(".")[0] == "tinygrad_nn" and height(name) > height(module)
     ]
     assert upward == []
+
+
+def test_no_imports_form_a_cycle(modules):
+    def home(name):
+        """The module that an imported name is in, or is."""
+        while name and name not in modules and f"{name}.__init__" not in modules:
+            name = name.rpartition(".")[0]
+        return name if name in modules else f"{name}.__init__"
+
+    graphlib.TopologicalSorter(
+        {module: set(map(home, names)) - {module} for module, names in modules.items()}
+    ).prepare()
+
+
+def test_reference_counts_are_read_in_one_place():
+    paths = (ROOT / "tinygrad_nn").rglob("*.py")
+    readers = [path.relative_to(ROOT).as_posix() for path in paths if "getrefcount" in path.read_text(encoding="utf-8")]
+    assert readers == ["tinygrad_nn/engine/ownership.py"]
 
 
 def test_ops_stand_on_numpy_alone(modules):

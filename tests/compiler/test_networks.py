@@ -88,3 +88,9 @@ def test_a_run_repeats_bit_for_bit_whether_or_not_its_code_was_cached(mode):
         return [p.data.tobytes() for p in model.parameters()]
 
     assert run() == run()
+
+
+def test_a_jitted_sequential_can_be_indexed():
+    fast = tn.jit(model := nn.Sequential(nn.Layer(2, 3), nn.Layer(3, 2)))
+    assert len(fast) == 2 and fast[0] is model[0] and list(fast) == list(model)
+    assert tn.jit(nn.Layer(2, 2))

@@ -1,6 +1,7 @@
 """Other threads and signal handlers that read or write a model while it trains."""
 
 import itertools
+import os
 import signal
 import sys
 import threading
@@ -13,6 +14,7 @@ import tinygrad_nn as tn
 from tests.compiler.test_interruptions import MODES, Descent, at_moment
 from tests.compiler.twins import CALLS_TO_SETTLE, assert_as_eager, assert_same, eager, plain
 from tinygrad_nn import nn, optim
+from tinygrad_nn.engine.mode import thread
 
 
 def training(decorator, width):
@@ -185,3 +187,29 @@ def test_a_real_signal_during_a_trace_changes_nothing(mode, calls):
             assert_same(train(moment), expected, 1e-5, f"after a signal at {moment}")
     finally:
         signal.signal(signal.SIGINT, earlier)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_does_not_wait_for_a_thread_that_was_stepping():
+    w, is_holding, may_go_on = nn.Parameter(np.ones(2)), threading.Event(), threading.Event()
+
+    @tn.jit
+    def step():
+        w.sum().backward()
+        with thread.mode.lock:  # as while it runs its tape
+            is_holding.set()
+            may_go_on.wait()
+
+    (trainer := threading.Thread(target=step)).start()
+    is_holding.wait()
+    if not (child := os.fork()):
+        signal.alarm(20)
+        try:
+            (nn.Parameter(1.0) * 2).backward()
+            os._exit(0)
+        finally:
+            os._exit(1)
+    may_go_on.set()
+    trainer.join()
+    assert os.waitpid(child, 0)[1] == 0

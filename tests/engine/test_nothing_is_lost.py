@@ -190,3 +190,40 @@ def test_a_write_through_a_view_of_data_from_before_a_step_raises_at_the_next_re
     with pytest.raises(ValueError, match="Ask for .data again"):
         p.tolist()
     assert p.tolist() == [0.5, 1.5]
+
+
+def growth_per_call(step):
+    for _ in range(25):
+        step()
+    tracemalloc.start()
+    try:
+        step(), step(), step()
+        before = tracemalloc.get_traced_memory()[0]
+        for _ in range(10):
+            step()
+        return (tracemalloc.get_traced_memory()[0] - before) / 10
+    finally:
+        tracemalloc.stop()
+
+
+@MODES
+@pytest.mark.parametrize(
+    "log", [lambda kept, loss: kept.append(loss), lambda kept, loss: kept.append(kept.pop() + loss)]
+)
+def test_logging_a_part_of_the_loss_inside_the_step_keeps_no_activations(mode, log):
+    model, x, y, kept = nn.MLP(100, [200, 500]), np.ones((200, 100), "f"), np.zeros(200, int), [0]
+    opt = optim.SGD(model.parameters(), lr=0.01)
+
+    @mode
+    def step():
+        opt.zero_grad()
+        ((loss := nn.cross_entropy(model(x), y)) / 4).backward()
+        opt.step()
+        log(kept, loss)
+
+    assert growth_per_call(step) < 20_000
+
+
+def test_sigmoids_without_a_graph_form_no_chain():
+    state = [Value(np.ones(10_000), requires_grad=False)]
+    assert growth_per_call(lambda: state.append(nn.sigmoid(state.pop()))) < 20_000

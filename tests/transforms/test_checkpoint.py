@@ -138,3 +138,17 @@ def test_results_keep_their_identity_labels_and_views():
     (total + square).sum().backward()
     assert total is given and square.label == "square"
     assert (total.tolist(), x.grad.tolist()) == ([2, 6], [5, 8])
+
+
+@MODES
+def test_a_weight_that_only_an_unused_result_reads_is_not_stepped(mode):
+    used, unused = nn.Parameter(np.ones(2)), nn.Parameter(np.ones(2))
+    opt = optim.AdamW([used, unused], lr=0.1, weight_decay=0.5)
+
+    @mode
+    def step():
+        tn.checkpoint(lambda: ((used * used).sum(), (unused * unused).sum()))()[0].backward()
+        opt.step()
+
+    step()
+    assert unused.tolist() == [1, 1] and used.data.max() < 1

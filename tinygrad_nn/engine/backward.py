@@ -28,14 +28,21 @@ def backward(root: Node, seed: Node | None) -> None:
     """Run a backward pass. Leaves add its gradient to theirs, and intermediates keep it until the next pass."""
     if interpreter := thread.mode.interpreter:
         return interpreter.perform(backward, root, seed)
-    nodes = history([root], needs_gradient)
-    ends: list[Any] = [node for node in nodes if node.leaf]
-    if backlogs:
-        make_way(ends)
-    discard_outdated([root, *[node for node in nodes if node.op and type(node.value) is np.ndarray]], ends, nodes)
+    nodes, ends = begin_pass(root)
     maker = next(filter(None, map(attrgetter("maker"), nodes)), None)
     if maker is None or not maker.take_over_backward(nodes, seed):
         deliver_gradients(nodes, ends, seed)
+
+
+def begin_pass(root: Node) -> tuple[list[Node], list[Any]]:
+    """The nodes that a pass from `root` visits, and the leaves among them. It frees the graphs that it outdates."""
+    nodes: list[Any] = history([root], needs_gradient)
+    ends = [node for node in nodes if node.leaf]
+    if backlogs:
+        make_way(ends)
+    large = [node for node in nodes if node.inputs and np.ndarray in (type(node.value), type(node.inputs[0].value))]
+    discard_outdated([root, *large], ends, nodes)
+    return nodes, ends
 
 
 def deliver_gradients(nodes: list[Node], ends: list[Any], seed: Node | None) -> None:

@@ -49,6 +49,9 @@ def between_steps() -> Iterator[None]:
 
 
 def _forget_other_threads() -> None:
+    for mode in list(_modes.values()):
+        if mode is not thread.mode:
+            mode.lock = threading.RLock()  # its thread is gone, and may have been holding it
     _modes.clear()
     _modes[0] = thread.mode
 

@@ -46,7 +46,7 @@ def apply(op: Op, operands: Sequence[Any], params: Params) -> Value:
     if wanted and mode.recording and op.rule and result.dtype.kind in DIFFERENTIABLE:
         node = Node(result, True, op, tuple(inputs), params, mode.scope)
     else:  # no history is kept, except that a sigmoid remembers its logits for the losses
-        node = Node(result, False, op, tuple(inputs) if op is ops.sigmoid else ())
+        node = Node(result, False, op, (Node(arrays[0]),) if op is ops.sigmoid else ())
     return wrap(node, op, operands, params)
 
 

@@ -178,7 +178,8 @@ def rematerialised(
         sweep = tape.pull if masks is None else lambda read, seeds, _: tape.pull(read, seeds, masks)
         gradients = tape.run(sweep, [g[at] for at in reached])
     found = dict(zip(inputs, map(as_value, gradients) if on_values else gradients, strict=True))
-    return tuple(map(found.get, range(len(operands))))
+    visited = set(tape.nodes)  # zeros for the others would have an optimizer step weights that the loss never read
+    return tuple([found[at] if at in found and given[at].node in visited else None for at in range(len(operands))])
 
 
 def _after(gradient: Value, operands: list[Value]) -> list[Value]:

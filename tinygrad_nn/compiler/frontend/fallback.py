@@ -11,7 +11,7 @@ from tinygrad_nn.compiler.frontend.lines import MEASURED, UPDATED, Line
 from tinygrad_nn.compiler.frontend.tape import Backward, Clear, Edit, Tape, Update
 from tinygrad_nn.engine import Node, Pending, Value, effects, history
 from tinygrad_nn.engine.backward import deliver_gradients, needs_gradient
-from tinygrad_nn.engine.discarding import discard
+from tinygrad_nn.engine.discarding import discard, discard_outdated
 from tinygrad_nn.engine.node import run
 
 
@@ -26,7 +26,9 @@ def run_eagerly(tape: Tape, discards: bool) -> None:
             line, item = waiting[-1], waiting[-2]
             if line is Backward:
                 nodes = history(item.inputs[:1], needs_gradient)
-                deliver_gradients(nodes, [node for node in nodes if node.leaf], (*item.inputs, None)[1])
+                ends = [node for node in nodes if node.leaf]
+                discard_outdated(nodes[-1:], ends, nodes)
+                deliver_gradients(nodes, ends, (*item.inputs, None)[1])
             elif line is Clear:
                 effects.clear_now(list(map(Value.of, item.inputs)))
             elif line is Edit:

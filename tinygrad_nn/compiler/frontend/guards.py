@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from numbers import Number
 from types import FunctionType
 from typing import Any
@@ -54,7 +54,7 @@ def guard_like(source: Source, array: str, sample: Any) -> None:
 
 
 def is_module(thing: Any) -> bool:
-    return isinstance(getattr(type(thing), "forward", None), FunctionType) and hasattr(thing, "__dict__")
+    return callable(getattr(type(thing), "forward", None)) and hasattr(thing, "__dict__")
 
 
 def defaults_of(module: Any) -> dict[str, Any]:
@@ -71,7 +71,12 @@ def guard_module(source: Source, module: Any) -> None:
     hides_none = f"(len({own}) == {len(vars(module))} or {source.constant(inherited, 'inherited')}.isdisjoint({own}))"
     source.guard(hides_none)
     source.guard_once(f"{source.constant(kind)}.forward is {source.constant(kind.forward)}")
-    for name, held in vars(module).items():
+    guard_attributes(source, module)
+
+
+def guard_attributes(source: Source, owner: Any) -> None:
+    own = source.constant(vars(owner), "attributes")
+    for name, held in vars(owner).items():
         access = f"{own}[{name!r}]"
         if name[0] == "_" and type(held) is dict and all(map(is_setting, held.values())):
             source.guard(f"{access} is {source.constant(held)}")  # a private table is replaced, and never edited
@@ -95,6 +100,19 @@ def _is_log(held: list[Any] | dict[Any, Any]) -> bool:
         and len(held) > 8
         and not any(callable(item) or getattr(item, "is_parameter", False) for item in held)
     )
+
+
+def modules_within(owners: Iterable[Any]) -> dict[int, Any]:
+    """By id, the modules among `owners`, and all that they hold. One that is never called may still be read."""
+    found, waiting = dict[int, Any](), [part for owner in owners for part in (owner, vars(owner))]
+    while waiting:
+        if type(held := waiting.pop()) in (list, tuple, dict) and id(held) not in found:
+            found[id(held)] = held
+            waiting += () if len(held) > LONGEST_GUARDED else held.values() if type(held) is dict else held
+        elif is_module(held) and id(held) not in found:
+            found[id(held)] = held
+            waiting.append(vars(held))
+    return {key: held for key, held in found.items() if is_module(held)}
 
 
 def pure_modules(module: Any) -> list[Any] | None:

@@ -96,6 +96,18 @@ class ModuleAttributes:
         else:
             setattr(self._function, name, value)
 
+    def __getitem__(self, index: Any) -> Any:
+        return self._function[index]
+
+    def __iter__(self) -> Any:
+        return iter(self._function)
+
+    def __len__(self) -> int:
+        return len(self._function)
+
+    def __bool__(self) -> bool:
+        return bool(self._function)
+
     def __repr__(self) -> str:
         return f"jit({self._function!r})"
 

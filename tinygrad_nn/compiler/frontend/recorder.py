@@ -23,8 +23,8 @@ from tinygrad_nn.compiler.frontend.policy import is_worth_recording
 from tinygrad_nn.compiler.frontend.raising import errstate, is_awaited, is_strict, lenient
 from tinygrad_nn.compiler.frontend.tape import Backward, Clear, Edit, Update, recorded
 from tinygrad_nn.engine import Interpreter, Node, Pending, Value, effects, history
-from tinygrad_nn.engine.backlog import backlogs, make_way
-from tinygrad_nn.engine.backward import deliver_gradients
+from tinygrad_nn.engine.backlog import backlogs
+from tinygrad_nn.engine.backward import begin_pass, deliver_gradients
 from tinygrad_nn.engine.mode import interpreting, thread
 from tinygrad_nn.engine.node import NO_PARAMS, for_user
 from tinygrad_nn.engine.value import apply, as_nodes, handle
@@ -210,10 +210,9 @@ class Recorder(Deferred, Interpreter):
 
     def backward_through_old_graph(self, root: Node, seed: Node | None) -> None:
         self.flush()
-        if not self._adopt(root, seed):
-            with interpreting(None):
-                nodes = history([root], lambda node: node.requires_grad)
-                make_way(ends := [node for node in nodes if node.leaf])
+        with interpreting(None):
+            nodes, ends = begin_pass(root)
+            if not self._adopt(root, seed):
                 deliver_gradients(nodes, ends, seed)
 
     def _adopt(self, root: Node, seed: Node | None) -> bool:

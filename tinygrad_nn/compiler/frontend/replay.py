@@ -11,7 +11,14 @@ import numpy as np
 
 from tinygrad_nn.compiler.frontend.bindings import Bindings, Result
 from tinygrad_nn.compiler.frontend.cache import MOST_VARIANTS, Cache
-from tinygrad_nn.compiler.frontend.guards import guard_like, guard_mode, guard_module, same
+from tinygrad_nn.compiler.frontend.guards import (
+    guard_attributes,
+    guard_like,
+    guard_mode,
+    guard_module,
+    modules_within,
+    same,
+)
 from tinygrad_nn.compiler.frontend.launch import Launch
 from tinygrad_nn.compiler.frontend.replayed import Graph, Overwriting, claimed
 from tinygrad_nn.compiler.frontend.runner import Runner
@@ -53,10 +60,12 @@ class Replay:
         with source.guards():
             for name, argument in zip(self.arguments, arguments, strict=True):
                 self._guard_argument(name, argument)
-            for module in trace.modules.values():
-                guard_module(source, module)
-            trace.guard_observed(source, self._expression_of, trace.modules)
-        self._bind_cells()
+            owners = [each for each in arguments if is_held_weakly(each) and type(getattr(each, "__dict__", 0)) is dict]
+            modules = modules_within([*trace.modules.values(), *owners])
+            for owner in (modules | {id(owner): owner for owner in owners}).values():
+                (guard_module if id(owner) in modules else guard_attributes)(source, owner)
+            trace.guard_observed(source, self._expression_of, modules)
+        self._bind_cells(arguments)
         self.arrays = {slot: self._array(self.arguments[at], arguments[at]) for slot, at in bindings.arrays.items()}
 
     def add_entry(self, arguments: Sequence[Any], cache: Cache) -> Any:
@@ -105,20 +114,22 @@ class Replay:
             source.guard(f"{name} == {source.constant(argument)}")
         return None
 
-    def _bind_cells(self) -> None:
+    def _bind_cells(self, arguments: Sequence[Any]) -> None:
         source, bindings, script = self.source, self.bindings, self.script
         self.handles = [
             self.arguments[cell.handle] if type(cell.handle) is int else source.constant(cell.handle)
             for cell in bindings.cells
         ]
         given = [at for at, cell in enumerate(bindings.cells) if type(cell.handle) is int]
-        for at in given:  # an argument may turn out to be a Value that the function also captured
-            others = [
-                i
-                for i in range(len(self.handles))
-                if i not in given and (at in bindings.writes or i in bindings.writes)
-            ]
-            source.guard(*[f"{self.handles[at]} is not {self.handles[i]}" for i in others])
+        values: list[Any] = [
+            arguments[cell.handle] if type(cell.handle) is int else cell.handle for cell in bindings.cells
+        ]
+        bases = [
+            name + "._view.base" * (value._view is not None) for name, value in zip(self.handles, values, strict=True)
+        ]
+        for at in given:  # an argument may turn out to be, or to view, a Value that the function also reaches otherwise
+            others = range(len(bases)) if at in bindings.writes else bindings.writes
+            source.guard(*[f"{bases[at]} is not {bases[other]}" for other in others if other != at])
         self.nodes: list[str] = []
         self.slots: dict[int, str] = {}
         for at, (name, (_, slot, sample)) in enumerate(zip(self.handles, bindings.cells, strict=True)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import pickle
 import random
@@ -84,17 +85,29 @@ class _WholeCall(Recorder):
 
 class Trace(Capture):
     recorder: _WholeCall
+    has_performed = False
 
-    def __init__(self, cache: Cache) -> None:
+    def __init__(self, cache: Cache, function: Any) -> None:
         super().__init__(_WholeCall(cache, thread.mode))
         self.stand_ins = StandIns()
-        self.modules: dict[int, Any] = {}  # that were called
+        self.modules = {id(module): module for module in _modules_named_by(function)}  # and those that it calls
         self.before: dict[int, Any] = {}  # by the id of a handle that was written to, the node that it had
         self._random_state = _random_state()
 
     def has_drawn(self) -> bool:
         """Whether the function has drawn from a global random state, which a replay would not do again."""
         return _random_state() != self._random_state
+
+    def has_split_a_value(self, arguments: Sequence[Any]) -> bool:
+        """Whether it wrote to a Value that it reached both through a stand-in and another way."""
+        originals = {id(each.stand_in): each.original for each in arguments if type(each.original) is Value}
+        ways: dict[int, set[int | None]] = {}  # by the id of a Value: the ids of its stand-ins, and None for itself
+        written = set()
+        for value, _ in self.read():
+            original = originals.get(key := id(_base(value)), value)
+            ways.setdefault(id(_base(original)), set()).add(key if key in originals else None)
+            written.update([id(_base(original))] * (id(value) in self._written))
+        return any(len(ways[key]) > 1 for key in written)
 
     def apply(self, op: Op, inputs: tuple[Node, ...], params: Params, operands: Sequence[Any]) -> Node:
         scope = self.recorder.mode.scope
@@ -115,6 +128,7 @@ class Trace(Capture):
             self.before.setdefault(id(value), value._peek())
 
     def perform(self, effect: Callable[..., Any], *args: Any) -> Any:
+        self.has_performed = True
         for value in flatten(args)[0]:
             if isinstance(value, Value):
                 self.note_read(value)
@@ -141,6 +155,18 @@ class Trace(Capture):
             f"{frames[-1].lineno} of {frames[-1].filename} needs one:\n    {frames[-1].line}\n"
             "Move that line out of the function, use np.where in the place of `if` or a mask, or use plain tn.jit."
         )
+
+
+def _modules_named_by(function: Any) -> list[Any]:
+    try:
+        named = inspect.getclosurevars(inspect.unwrap(function))
+    except (TypeError, ValueError):  # it is no Python function, or one of its variables is still unset
+        return []
+    return list(filter(is_module, [*named.nonlocals.values(), *named.globals.values()]))
+
+
+def _base(value: Value) -> Value:
+    return value if value._view is None else value._view.base
 
 
 def _random_state() -> Any:

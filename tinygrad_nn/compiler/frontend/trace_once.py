@@ -73,7 +73,8 @@ class TracedOnce(Jitted):
             self._cache.calls_in_numpy += 1
             return self._function(*args, **kwargs)
         with collector_paused():
-            return self._trace(key, leaves, structure, args, is_flat)
+            result = self._trace(key, leaves, structure, args, is_flat)
+        return super().__call__(*args, **kwargs) if result is MISS else result
 
     def _replay(self, replay: Replay, leaves: Sequence[Any], is_flat: bool) -> Any:
         result = MISS
@@ -90,7 +91,8 @@ class TracedOnce(Jitted):
         return result
 
     def _trace(self, key: Any, leaves: list[Any], structure: Any, args: Sequence[Any], is_flat: bool) -> Any:
-        trace, mode = Trace(self._cache), thread.mode
+        """The function's result, or MISS if nothing has happened and it has to be called with the real arguments."""
+        trace, mode = Trace(self._cache, self._function), thread.mode
         recorder, stand_ins, replay = trace.recorder, trace.stand_ins, None
         handles = {id(leaf): stand_ins.for_argument(leaf) for leaf in leaves if isinstance(leaf, Value | np.ndarray)}
         traced = [handles[id(leaf)] if id(leaf) in handles else stand_ins.for_argument(leaf) for leaf in leaves]
@@ -105,7 +107,19 @@ class TracedOnce(Jitted):
                 outputs, result_structure = flatten(self._function(*given_args, **given_kwargs))
             finally:
                 mode.interpreter, mode.in_transform, recorder.is_busy = None, was_in_transform, True
-            if (learned := self._learn(key, trace, arguments, outputs, leaves, result_structure)) is not None:
+            if obstacle := _misled_by_stand_ins(
+                trace, arguments, flatten((given_args, given_kwargs)), traced, structure
+            ):
+                self._learn(key, trace, obstacle, [], [], leaves, None)
+                if recorder.obstacle and (trace.has_performed or trace.written()):
+                    raise RuntimeError(
+                        f"trace_once=True can't run this function, because {obstacle}. Use plain tn.jit."
+                    )
+                recorder.forget(trace.written().values(), trace.before)
+                return MISS
+            if (
+                learned := self._learn(key, trace, recorder.obstacle, arguments, outputs, leaves, result_structure)
+            ) is not None:
                 recorder.forget(trace.written().values(), trace.before)  # the first call is a replay like any other
                 replay = learned
         finally:
@@ -119,8 +133,7 @@ class TracedOnce(Jitted):
             del outputs, trace, handles, traced, arguments, given_args, given_kwargs
             if self._cache.budget.is_wary:
                 self._cache.budget.note(args, True)
-            result = self._replay(replay, leaves, is_flat)
-            return self._function(*(call := unflatten(structure, leaves))[0], **call[1]) if result is MISS else result
+            return self._replay(replay, leaves, is_flat)
         originals = {id(argument.stand_in): argument.original for argument in arguments}
         for output in outputs:
             view = output._view if isinstance(output, Value) else None
@@ -130,10 +143,17 @@ class TracedOnce(Jitted):
         return unflatten(result_structure, results)
 
     def _learn(
-        self, key: Any, trace: Trace, arguments: list[Argument], outputs: list[Any], leaves: list[Any], structure: Any
+        self,
+        key: Any,
+        trace: Trace,
+        obstacle: str,
+        arguments: list[Argument],
+        outputs: list[Any],
+        leaves: list[Any],
+        structure: Any,
     ) -> Replay | None:
         """A replay that is ready to run, or None if this call has to run from its tape."""
-        obstacle, replay = trace.recorder.obstacle, None
+        replay = None
         try:
             if not obstacle:
                 bindings = Bindings(trace, arguments, outputs)
@@ -163,6 +183,13 @@ class TracedOnce(Jitted):
 
     def _preface(self) -> str:
         return f"The function's Python runs on every call, because {self._obstacle}.\n\n" if self._obstacle else ""
+
+
+def _misled_by_stand_ins(trace: Trace, arguments: list[Argument], now: Any, leaves: list[Any], structure: Any) -> str:
+    """Why the call did something else than it would have with the real arguments, which are `now` as it left them."""
+    if now[1] != structure or any(map(operator.is_not, now[0], leaves)):
+        return "it changes a list or a dict that it was given"
+    return "it writes to a Value that it reaches in two ways" if trace.has_split_a_value(arguments) else ""
 
 
 def _kind(leaf: Any, first: dict[int, int]) -> Any:
