@@ -37,9 +37,11 @@ HEAVY = {
 }
 
 
-def imports(source, package):
+def imports(source, package, with_annotations=True):
     """The full name of everything that the source imports, inside functions too."""
-    for node in ast.walk(ast.parse(source)):
+    tree = ast.parse(source)
+    tree.body = [each for each in tree.body if with_annotations or not ast.unparse(each).startswith("if TYPE_CHECKING")]
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -52,14 +54,19 @@ def height(name):
     return HEIGHT.get(f"{name}.".split(".")[1], HEIGHT["__init__"])
 
 
-@pytest.fixture(scope="module")
-def modules():
-    """What each module of the package imports."""
+def imports_by_module(with_annotations):
     dotted = lambda path: ".".join(path.relative_to(ROOT).parts)
     return {
-        dotted(path.with_suffix("")): set(imports(path.read_text(encoding="utf-8"), dotted(path.parent)))
+        dotted(path.with_suffix("")): set(
+            imports(path.read_text(encoding="utf-8"), dotted(path.parent), with_annotations)
+        )
         for path in (ROOT / "tinygrad_nn").rglob("*.py")
     }
+
+
+@pytest.fixture(scope="module")
+def modules():
+    return imports_by_module(with_annotations=True)
 
 
 def outside(names):
@@ -85,7 +92,9 @@ def test_no_module_imports_from_a_higher_layer(modules):
     assert upward == []
 
 
-def test_no_imports_form_a_cycle(modules):
+def test_no_imports_form_a_cycle():
+    modules = imports_by_module(with_annotations=False)
+
     def home(name):
         """The module that an imported name is in, or is."""
         while name and name not in modules and f"{name}.__init__" not in modules:

@@ -760,3 +760,18 @@ def test_a_frozen_parameter_keeps_the_gradient_that_it_had(jit):
         return a, b, a.grad, b.grad
 
     assert_as_eager(scenario, jit)
+
+
+def test_a_running_total_does_not_keep_a_step_from_being_compiled():
+    w, total = nn.Parameter(np.ones(3)), [0]
+    opt = optim.SGD([w], lr=0.1)
+
+    @tn.jit
+    def step():
+        opt.zero_grad()
+        (loss := (w * w).sum()).backward()
+        opt.step()
+        total[0] = total[0] + loss
+
+    step(), step(), step()
+    assert step.native_kernels > 0 and total[0].item() == pytest.approx(3 * (1 + 0.64 + 0.64**2))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn.engine.backlog import backlogs, make_way
-from tinygrad_nn.engine.discarding import discard_outdated
+from tinygrad_nn.engine.discarding import note_pass
 from tinygrad_nn.engine.marks import Marks, conjugate
 from tinygrad_nn.engine.mode import thread
 from tinygrad_nn.engine.node import Node, history, now
@@ -40,8 +40,7 @@ def begin_pass(root: Node) -> tuple[list[Node], list[Any]]:
     ends = [node for node in nodes if node.leaf]
     if backlogs:
         make_way(ends)
-    large = [node for node in nodes if node.inputs and np.ndarray in (type(node.value), type(node.inputs[0].value))]
-    discard_outdated([root, *large], ends, nodes)
+    note_pass(nodes, ends)
     return nodes, ends
 
 

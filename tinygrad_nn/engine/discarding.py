@@ -32,6 +32,12 @@ DISCARDED = _Discarded("DISCARDED", _refuse, _refuse)
 NO_HISTORY = (Node(np.float64(0)),)
 
 
+def note_pass(nodes: list[Node], ends: list[Any]) -> None:
+    """`discard_outdated` for a pass through `nodes`. Besides its root, the user may keep any that holds an array."""
+    large = [node for node in nodes if node.inputs and np.ndarray in (type(node.value), type(node.inputs[0].value))]
+    discard_outdated([*nodes[-1:], *large], ends, nodes)
+
+
 def discard_outdated(results: Sequence[Node], ends: Iterable[Any], in_use: Iterable[Node]) -> None:
     """Note that a pass went through `results` to the leaves of `ends`, and free the graphs that this outdates."""
     outdated, current, fresh = {}, {}, set[Any]()

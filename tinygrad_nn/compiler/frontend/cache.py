@@ -52,8 +52,8 @@ class Cache:
         script = Script(tape, nodes)
         held = script.held(nodes)
         for slot, given in script.inputs.items():
-            is_open_ended = given.requires_grad and given.leaf is None and nodes[slot].inputs and script.passes
-            if is_open_ended or isinstance(nodes[slot].value, Pending):
+            is_open_ended = given.requires_grad and given.leaf is None and nodes[slot].inputs
+            if (is_open_ended and slot in script.differentiated) or isinstance(nodes[slot].value, Pending):
                 return "numpy for every op: another thread made part of the graph"
         wanted = wanted_slots(script, held, discards, expects_backward=self.for_backward is not None)
         runner = self.find_runner(script, wanted, script.gradients(nodes), {})

@@ -135,7 +135,7 @@ class _Entry:
             node = self.node(slot)
             if given.leaf in leaves:
                 source.guard(*[f"{node}.leaf is {leaves[given.leaf]}"] * (script.leaves[given.leaf] != slot))
-            elif given.requires_grad and script.passes:
+            elif given.requires_grad and slot in script.differentiated:
                 source.guard(f"{node}.leaf is None and not {node}.inputs")
             elif slot in replaced:
                 source.guard(f"{node}.leaf is {'not ' * (given.leaf is not None)}None")

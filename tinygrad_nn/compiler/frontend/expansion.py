@@ -133,7 +133,9 @@ class Expansion:
             node.value = Symbol(self.given[slot])
             if op is ops.result:
                 (parts := self._known_results[inputs[0]])[line.params["index"]] = node.value
-                if len(parts) == len(inputs[0].value.shape):
+                if type(inputs[0].value) is not Results and len(parts) == len(inputs[0].value.shape):
+                    done = term_of(inputs[0])  # it has run, so it need not run again to see whether it raises
+                    self.tracer.checks[:] = [term for term in self.tracer.checks if term is not done]
                     inputs[0].value = Results(map(parts.get, range(len(parts))))
         return node
 

@@ -11,7 +11,7 @@ from tinygrad_nn.compiler.frontend.lines import MEASURED, UPDATED, Line
 from tinygrad_nn.compiler.frontend.tape import Backward, Clear, Edit, Tape, Update
 from tinygrad_nn.engine import Node, Pending, Value, effects, history
 from tinygrad_nn.engine.backward import deliver_gradients, needs_gradient
-from tinygrad_nn.engine.discarding import discard, discard_outdated
+from tinygrad_nn.engine.discarding import discard, note_pass
 from tinygrad_nn.engine.node import run
 
 
@@ -27,7 +27,7 @@ def run_eagerly(tape: Tape, discards: bool) -> None:
             if line is Backward:
                 nodes = history(item.inputs[:1], needs_gradient)
                 ends = [node for node in nodes if node.leaf]
-                discard_outdated(nodes[-1:], ends, nodes)
+                note_pass(nodes, ends)
                 deliver_gradients(nodes, ends, (*item.inputs, None)[1])
             elif line is Clear:
                 effects.clear_now(list(map(Value.of, item.inputs)))

@@ -85,6 +85,15 @@ class Script:
         return [self.args[slot] for slot in self.effects if self.lines[slot] is Backward]
 
     @cached_property
+    def differentiated(self) -> set[int]:
+        """The slots that a backward pass can reach."""
+        reached = {root for root, *_ in self.passes}
+        for slot in reversed(range(len(self.lines))):
+            if slot in reached and self.lines[slot].requires_grad:
+                reached.update(self.args[slot])
+        return reached
+
+    @cached_property
     def in_place(self) -> dict[int, tuple[int, int]]:
         """For each parameter of an update that was never opened, by slot: that update, and its place in it."""
         opened = {self.args[slot][0] for slot, line in self.results() if line.op is UPDATED}
