@@ -194,3 +194,10 @@ def test_a_smooth_kernel_has_its_hessian_where_points_coincide():
 def test_a_draw_follows_its_location_and_scale():
     draw = lambda loc, scale: stats.norm.rvs(loc, scale, random_state=0)
     assert tn.grad(draw, (0, 1))(1.0, 2.0) == pytest.approx((1, draw(0, 1)))
+
+
+def test_lu_has_no_gradient_where_a_pivot_is_only_rounding_error():
+    first_row = tn.grad(lambda a: linalg.lu_factor(a)[0][0].sum())
+    with pytest.raises(np.linalg.LinAlgError, match="singular"):
+        first_row(np.array([[1, 1], [1, 1 + 2**-52]]))
+    np.testing.assert_allclose(first_row(np.diag([1, 1e-30])), [[1, 1], [0, 0]])  # small, but exact

@@ -141,11 +141,19 @@ def reorder(x: Array, pivots: Array, undo: bool = False) -> Array:
     return np.take_along_axis(x[(None,) * (rank - x.ndim)], order[(None,) * (rank - order.ndim)], -2)
 
 
+def _without_lost_pivots(lu: Array) -> Array:
+    """A pivot that is only the rounding error of its subtraction becomes 0, so the matrix counts as singular."""
+    size = lu.shape[-1]
+    subtracted = abs(np.tril(lu, -1) * lu.mT).sum(-1, keepdims=True)
+    is_lost = abs(lu) < size * np.finfo(lu.dtype).eps * subtracted
+    return np.where(is_lost & np.eye(size, dtype=bool), 0, lu)
+
+
 @Stacked.declare(each_matrix(lambda a: linalg.lu_factor(a, check_finite=False)[0]), shape=_like_last, holomorphic=True)
 def lu(g: Array, y: Array, a: Array) -> Any:
     """L below the diagonal and U from there on. In a matrix that is not square, one of them has a part beyond."""
     size = min(a.shape[-2:])
-    square, g_square = y[..., :size, :size], g[..., :size, :size]
+    square, g_square = _without_lost_pivots(y[..., :size, :size]), g[..., :size, :size]
 
     def over_l(x: Array) -> Array:
         return solve_triangular(square.mT, x, lower=False, unit=True)
