@@ -105,7 +105,9 @@ def solve_ivp(arguments: Arguments) -> Any:
         return scipy.integrate.solve_ivp(f, (t0, t1), y0, **options | dict(zip(["t_eval"], asked, strict=False)))
 
     options = arguments | {"events": events and [on_numbers(event, args) for event in events]}
-    options |= {"jac": on_numbers(arguments["jac"], args)} if "jac" in arguments else {}
+    if "jac" in arguments:  # SciPy 1.13's LSODA passes only as many arguments as the function names
+        jac = on_numbers(arguments["jac"], args)
+        options["jac"] = (lambda t, y: jac(t, y)) if callable(jac) else jac
     report = closure.solve(lambda f, *data: run(f, options, *data), t0, t1, y0, *asked)
     method = _method_of(arguments, len(y0))
     if report is None:
