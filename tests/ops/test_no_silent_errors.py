@@ -58,6 +58,11 @@ def test_the_square_of_a_cone_has_its_hessian_at_the_tip(f, mode):
         (lambda x: np.cos(abs(x)), -1),
         (lambda x: np.maximum(x, 0) + np.log1p(np.exp(-abs(x))), 0.25),
         (lambda x: abs(x) * abs(2 * x), 4),
+        (lambda x: np.maximum(x, -x) ** 2, 2),
+        (lambda x: np.maximum(np.maximum(x, -x), 0) ** 2, 2),
+        (lambda x: (m := np.maximum(x, -x)[None]) @ m, 2),
+        (lambda x: la.norm(np.stack([x, -x]).max(keepdims=True)) ** 2, 2),
+        (lambda x: (pair := np.stack([1 + x, 1 - x])).max() * pair.min(), -2),
         (lambda x: np.std(x * np.array([1.0, -1.0])) ** 2, 2),
         (lambda x: np.ptp(x * np.array([1.0, -1.0])) ** 2, 8),
         (lambda x: la.norm(x[None], 3) ** 2, 2),
@@ -73,6 +78,42 @@ def test_any_other_second_derivative_at_a_tip_or_a_tie_is_right_or_nan(f, expect
     for outer in (tn.grad, forward):
         for inner in (tn.grad, forward):
             assert_right_or_nan(mode(outer(inner(f)))(0.0), expected)
+
+
+TIES = [  # smooth functions, each with its Hessian at 0
+    (lambda x: np.sum(np.maximum(x, -x) ** 2), [[2, 0], [0, 2]]),
+    (lambda x: np.sum(np.cos(np.minimum(x, -2 * x) + x / 2)), [[-2.25, 0], [0, -2.25]]),
+    (lambda x: np.mean(np.cos(np.fmax(x, -x))), [[-0.5, 0], [0, -0.5]]),
+    (lambda x: np.sum(np.maximum(x, -x) * np.maximum(3 * x, -3 * x)), [[6, 0], [0, 6]]),
+    (lambda x: np.sum(np.maximum(x, 0) ** 2 + np.minimum(x, 0) ** 2), [[2, 0], [0, 2]]),
+    (lambda x: np.sum(np.exp(np.clip(x, 0, 1)) + np.exp(np.clip(x, -1, 0))), [[1, 0], [0, 1]]),
+    (lambda x: np.sum(np.maximum(x, 0) * np.minimum(x, 0)), [[0, 0], [0, 0]]),
+    (lambda x: np.sum((np.maximum(x, 0) + np.maximum(-x, 0)) ** 2), [[2, 0], [0, 2]]),
+    (lambda x: np.sum((np.maximum(x + 1, 1 - x) - 1) ** 2), [[2, 0], [0, 2]]),
+    (lambda x: np.maximum(x[0], x[1]) * np.minimum(x[0], x[1]), [[0, 1], [1, 0]]),
+    (lambda x: x.max() ** 2 + x.min() ** 2, [[2, 0], [0, 2]]),
+    (lambda x: np.sum(np.stack([x, -x]).max(0) ** 2), [[2, 0], [0, 2]]),
+    (lambda x: np.sqrt(1 + np.sum(np.maximum(x, -x) ** 2)), [[1, 0], [0, 1]]),
+    (lambda x: np.sum(np.where(x > 0, x, -x) ** 2), [[2, 0], [0, 2]]),
+]
+
+
+@pytest.mark.parametrize(("f", "expected"), TIES)
+def test_ties_that_cancel_leave_the_true_hessian(f, expected, mode):
+    assert_allclose(mode(tn.hessian(f))(np.zeros(2)), expected, atol=1e-12)
+    assert_allclose(mode(tn.grad(lambda x: tn.grad(f)(x)[0]))(np.zeros(2)), expected[0], atol=1e-12)
+
+
+def test_a_network_on_its_ties_keeps_a_finite_hessian(mode):
+    images, labels = np.ones((2, 1, 4, 4)), np.array([1.0, -1.0])
+
+    def loss(w):
+        features = tn.nn.MaxPool2d(2)(tn.nn.relu(tn.nn.conv2d(images, w[:4].reshape(1, 1, 2, 2))))
+        hinge = np.maximum(0, 1 - labels * (np.clip(features.reshape(2) * w[4], 0, 6) + w[5]))
+        return np.sum(hinge + hinge**2) + hinge @ hinge
+
+    for w in ([0, 0, 0, 0, 0, 1], [1, 1, 1, 1, 0, 1], [1, -1, 1, -1, 1, 1]):
+        assert np.isfinite(mode(tn.hessian(loss))(np.array(w, float))).all()
 
 
 def test_a_plain_kink_and_a_distance_that_stays_zero_keep_a_finite_hessian(mode):
@@ -101,6 +142,44 @@ def test_a_matrix_function_at_nearly_equal_eigenvalues_is_right_or_nan(gap, deco
 
     assert_right_or_nan(mode(tn.grad(f))(0.0), slope(f))
     assert_right_or_nan(mode(lambda t: tn.jvp(f, (t,), (1.0,))[1])(0.0), slope(f))
+
+
+def nearly_repeated(gap, t):
+    basis = la.qr(WEIGHTS).Q
+    return basis * [1, 1 + gap, 3] @ basis.T + t * (WEIGHTS + WEIGHTS.T)
+
+
+@pytest.mark.parametrize("gap", [2e-16, 1e-15, 1e-14, 1e-7])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a: (lambda u, _, vh: u * np.exp(la.svdvals(a())) @ vh)(*la.svd(a())),
+        lambda a: np.exp(la.svd(a().T, compute_uv=False)) * (u := la.svd(a())[0]) @ u.T,
+        lambda a: la.svd(a())[0] * np.exp(la.svd(a())[1]) @ la.svd(a())[2],
+        lambda a: la.svd(a())[0] @ la.svd(a())[2],
+        lambda a: np.exp(la.eigvalsh(a())[:2]) * (v := la.eigh(a())[1][:, :2]) @ v.T,
+        lambda a: (v := la.eigh(a())[1][:, :2]) * np.exp(la.svdvals(a())[:0:-1]) @ v.T,
+    ],
+)
+def test_factors_from_separate_calls_at_nearly_equal_values_are_right_or_nan(gap, function, mode):
+    def f(t):
+        return np.sum(function(lambda: nearly_repeated(gap, t)) * WEIGHTS)
+
+    for result in mode(tn.grad(f))(0.0), mode(lambda t: tn.jvp(f, (t,), (1.0,))[1])(0.0):
+        assert gap < 1e-8 or np.isfinite(result)
+        assert_right_or_nan(result, slope(f))
+
+
+def test_a_subspace_keeps_its_derivative_beside_other_factorisations(differentiate):
+    def polar(a):
+        u, _, vh = la.svd(a)
+        return u @ vh
+
+    def f(t):
+        a = nearly_repeated(1e-15, t)
+        return np.sum((polar(a) + polar(a)) * WEIGHTS) + la.svdvals(WEIGHTS + t)[0]
+
+    assert_allclose(differentiate(f, 0.0)[1], slope(f), rtol=1e-6)
 
 
 @pytest.mark.parametrize("spectrum", [[2, 1, 0.4], [2, 2, 0.4], [2, 0.4, 0.4], [2, 1, 0]])

@@ -19,6 +19,7 @@ import numpy as np
 from tinygrad_nn import ops
 from tinygrad_nn.engine.mode import thread
 from tinygrad_nn.engine.node import Node
+from tinygrad_nn.engine.twins import Twins
 from tinygrad_nn.ops import Array
 from tinygrad_nn.ops.families import where_used
 from tinygrad_nn.ops.op import as_tuple, forced
@@ -34,12 +35,14 @@ class Marks:
         self.kept: dict[Node, Any] = dict(kept or {})
         self.explicit = set(self.kept)  # the nodes from which every path to the result has an explicit selection
         self._has_presumed = False
+        self._twins: Twins | None = None
         self._used: Any = None  # the marks for the operands of the node that was pulled last
 
     def pull(self, node: Any, g: Array) -> tuple[Array | None, Any]:
         """`Op.pull`, with the marks of `node` taken into account."""
         op, kept = node.op, self.kept.get(node)
-        arguments = g, self.read(node), [*map(self.read, node.inputs)], node.params
+        params = self._twins.params_for(node) if self._twins and op.has_several else node.params
+        arguments = g, self.read(node), [*map(self.read, node.inputs)], params
         if self._can_do_without(node, kept):
             self._used = None
             return op.pull(*arguments)
@@ -50,6 +53,7 @@ class Marks:
         """What `node` passes back to one of its inputs. Also notes which elements of that input are kept."""
         source, kept = node.inputs[position], self.kept.get(node)
         if node.op is one_result:
+            self._twins = self._twins or Twins(gradients, self.read)
             self._gather(node, kept, gradients[source])
             return entry
         contribution, kept = (entry, None) if upstream is None else _chain_rule(node, kept, upstream, entry)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn.ops.families import Stacked, composite, stacked, zero_unused
-from tinygrad_nn.ops.gaps import Spectrum
+from tinygrad_nn.ops.gaps import Spectrum, Twins
 from tinygrad_nn.ops.linalg import adjoint, inv, invert_lower, pinv, solve
 from tinygrad_nn.ops.op import Array, Params, Pulled, Shape, conj
 from tinygrad_nn.ops.several import Several, unpacked
@@ -23,9 +23,9 @@ Factors = Sequence[Array]
 class Factorisation(Several, Stacked):
     """`kinds` has a letter for each factor: "r" if it is always real, "c" if always complex, and otherwise "=" ."""
 
-    def __init__(self, *args: Any, kinds: str, **options: Any) -> None:
+    def __init__(self, *args: Any, kinds: str, spectrum_at: int | None = None, **options: Any) -> None:
         super().__init__(*args, **options)
-        self.kinds = kinds
+        self.kinds, self.spectrum_at = kinds, spectrum_at
 
     def infer(self, operands: Sequence[Any], params: Params) -> Any:
         dtype = operands[0].dtype
@@ -112,16 +112,16 @@ def slogdet(g: Factors, y: Factors, a: Array, kept: Any = None) -> Any:
 
 
 @Factorisation.declare(
-    lambda a, triangle: np.linalg.eigh(a, triangle), shape=lambda a, triangle: (a[:-1], a), kinds="r="
+    lambda a, triangle: np.linalg.eigh(a, triangle), shape=lambda a, triangle: (a[:-1], a), kinds="r=", spectrum_at=0
 )
-def eigh(g: Factors, y: Factors, a: Array, triangle: str, kept: Any = (None, None)) -> Any:
+def eigh(g: Factors, y: Factors, a: Array, triangle: str, kept: Any = (None, None), twins: Twins = None) -> Any:
     (values, vectors), (g_values, g_vectors) = y, g
     if g_vectors is None:
         return _onto_triangle((vectors * g_values[..., None, :]) @ adjoint(vectors), triangle)
     if a.dtype.kind == "c":
         is_pivot = _row(0 if triangle == "L" else a.shape[-1] - 1, a)
         g_vectors = _with_phases_pinned(g_vectors, vectors, is_pivot, _inner(vectors, g_vectors))
-    spectrum = _eigenvalues(values, g_values, g_vectors, kept)
+    spectrum = _eigenvalues(values, g_values, g_vectors, kept).beside(twins, a, triangle)
     within = spectrum.over_gaps(_skew(adjoint(vectors) @ g_vectors))
     within = within if g_values is None else within + _diagonal_matrix(g_values)
     return _onto_triangle(vectors @ within @ adjoint(vectors), triangle)
@@ -131,15 +131,16 @@ def _complex_eig(a: Array) -> list[Array]:
     return [x.astype(np.promote_types(a.dtype, np.complex64), copy=False) for x in np.linalg.eig(a)]
 
 
-@Factorisation.declare(_complex_eig, shape=lambda a: (a[:-1], a), kinds="cc")
-def eig(g: Factors, y: Factors, a: Array, kept: Any = (None, None)) -> Any:
+@Factorisation.declare(_complex_eig, shape=lambda a: (a[:-1], a), kinds="cc", spectrum_at=0)
+def eig(g: Factors, y: Factors, a: Array, kept: Any = (None, None), twins: Twins = None) -> Any:
     (values, vectors), (g_values, g_vectors) = y, g
     if g_vectors is None:
         return solve(adjoint(vectors), g_values[..., None] * adjoint(vectors))
     largest_real = np.argmax(np.where(vectors.imag == 0, abs(vectors.real), 0), -2, keepdims=True)
     inner = _inner(vectors, g_vectors)
     across = _with_phases_pinned(g_vectors, vectors, _row(largest_real, a), inner) - vectors * inner.real  # length 1
-    within = _eigenvalues(values, g_values, g_vectors, kept).over_gaps(adjoint(vectors) @ across)
+    spectrum = _eigenvalues(values, g_values, g_vectors, kept).beside(twins, a)
+    within = spectrum.over_gaps(adjoint(vectors) @ across)
     within = within if g_values is None else within + _diagonal_matrix(g_values)
     return solve(adjoint(vectors), within @ adjoint(vectors))
 
@@ -170,8 +171,8 @@ def _svd_shapes(a: Shape, full: bool) -> tuple[Shape, ...]:
     return (*stack, rows, rows if full else count), (*stack, count), (*stack, columns if full else count, columns)
 
 
-@Factorisation.declare(lambda a, full: np.linalg.svd(a, full), shape=_svd_shapes, kinds="=r=")
-def svd(g: Factors, y: Factors, a: Array, full: bool, kept: Any = (None, None, None)) -> Any:
+@Factorisation.declare(lambda a, full: np.linalg.svd(a, full), shape=_svd_shapes, kinds="=r=", spectrum_at=1)
+def svd(g: Factors, y: Factors, a: Array, full: bool, kept: Any = (None, None, None), twins: Twins = None) -> Any:
     (u, s, vh), g_s, (rows, columns) = y, g[1], a.shape[-2:]
     count = min(rows, columns)
     if g[0] is None and g[2] is None:
@@ -182,7 +183,7 @@ def svd(g: Factors, y: Factors, a: Array, full: bool, kept: Any = (None, None, N
         inner = _inner(u, g_u) + _inner(v, g_v)
         g_u = _with_phases_pinned(g_u, u, _row(0, u), inner) if rows < columns else g_u
         g_v = g_v if rows < columns else _with_phases_pinned(g_v, v, _row(0, v), inner)
-    spectrum = Spectrum(s, g_s, [g_u, g_v], kept[1], _kept_pairs(g, kept, count))
+    spectrum = Spectrum(s, g_s, [g_u, g_v], kept[1], _kept_pairs(g, kept, count)).beside(twins, a)
     in_u, in_v = adjoint(u) @ g_u, adjoint(v) @ g_v
     within = spectrum.over_gaps(_skew(in_u + in_v)) + spectrum.over_sums(_skew(in_u - in_v))
     left = u @ (within if g_s is None else within + _diagonal_matrix(g_s))
@@ -235,10 +236,10 @@ class _ValuesAlone(Stacked):
             return whole.rule(gradients, factors, a, **settings, **params)  # type: ignore[misc]
 
         super().__init__(name, kernel, rule)
-        self.whole, self.position, self.settings = whole, position, settings
+        self.whole, self.spectrum_at, self.settings = whole, position, settings
 
     def infer(self, operands: Sequence[Any], params: Params) -> Any:
-        return self.whole.infer(operands, {**self.settings, **params})[self.position]
+        return self.whole.infer(operands, {**self.settings, **params})[self.spectrum_at]
 
 
 eigh_values = _ValuesAlone("eigh_values", lambda a, triangle: np.linalg.eigvalsh(a, triangle), eigh, 0)

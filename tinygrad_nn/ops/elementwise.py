@@ -11,6 +11,7 @@ from tinygrad_nn.ops.chain import Ratio, dividing
 from tinygrad_nn.ops.cones import ElementwiseCone, direction
 from tinygrad_nn.ops.families import Elementwise, elementwise
 from tinygrad_nn.ops.op import Array, conj
+from tinygrad_nn.ops.ties import ElementwiseExtreme
 
 
 @elementwise(operator.add, numpy=np.add, symbol="+")
@@ -127,12 +128,12 @@ def _share(loses: Array, ties: Array, like: Array) -> Array:
     return (~loses).astype(like.dtype) - 0.5 * ties.astype(like.dtype)
 
 
-@elementwise(np.maximum, symbol="max", selects=True)
+@ElementwiseExtreme.declare(np.maximum, symbol="max", selects=True)
 def maximum(y: Array, a: Array, b: Array) -> Any:
     return lambda: _share(a < b, a == b, y), lambda: _share(b < a, a == b, y)
 
 
-@elementwise(np.minimum, symbol="min", selects=True)
+@ElementwiseExtreme.declare(np.minimum, symbol="min", selects=True)
 def minimum(y: Array, a: Array, b: Array) -> Any:
     return lambda: _share(a > b, a == b, y), lambda: _share(b > a, a == b, y)
 

@@ -10,7 +10,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tinygrad_nn.ops.op import Array
+from tinygrad_nn.ops.op import Array, conj
+
+Twins = Sequence[tuple[Array, bool]] | None
 
 
 class Spectrum:
@@ -31,6 +33,25 @@ class Spectrum:
         self.sizes: Array = sum(np.linalg.vector_norm(g, axis=-2, keepdims=True) for g in g_vectors)
         self.steepest = 0 if g_values is None else _largest(g_values[..., None, :])
         self.tolerance = float(np.finfo(values.dtype).eps) ** 0.75  # beyond it, a quarter of the digits are left
+        self.is_repeated: Array = np.False_
+
+    def beside(self, twins: Twins, matrix: Array, triangle: str | None = None) -> Spectrum:
+        """Take in the other factorisations of the pass: each one's matrix, and whether its values are read.
+
+        None says that the pass has not looked for them. The worst is then assumed, and on the NaN it starts again.
+        """
+        for other, is_read in [(matrix, True)] if twins is None else twins:
+            is_same = np.True_ if other is matrix else self._is_same(matrix, other, triangle)
+            self.is_repeated = self.is_repeated | is_same
+            self.is_read = self.is_read | (is_same & is_read)
+        return self
+
+    def _is_same(self, matrix: Array, other: Array, triangle: str | None) -> Array:
+        """Whether each of a stack equals the other matrix or its transpose, in the part that is factorised."""
+        part = {None: np.positive, "L": np.tril, "U": np.triu}[triangle]
+        forms = [form for form in (other, conj(other).mT) if form.shape == matrix.shape]
+        distances = [abs(part(form - matrix)).sum((-2, -1), keepdims=True) for form in forms]  # type: ignore[operator]
+        return np.minimum(distances[0], distances[-1]) <= self.tolerance * abs(matrix).sum((-2, -1), keepdims=True)
 
     def over_gaps(self, twist: Array) -> Array:
         """`twist[i, j] / conj(values[j] - values[i])`, and 0 on the diagonal."""
@@ -58,7 +79,8 @@ class Spectrum:
         # The twist cancels like this in two cases. If the result does not read the two values, it depends only on
         # the space that their vectors span, and the term is 0. If it does, as a matrix function does, the term is lost.
         is_idle = is_idle | (is_noise & ~is_read)
-        return np.where(is_idle, 0, twist / np.where(is_idle, 1, np.where(is_noise, np.nan, gaps)))
+        is_lost = is_noise | (is_close & self.is_repeated)  # two calls' huge terms could cancel, and leave rounding
+        return np.where(is_idle, 0, twist / np.where(is_idle, 1, np.where(is_lost, np.nan, gaps)))
 
 
 def _largest(row: Array) -> Array:

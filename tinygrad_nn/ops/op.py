@@ -79,6 +79,7 @@ class Op:
 
     family = "general"
     has_several = False  # whether it gives a tuple of results
+    spectrum_at: int | None = None  # which of its results holds eigenvalues or singular values
     is_view = False  # whether NumPy's result shares memory with the operand
 
     def __init__(

@@ -12,6 +12,7 @@ import numpy as np
 from tinygrad_nn.ops.cones import ReducingCone, direction
 from tinygrad_nn.ops.families import Reduction, composite, reduction
 from tinygrad_nn.ops.op import Array, Shape, conj
+from tinygrad_nn.ops.ties import ReducingExtreme
 
 NARROW, MANY_ROWS, ROWS_AT_ONCE = 32, 64, 32
 FEW_TERMS, MANY_ELEMENTS = 16, 4096
@@ -64,12 +65,12 @@ def _shares(extreme: Reduction, x: Array, axis: Shape) -> Array:
     return shares / sum(shares, axis=axis, keepdims=True)
 
 
-@reduction(_max, selects=True)
+@ReducingExtreme.declare(_max, selects=True)
 def max(y: Array, x: Array, axis: Shape) -> Array:
     return _shares(max, x, axis)
 
 
-@reduction(np.minimum.reduce, selects=True)
+@ReducingExtreme.declare(np.minimum.reduce, selects=True)
 def min(y: Array, x: Array, axis: Shape) -> Array:
     return _shares(min, x, axis)
 

@@ -21,8 +21,9 @@ from tinygrad_nn.engine import Node, Value, history
 from tinygrad_nn.engine.marks import marked_product
 from tinygrad_nn.engine.mode import recording
 from tinygrad_nn.engine.node import now
+from tinygrad_nn.engine.twins import Twins
 from tinygrad_nn.engine.value import expand
-from tinygrad_nn.ops import Array
+from tinygrad_nn.ops import Array, Params
 from tinygrad_nn.ops.chain import Ratio
 from tinygrad_nn.ops.cones import Cone
 from tinygrad_nn.ops.families import kept_shape
@@ -30,6 +31,7 @@ from tinygrad_nn.ops.op import as_tuple, forced
 from tinygrad_nn.ops.reductions import unbroadcast
 from tinygrad_nn.ops.several import Results
 from tinygrad_nn.ops.several import result as one_result
+from tinygrad_nn.ops.ties import Extreme
 from tinygrad_nn.transforms.boundary import as_value
 from tinygrad_nn.transforms.tape import Kept, Read, Seeds, Tape, zeros_like
 
@@ -52,13 +54,14 @@ class _Sweep:
     def visit(self, nodes: list[Any], wanted: Iterable[Node]) -> None:
         """Work out the tangents of `nodes`. Those that are not `wanted` are let go as soon as they have served."""
         last_reader = {source: node for node in nodes for source in node.inputs} | dict.fromkeys(wanted)
+        twins = Twins(nodes, lambda node: _recorded(self.read(node)))
         for node in nodes:
             if node.op is one_result:
                 self.used[node.inputs[0]].add(node.params["index"])
         for node in nodes:
             moving = {i: self.tangents[source] for i, source in enumerate(node.inputs) if source in self.tangents}
             if moving and node.op.has_several:
-                self.tangents[node] = self.several(node, moving)
+                self.tangents[node] = self.several(node, moving, twins.params_for(node))
             elif moving and (terms := getattr(self, node.op.family, self.general)(node, moving)):
                 tangent, mask = functools.reduce(_sum_of, terms)
                 tangent, shape = _as_dtype(tangent, node.value.dtype), node.value.shape
@@ -117,27 +120,30 @@ class _Sweep:
         if node.op is one_result:
             tangents, mask = moving[0]
             return [(tangents[node.params["index"]], mask)] if node.params["index"] in tangents else []
-        (tangent,), mask = self._transposed(node, moving, [zeros_like(node)], lambda g: g)
+        (tangent,), mask = self._transposed(node, moving, [zeros_like(node)], lambda g: g, node.params)
         return [(tangent, mask)]
 
-    def several(self, node: Any, moving: dict[int, Tangent]) -> Tangent:
+    def several(self, node: Any, moving: dict[int, Tangent], params: Params) -> Tangent:
         """The tangents, by position, of those results that are used."""
         shapes, dtypes, used = node.value.shape, node.value.dtype, sorted(self.used[node])
 
         def as_results(*parts: Array) -> Results:
             return Results(map(dict(zip(used, parts, strict=True)).get, range(len(shapes))))
 
-        tangents, mask = self._transposed(node, moving, [np.zeros(shapes[i], dtypes[i])[()] for i in used], as_results)
+        zeros = [np.zeros(shapes[i], dtypes[i])[()] for i in used]
+        tangents, mask = self._transposed(node, moving, zeros, as_results, params)
         return dict(zip(used, tangents, strict=True)), mask
 
-    def _transposed(self, node: Any, moving: dict[int, Tangent], zeros: list[Array], as_gradient: Any) -> Tangent:
+    def _transposed(
+        self, node: Any, moving: dict[int, Tangent], zeros: list[Array], as_gradient: Any, params: Params
+    ) -> Tangent:
         """A tangent for each of the results that `zeros` are shaped like."""
         y, *operands = [_recorded(self.read(each)) for each in (node, *node.inputs)]
 
         # The rule is linear in g, so its derivative is the same at any g, and reads nothing that g touched.
         start, parts = now(), [Node(zero, True) for zero in zeros]
         with recording(True):
-            entries = as_tuple(node.op.pull(as_gradient(*map(Value.of, parts)), y, operands, node.params)[1])
+            entries = as_tuple(node.op.pull(as_gradient(*map(Value.of, parts)), y, operands, params)[1])
             gradients = [
                 zeros_like(node.inputs[i])
                 if entry is None
@@ -162,6 +168,8 @@ class _Sweep:
         slope = forced(slope)
         if isinstance(node.op, Cone):
             slope = node.op.forward_slope(slope, self.read(node), self.read(node.inputs[position]), node.params)
+        elif isinstance(node.op, Extreme):
+            slope = node.op.forward_slope(slope, self.read(node), [*map(self.read, node.inputs)], node.params)
         return marked_product(tangent, slope, mask, self.has_marks and node.op.selects)
 
 
