@@ -10,8 +10,12 @@ import numpy as np
 from tinygrad_nn.ops.chain import Ratio, dividing
 from tinygrad_nn.ops.cones import ElementwiseCone, direction
 from tinygrad_nn.ops.families import Elementwise, elementwise
+from tinygrad_nn.ops.folding import Folding
 from tinygrad_nn.ops.op import Array, conj
 from tinygrad_nn.ops.ties import ElementwiseExtreme
+
+MANY_ELEMENTS = 8192
+_BITS: dict[Any, Any] = {np.dtype(np.float32): np.int32, np.dtype(np.float64): np.int64}
 
 
 @elementwise(operator.add, numpy=np.add, symbol="+")
@@ -19,12 +23,12 @@ def add(y: Array, a: Array, b: Array) -> Any:
     return 1, 1
 
 
-@elementwise(operator.sub, numpy=np.subtract, symbol="−")
+@Folding.declare(operator.sub, numpy=np.subtract, symbol="−")
 def subtract(y: Array, a: Array, b: Array) -> Any:
     return 1, -1
 
 
-@elementwise(operator.mul, numpy=np.multiply, symbol="×")
+@Folding.declare(operator.mul, numpy=np.multiply, symbol="×")
 def multiply(y: Array, a: Array, b: Array) -> Any:
     return b, a
 
@@ -69,14 +73,24 @@ def cos(y: Array, x: Array) -> Any:
     return -np.sin(x)
 
 
-@elementwise(lambda x: np.maximum(x, 0), selects=True)
+def _relu(x: Array) -> Array:
+    is_large = x.size > MANY_ELEMENTS and x.dtype.char in "fd"  # `maximum` has no vector loop against a scalar
+    return x.clip(0, np.inf) if is_large else np.maximum(x, 0)
+
+
+@elementwise(_relu, selects=True)
 def relu(y: Array, x: Array) -> Any:
     return y > 0
 
 
 @np.errstate(over="ignore")  # exp overflows to infinity, and the quotient is then the right 0
 def _sigmoid(x: Array) -> Array:
-    return 1 / (1 + np.exp(x * -1.0))
+    y = x * -1.0
+    if type(y) is not np.ndarray:
+        return 1 / (1 + np.exp(y))
+    np.exp(y, y)
+    y += 1.0
+    return np.divide(1.0, y, y)
 
 
 @elementwise(_sigmoid, symbol="σ")
@@ -118,7 +132,21 @@ def power(y: Array, a: Array, b: Array) -> Any:
     return Ratio(by_base, lambda: np.where(falls, a, 1)), lambda: y * np.log(np.where(a == 0, 1, a))
 
 
-@elementwise(np.where, selects=True)
+def _where(condition: Array, a: Array, b: Array) -> Array:
+    """NumPy branches on each element, which is slow on a mask like dropout's. This picks by integer arithmetic."""
+    is_large = type(condition) is np.ndarray and max(condition.size, np.size(a), np.size(b)) > MANY_ELEMENTS
+    dtype = getattr(a, "dtype", None)
+    if not (is_large and condition.dtype == bool and dtype in _BITS and getattr(b, "dtype", None) is dtype):
+        return np.where(condition, a, b)
+    a, b = a.view(_BITS[dtype]), b.view(_BITS[dtype])
+    if not b.ndim and not b:
+        return (a * condition).view(dtype)
+    if not a.ndim and not a:
+        return (b * ~condition).view(dtype)
+    return ((a ^ b) * condition ^ b).view(dtype)
+
+
+@elementwise(_where, numpy=np.where, selects=True)
 def where(y: Array, condition: Array, a: Array, b: Array) -> Any:
     return None, condition, lambda: ~condition
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_nn.ops.memory import laid_out, memory_order
 from tinygrad_nn.ops.op import (
     Array,
     Elementwise,
@@ -32,6 +33,8 @@ class Reduction(Op):
     def pull(self, g: Array, y: Array, operands: Sequence[Array], params: Params) -> tuple[Array | None, Any]:
         (x,), axis = operands, params["axis"]
         slope = self.rule(y.reshape(kept_shape(x.shape, axis)) if y.ndim else y, x, axis)  # type: ignore[misc]
+        if type(g) is type(x) is np.ndarray and x.ndim > 3 and g.ndim > 1 and not x.flags.c_contiguous:
+            g = laid_out(g.reshape(kept_shape(x.shape, axis)), memory_order(x))  # mixed orders are slow
         return self.spread(g, x.shape, axis), slope
 
     @staticmethod

@@ -17,6 +17,7 @@ from tinygrad_nn.ops.families import align_batches, fill_batches, reshaping, vie
 from tinygrad_nn.ops.op import Array, Shape
 
 Ranges = tuple[range | int, ...]
+MANY_ELEMENTS, LONG_ROW = 1 << 15, 2048
 
 
 @lru_cache(maxsize=4096)
@@ -30,7 +31,8 @@ def as_index(ranges: Ranges) -> tuple[builtins.slice | int, ...]:
 
 
 def _embed(x: Array, ranges: Ranges, shape: Shape) -> Array:
-    result = np.zeros(shape, x.dtype)
+    keeps_order = x.ndim == len(shape) > 2 and all(x.strides)  # as of images with their batch innermost
+    result = np.zeros_like(x, shape=shape) if keeps_order else np.zeros(shape, x.dtype)
     result[as_index(ranges)] = x
     return result
 
@@ -78,6 +80,11 @@ def put_slice(g: Array, y: Array, x: Array, new: Array, ranges: Ranges) -> Any:
 def _scatter_add(x: Array, *indices: Array, shape: Shape) -> Array:
     result = np.zeros(shape, x.dtype)
     indexed, rest = shape[: len(indices)], shape[len(indices) :]
+    if not rest and x.size > MANY_ELEMENTS and np.count_nonzero(is_used := x != 0) < x.size // 8:  # as after a top-k
+        picks = np.broadcast_shapes(x.shape, *[index.shape for index in indices])
+        used = np.unravel_index(np.flatnonzero(np.broadcast_to(is_used, picks)), picks)
+        np.add.at(result, tuple([np.broadcast_to(at, picks)[used] for at in indices]), np.broadcast_to(x, picks)[used])
+        return result
     if len(shape) > 1:  # np.add.at is several times quicker along a single axis
         rows = np.arange(math.prod(indexed)).reshape(indexed)[indices]
         places = np.add.outer(rows * math.prod(rest), np.arange(math.prod(rest)).reshape(rest)) if rest else rows
@@ -113,13 +120,20 @@ def _gather_batch(x: Array, *indices: Array) -> Array:
     return gather(x, *_with_batch_index(len(x), indices))
 
 
-@reshaping(
-    lambda x, *indices: x[indices],
-    batch=_gather_batch,
-    check=_check_indices,
-    selects=True,
-    symbol="index",
-)
+def _gather(x: Array, *indices: Array) -> Array:
+    """NumPy is quick with one index, and slow with several. So long rows, as of a sort, are taken one at a time."""
+    last = indices[-1]
+    if last.size > MANY_ELEMENTS and last.shape[-1] >= LONG_ROW and len(indices) == x.ndim > 1:
+        *rows, last = np.broadcast_arrays(*indices)
+        if all(index.strides[-1] == 0 for index in rows) and last.size:
+            result = np.empty(last.shape, x.dtype)
+            for at in np.ndindex(last.shape[:-1]):
+                result[at] = x[tuple([index[at][0] for index in rows])][last[at]]
+            return result
+    return x[indices]
+
+
+@reshaping(_gather, batch=_gather_batch, check=_check_indices, selects=True, symbol="index")
 def gather(g: Array, y: Array, x: Array, *indices: Array) -> Any:
     return scatter_add(g, *indices, shape=x.shape), *[None] * len(indices)
 

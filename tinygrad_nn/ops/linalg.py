@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn.ops.cumulative import product_of_others
-from tinygrad_nn.ops.elementwise import assign
+from tinygrad_nn.ops.elementwise import assign, detach
 from tinygrad_nn.ops.families import Stacked, composite, stacked
 from tinygrad_nn.ops.op import Array, conj
 
@@ -113,7 +113,7 @@ def invert_lower(g: Array, y: Array, a: Array) -> Any:
 
 @stacked(np.linalg.det, shape=lambda a: a[:-2], holomorphic=True)
 def det(g: Array, y: Array, a: Array) -> Any:
-    return g[..., None, None] * cofactors(a)
+    return g[..., None, None] * cofactors(a, detach(y)[..., None, None])
 
 
 def _singular_cofactors(a: Array) -> Array:
@@ -124,21 +124,25 @@ def _singular_cofactors(a: Array) -> Array:
     return scale[..., None] * conj((u * product_of_others(s)[..., None, :]) @ vt)
 
 
-def _cofactors(a: Array) -> Array:
-    determinant, result = np.asarray(np.linalg.det(a)), np.empty_like(a)
-    is_regular = determinant != 0
+def _cofactors(a: Array, *known: Array) -> Array:
+    determinant = np.broadcast_to(known[0][..., 0, 0] if known else np.linalg.det(a), a.shape[:-2])
+    if (is_regular := determinant != 0).all():
+        return determinant[..., None, None] * np.linalg.inv(a).mT
+    result = np.empty_like(a)
     result[is_regular] = determinant[is_regular][:, None, None] * np.linalg.inv(a[is_regular]).mT
-    if not is_regular.all():
-        result[~is_regular] = _singular_cofactors(a[~is_regular])
+    result[~is_regular] = _singular_cofactors(a[~is_regular])
     return result
 
 
-@stacked(_cofactors, shape=lambda a: a, holomorphic=True)
-def cofactors(g: Array, y: Array, a: Array) -> Any:
-    """The gradient of `det`. As `det` is linear in each row, its slope along `g` is a sum of determinants too."""
+@stacked(_cofactors, shape=lambda a, *known: a, holomorphic=True)
+def cofactors(g: Array, y: Array, a: Array, *known: Array) -> Any:
+    """The gradient of `det`. As `det` is linear in each row, its slope along `g` is a sum of determinants too.
+
+    `known` may hold the determinant, as a constant 1 x 1 matrix, which spares a factorisation.
+    """
     is_swapped = np.eye(a.shape[-1], dtype=bool)[:, :, None]
     with_one_row_of_g = np.where(is_swapped, g[..., None, :, :], a[..., None, :, :])
-    return np.where(is_swapped, 0, cofactors(with_one_row_of_g)).sum(-3)
+    return np.where(is_swapped, 0, cofactors(with_one_row_of_g)).sum(-3), *[None] * len(known)
 
 
 def __getattr__(name: str) -> Any:

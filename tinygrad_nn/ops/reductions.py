@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn.ops.cones import ReducingCone, direction
-from tinygrad_nn.ops.families import Reduction, composite, reduction
+from tinygrad_nn.ops.families import Reduction, composite, kept_shape, reduction
+from tinygrad_nn.ops.memory import memory_order
 from tinygrad_nn.ops.op import Array, Shape, conj
 from tinygrad_nn.ops.ties import ReducingExtreme
 
 NARROW, MANY_ROWS, ROWS_AT_ONCE = 32, 64, 32
 FEW_TERMS, MANY_ELEMENTS = 16, 4096
+BLOCK = 128  # terms that BLAS may add up, as NumPy's pairwise sum does, before accuracy suffers
 
 
 def _is_tall(x: Array, axis: Shape) -> bool:
@@ -33,11 +35,29 @@ def _has_short_runs(x: Array, axis: Shape) -> bool:
     )
 
 
+def _as_rows(x: Array, axis: Shape) -> Array | None:
+    """A large array as a matrix with a row for each result, if the folded axes are those innermost in its memory."""
+    if x.size <= 4 * MANY_ELEMENTS or x.dtype.char not in "fd":
+        return None
+    moved = x.transpose([i for i in range(x.ndim) if i not in axis] + [i for i in memory_order(x) if i in axis])
+    return moved.reshape(-1, math.prod([x.shape[i] for i in axis])) if moved.flags.c_contiguous else None
+
+
+def _as_result(results: Array, x: Array, axis: Shape, keepdims: Any) -> Array:
+    results = results.reshape(kept_shape(x.shape, axis))
+    return results if keepdims else results.squeeze(axis)[()]
+
+
 def _sum(x: Array, axis: Shape, keepdims: Any) -> Array:
     if _has_short_runs(x, axis) and x.dtype.char in "fd":
         for i in axis:
             x = functools.reduce(np.add, np.split(x, x.shape[i], i))
         return x if keepdims else x.squeeze(axis)
+    if (rows := _as_rows(x, axis)) is not None:
+        width = rows.shape[1] if rows.shape[1] <= BLOCK else math.gcd(rows.shape[1], BLOCK)
+        if width > NARROW:
+            blocks = rows.reshape(-1, width) @ np.ones(width, x.dtype)
+            return _as_result(np.add.reduce(blocks.reshape(len(rows), -1), 1), x, axis, keepdims)
     if not (_is_tall(x, axis) and x.dtype.char in "fd" and x.flags.c_contiguous and (axis[0] or len(x) > 500)):
         return np.add.reduce(x, axis, keepdims=keepdims)
     if axis[0]:
@@ -51,6 +71,8 @@ def _sum(x: Array, axis: Shape, keepdims: Any) -> Array:
 def _max(x: Array, axis: Shape, keepdims: Any) -> Array:
     if _is_tall(x, axis) and axis[0]:
         return np.maximum.reduce(x.T.copy(), 0, keepdims=keepdims).T
+    if (rows := _as_rows(x, axis)) is not None and rows.shape[1] <= BLOCK:
+        return _as_result(np.maximum.reduceat(rows.reshape(-1), np.arange(0, x.size, rows.shape[1])), x, axis, keepdims)
     return np.maximum.reduce(x, axis, keepdims=keepdims)
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tinygrad_nn.ops.families import Viewing, contraction, reshaping
-from tinygrad_nn.ops.memory import copy_rows
+from tinygrad_nn.ops.memory import SMALLEST_INNER_BATCH, copy_rows, laid_out, memory_order
 from tinygrad_nn.ops.op import Array, Shape, conj
 
 
@@ -18,18 +19,22 @@ def _sliding_view(x: Array, size: Shape, stride: Shape) -> Array:
 
 
 def _windows(x: Array, size: Shape, stride: Shape) -> Array:
+    is_batch = x.ndim > len(size) + 1 and len(x) >= SMALLEST_INNER_BATCH and all(x.strides)
+    if is_batch and x.strides[0] != x.itemsize:
+        x = laid_out(x, (*range(1, x.ndim), 0))
     picked = _sliding_view(x, size, stride)
-    if picked.size > x.size:
+    if picked.size > x.size or max(size + stride, default=1) == 1:
         return picked
     # Pooling. With each place in the window as one block of memory, NumPy's loops are long, and many times quicker.
-    within, first = range(-len(size), 0), range(len(size))
-    return np.moveaxis(np.moveaxis(picked, within, first).copy(), first, within)
+    return laid_out(picked, (*range(x.ndim, picked.ndim), *memory_order(x)))
 
 
+@np.errstate()  # which restores the size of the buffer
 def _overlap_add(x: Array, size: Shape, stride: Shape, shape: Shape) -> Array:
+    np.setbufsize(512)  # NumPy copies any run of memory that is shorter than its buffer, before it adds
     result: Array = np.zeros_like(x[(..., *[0] * len(size))], shape=shape)  # with its axes in the memory order of `x`
     counts = x.shape[-2 * len(size) : -len(size)]
-    if set(stride) == {1} and len(size) > 1 and result.size:
+    if set(stride) == {1} and len(size) > 1 and result.size and result.strides[-1] == x.itemsize:
         # Each offset's part is framed like the result, so that adding it is one loop over all of memory.
         framed = np.zeros_like(result)
         inside, total, part = framed[(..., *map(slice, counts))], result.ravel("K"), framed.ravel("K")
@@ -38,9 +43,14 @@ def _overlap_add(x: Array, size: Shape, stride: Shape, shape: Shape) -> Array:
             shift = np.dot(offset, result.strides[-len(size) :]) // x.itemsize
             total[shift:] += part[: len(part) - shift]
         return result
+    order, are_apart = memory_order(result), all(map(operator.le, size, stride))
     for offset in np.ndindex(size):
         places = [slice(at, at + count * step, step) for at, count, step in zip(offset, counts, stride, strict=True)]
-        result[(..., *places)] += x[(..., *offset)]
+        target, part = result[(..., *places)].transpose(order), x[(..., *offset)].transpose(order)
+        if are_apart:
+            copy_rows(target, part)
+        else:
+            target += part
     return result
 
 

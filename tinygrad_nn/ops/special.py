@@ -15,6 +15,21 @@ from tinygrad_nn.ops.op import Array, Function
 _ERF_SLOPE_AT_ZERO = 2 / math.sqrt(math.pi)
 _ERF_LIMIT = 6  # beyond it, erf rounds to 1 in float64
 _ERF_STEPS = 2048  # table entries per unit
+# A minimax fit of arctanh(erf(x)) / x as a polynomial in x * x, up to where erf rounds to 1 in float32.
+_ERF_FIT = (1.41871794e-7, -5.66875479e-6, 8.76387128e-5, -6.19787593e-4, -1.91828183e-4, 0.102769055, 1.12837927)
+_ERF_FIT_LIMIT = 4.2
+
+
+def _single_erf(x: Array) -> Array:
+    x = x.clip(-_ERF_FIT_LIMIT, _ERF_FIT_LIMIT)
+    square = x * x
+    total = square * _ERF_FIT[0]
+    for coefficient in _ERF_FIT[1:-1]:
+        total += coefficient
+        total *= square
+    total += _ERF_FIT[-1]
+    total *= x
+    return np.tanh(total)
 
 
 @cache
@@ -29,15 +44,16 @@ def _erf(x: Array) -> Array:
     if x.dtype.kind == "c":
         return _from_scipy("erf")(x)
     dtype = np.result_type(x, 1.0)
-    x = np.minimum(np.maximum(x, -_ERF_LIMIT, dtype=np.promote_types(dtype, np.float32)), _ERF_LIMIT)
+    if dtype.itemsize <= 4:
+        return _single_erf(np.asarray(x, np.float32)).astype(dtype, copy=False)
+    x = np.clip(x, -_ERF_LIMIT, _ERF_LIMIT, dtype=dtype)
     steps = np.rint(x * _ERF_STEPS)
     width = x - steps * (1 / _ERF_STEPS)
     middle_squared = np.square(x - 0.5 * width)
     integral = np.exp(-middle_squared) * (_ERF_SLOPE_AT_ZERO * width)
-    if x.dtype != np.float32:  # which is too coarse to show the correction
-        integral *= 1 + width * width * (middle_squared - 0.5) * (1 / 6)
+    integral *= 1 + width * width * (middle_squared - 0.5) * (1 / 6)
     integral += _erf_table(x.dtype).take((steps + _ERF_LIMIT * _ERF_STEPS).astype(np.intp), mode="clip")
-    return integral.astype(dtype, copy=False)
+    return integral
 
 
 def _from_scipy(name: str) -> Function:
