@@ -61,8 +61,6 @@ def test_the_square_of_a_cone_has_its_hessian_at_the_tip(f, mode):
         (lambda x: np.maximum(x, -x) ** 2, 2),
         (lambda x: np.maximum(np.maximum(x, -x), 0) ** 2, 2),
         (lambda x: (m := np.maximum(x, -x)[None]) @ m, 2),
-        (lambda x: la.norm(np.stack([x, -x]).max(keepdims=True)) ** 2, 2),
-        (lambda x: (pair := np.stack([1 + x, 1 - x])).max() * pair.min(), -2),
         (lambda x: np.std(x * np.array([1.0, -1.0])) ** 2, 2),
         (lambda x: np.ptp(x * np.array([1.0, -1.0])) ** 2, 8),
         (lambda x: la.norm(x[None], 3) ** 2, 2),
@@ -102,6 +100,31 @@ TIES = [  # smooth functions, each with its Hessian at 0
 def test_ties_that_cancel_leave_the_true_hessian(f, expected, mode):
     assert_allclose(mode(tn.hessian(f))(np.zeros(2)), expected, atol=1e-12)
     assert_allclose(mode(tn.grad(lambda x: tn.grad(f)(x)[0]))(np.zeros(2)), expected[0], atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("f", "expected"),
+    [
+        (lambda x: la.norm(np.stack([x, -x]).max(keepdims=True)) ** 2, 2),
+        (lambda x: np.sum(np.maximum(x, -x) * np.ones(3)) ** 2, 18),
+        (lambda x: (pair := np.stack([1 + x, 1 - x])).max() * pair.min(), -2),
+        (lambda x: tn.scan(lambda total, t: (total + np.maximum(t, -t) ** 2, None), 0.0, x[None])[0], 2),
+        (lambda x: tn.scan(lambda total, t: (total + abs(t) ** 2, None), 0.0, x[None])[0], 2),
+    ],
+)
+def test_a_tie_that_is_not_followed_is_right_or_nan(f, expected, mode):
+    assert_right_or_nan(mode(tn.hessian(f))(0.0), expected)
+
+
+def test_shifting_by_a_tied_maximum_keeps_the_exact_hessian(mode):
+    def loss(w):
+        scores = w * np.ones((3, 1))
+        powers = np.exp(scores - scores.max(1, keepdims=True))
+        peak = np.maximum(w[0], w[1])
+        total = peak + np.log(np.exp(w[0] - peak) + np.exp(w[1] - peak))
+        return -np.log(powers[:, 0] / powers.sum(1)) @ np.array([1.0, 0.0, 1.0]) + np.sum(total * np.ones(2))
+
+    assert_allclose(mode(tn.hessian(loss))(np.zeros(2)), [[1, -1], [-1, 1]])
 
 
 def test_a_network_on_its_ties_keeps_a_finite_hessian(mode):
@@ -214,6 +237,14 @@ def test_a_slope_too_small_for_float32_still_meets_a_large_gradient(invert, diff
     x = np.float32(60)
     assert differentiate(f, x)[1] == pytest.approx(-1)
     assert mode(lambda x: tn.jvp(f, (x,), (1.0,))[1])(x) == pytest.approx(-1)
+
+
+@pytest.mark.parametrize(
+    ("f", "x", "expected"),
+    [(lambda x: np.arctan(np.exp(x)), 45, np.exp(-45)), (lambda x: np.log10(np.exp(x)), 88.5, 1 / np.log(10))],
+)
+def test_a_float32_slope_does_not_overflow_midway(f, x, expected, mode):
+    assert_allclose(mode(tn.grad(f))(np.float32(x)), expected, rtol=1e-5)
 
 
 def test_a_correlation_never_exceeds_one(mode):

@@ -50,6 +50,10 @@ class Operand:
         """Whether both stand for the same step of a graph."""
         raise NotImplementedError
 
+    def _final_numbers(self) -> Array | None:
+        """Its array, unless what is being recorded may be run again on other numbers."""
+        return None
+
     def _would_lose_gradient(self) -> bool:
         """Whether using its bare numbers now would cut a graph that is being recorded."""
         raise NotImplementedError

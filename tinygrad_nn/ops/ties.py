@@ -4,9 +4,10 @@ A tie splits the gradient evenly, which is the mean of the gradients on its two 
 too, but holding the split fixed loses a term. With `d = a - b`, `maximum(a, b)` is `(a + b + abs(d)) / 2`, so its
 gradient `g` meets `sign(d)`. If `g` itself has a part `bend * abs(d)`, their product is the smooth `bend * d`.
 
-So a backward pass that is itself recorded follows `g` back through elementwise ops to find its bend. Where the bend is
-in doubt, the split stays fixed if the function has a kink (`g` is not 0), or if the op is a hinge against a constant or
-a pooling, as in a network. Otherwise the second derivative comes out as NaN.
+So a backward pass that is itself recorded follows `g` back through elementwise ops to find its bend. Where other ops
+leave the bend in doubt, the split stays fixed: that is exact for the shift in a softmax, and the convention at a kink.
+But if `g` is 0 and a polynomial in the result, as for `m @ m`, a term is surely lost, and the second derivative is NaN.
+A hinge against a constant and a pooling are spared that, since a network's Hessian must stay finite.
 """
 
 from __future__ import annotations
@@ -20,10 +21,11 @@ import numpy as np
 from tinygrad_nn.ops.chain import chained
 from tinygrad_nn.ops.cones import off_the_tip
 from tinygrad_nn.ops.families import Reduction
-from tinygrad_nn.ops.op import Array, Elementwise, Op, Params, Pulled, as_tuple, forced, needs_gradient
+from tinygrad_nn.ops.op import Array, Elementwise, Op, Operand, Params, Pulled, as_tuple, forced, needs_gradient
 
 DEEPEST_BEND, DEEPEST_SOURCE = 10, 4  # how many ops back from a gradient, and from an operand of a tie, are looked at
 _MADE_OF_TIES = ("clip", "fmax", "fmin")  # composites, which `jit` records as one node
+_POLYNOMIAL = ("add", "subtract", "multiply", "divide", "negative", "integer_power", "astype", "sum")
 
 Bend = tuple[Array | None, Array | None]  # and a mask of where it is in doubt. None is 0, and nowhere
 
@@ -34,12 +36,18 @@ class Extreme(Op):
     def tie(self, y: Array, operands: Sequence[Array], params: Params) -> _Tie:
         raise NotImplementedError
 
+    def has_ties(self, arrays: Sequence[Array], params: Params) -> bool:
+        raise NotImplementedError
+
     def pull(self, g: Array, y: Array, operands: Sequence[Array], params: Params) -> tuple[Array | None, Any]:
         return self.pull_kept(g, y, operands, params, None)[:2]
 
     def pull_kept(self, g: Array, y: Array, operands: Sequence[Array], params: Params, kept: Array) -> Pulled:
         upstream, shares = super().pull(g, y, operands, params)
         if not (needs_gradient(g) and needs_gradient(y)) or y.dtype.kind != "f":
+            return upstream, shares, None
+        arrays = [x._final_numbers() if isinstance(x, Operand) else x for x in operands]
+        if all(x is not None for x in arrays) and not self.has_ties(arrays, params):
             return upstream, shares, None
         tie = self.tie(y, operands, params)
         if not (terms := tie.lost_terms(g)):
@@ -49,6 +57,14 @@ class Extreme(Op):
         parts = zip(shares, terms, used, strict=True)
         return None, tuple(np.where(mask, chained(upstream, share) + term, 0) for share, term, mask in parts), used
 
+
+class ElementwiseExtreme(Extreme, Elementwise):
+    def tie(self, y: Array, operands: Sequence[Array], params: Params) -> _Tie:
+        return _TieOfTwo(y, operands, params)
+
+    def has_ties(self, arrays: Sequence[Array], params: Params) -> bool:
+        return bool(np.equal(*arrays).any())
+
     def forward_slope(self, slope: Array, y: Array, operands: Sequence[Array], params: Params) -> Array:
         """`slope` for forward mode, which can't see what becomes of `y`. At a tie its own derivative is NaN."""
         if not needs_gradient(y) or y.dtype.kind != "f" or (tie := self.tie(y, operands, params)).is_in_networks:
@@ -57,14 +73,12 @@ class Extreme(Op):
         return slope + np.where(is_tied, 0 * np.sqrt(gap), 0)
 
 
-class ElementwiseExtreme(Extreme, Elementwise):
-    def tie(self, y: Array, operands: Sequence[Array], params: Params) -> _Tie:
-        return _TieOfTwo(y, operands, params)
-
-
 class ReducingExtreme(Extreme, Reduction):
     def tie(self, y: Array, operands: Sequence[Array], params: Params) -> _Tie:
         return _TieAlongAxes(y, operands, params)
+
+    def has_ties(self, arrays: Sequence[Array], params: Params) -> bool:
+        return bool((self.rule(None, arrays[0], params["axis"]) % 1).any())  # type: ignore[misc]
 
 
 class _Tie:
@@ -75,7 +89,7 @@ class _Tie:
     def __init__(self, y: Array, operands: Sequence[Array], params: Params) -> None:
         self.y, self.operands, self.params = y, operands, params
         self.sources = [_source(x)[0] for x in operands if needs_gradient(x)]
-        self.has_rival = False  # whether `g` depends on an op that breaks the same tie in a way that is not followed
+        self.is_contested: Array = False  # where another op breaks the same tie in a way that is not followed
         self._bends: dict[Any, Bend] = {}
         self._origins: dict[Any, Any] = {}
         self._feels: dict[Any, bool] = {}
@@ -101,14 +115,13 @@ class _Tie:
 
     def lost_terms(self, g: Array) -> list[Array]:
         """What holding the split fixed leaves out of each operand's gradient, if anything."""
-        if self._feels_tie(g, DEEPEST_BEND):
-            bend, doubt = self.bend(g)
-        else:
-            bend, doubt = None, np.True_ if any(map(self._is_opaque, self._origins.values())) else None
+        bend, doubt = self.bend(g) if self._feels_tie(g, DEEPEST_BEND) else (None, np.True_)
         if bend is not None:
-            doubt = _either(doubt, ~np.isfinite(bend))
+            doubt = ~np.isfinite(bend) if doubt is None else doubt | ~np.isfinite(bend)
             bend = np.where(doubt, 0, bend)
-        is_lost = None if doubt is None or self.is_in_networks else doubt & ((g == 0) | self.has_rival)
+        is_lost = None if self.is_contested is False else self.is_contested
+        if doubt is not None and not self.is_in_networks and self._is_polynomial(g, DEEPEST_BEND, set()):
+            is_lost = _either(is_lost, doubt & (g == 0))
         return [] if bend is None and is_lost is None else self.shared_out(bend, is_lost)
 
     def _feels_tie(self, x: Array, depth: int) -> bool:
@@ -120,6 +133,17 @@ class _Tie:
             inner = [self._feels_tie(each, depth - 1) for each in x._origin()[1] if is_open and needs_gradient(each)]
             self._feels[key] = self.shares_tie(x) or any(inner)
         return self._feels[key]
+
+    def _is_polynomial(self, x: Array, depth: int, seen: set[Any]) -> bool:
+        """Whether sums, products and selections lead from the tie to `x`."""
+        if not needs_gradient(x) or x.node in seen or not depth:
+            return False
+        seen.add(x.node)
+        op, operands, _ = x._origin()
+        if op is None or self.shares_tie(x):
+            return op is not None
+        passes = op.name in _POLYNOMIAL or op.selects or op.family in ("reshaping", "contraction")
+        return passes and any(self._is_polynomial(each, depth - 1, seen) for each in operands)
 
     def _is_opaque(self, origin: tuple[Array, bool]) -> bool:
         """Whether it may depend on the tie, by ops that are not followed."""
@@ -224,7 +248,7 @@ class _TieAlongAxes(_Tie):
 
     def parting(self) -> tuple[Array, Array]:
         is_tied = (self._shares > 0) & (self._shares < 1) & np.isfinite(x := self.operands[0])
-        gap = np.where(is_tied, x, 0) - np.where(is_tied, self.spread(self.y), 0)
+        gap: Array = np.where(is_tied, x, 0) - np.where(is_tied, self.spread(self.y), 0)
         return is_tied, gap - gap.detach()  # a recomputed operand may have rounded otherwise
 
     def shared_out(self, bend: Array | None, is_lost: Array | None) -> list[Array]:
@@ -242,7 +266,8 @@ class _TieAlongAxes(_Tie):
     def own_bend(self, x: Array) -> Bend:
         if _is_same(x, self.y):
             return x.dtype.type(1), None
-        self.has_rival = True
+        if x.shape == self.y.shape and x._origin()[0] is not self.y._origin()[0]:
+            self.is_contested = x == self.y
         return None, np.True_
 
 

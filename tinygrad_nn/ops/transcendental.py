@@ -31,9 +31,10 @@ def arccos(y: Array, x: Array) -> Any:
     return -1 / np.sqrt((1 - x) * (1 + x))
 
 
-@elementwise(np.arctan)
+@dividing(np.arctan)
 def arctan(y: Array, x: Array) -> Any:
-    return 1 / (1 + x * x)
+    top = 1 / np.where(is_large := abs(x) > 1, x, 1)  # 1 / (1 + x * x), with no square that could overflow
+    return Ratio(top, top + x * np.where(is_large, 1, x))
 
 
 @elementwise(np.sinh)
@@ -71,14 +72,14 @@ def exp2(y: Array, x: Array) -> Any:
     return y * LN2
 
 
-@elementwise(np.log2)
+@dividing(np.log2)
 def log2(y: Array, x: Array) -> Any:
-    return 1 / (x * LN2)
+    return Ratio(1 / LN2, x)
 
 
-@elementwise(np.log10)
+@dividing(np.log10)
 def log10(y: Array, x: Array) -> Any:
-    return 1 / (x * LN10)
+    return Ratio(1 / LN10, x)
 
 
 @ElementwiseCone.declare(np.hypot)

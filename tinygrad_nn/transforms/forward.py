@@ -31,7 +31,7 @@ from tinygrad_nn.ops.op import as_tuple, forced
 from tinygrad_nn.ops.reductions import unbroadcast
 from tinygrad_nn.ops.several import Results
 from tinygrad_nn.ops.several import result as one_result
-from tinygrad_nn.ops.ties import Extreme
+from tinygrad_nn.ops.ties import ElementwiseExtreme
 from tinygrad_nn.transforms.boundary import as_value
 from tinygrad_nn.transforms.tape import Kept, Read, Seeds, Tape, zeros_like
 
@@ -168,7 +168,7 @@ class _Sweep:
         slope = forced(slope)
         if isinstance(node.op, Cone):
             slope = node.op.forward_slope(slope, self.read(node), self.read(node.inputs[position]), node.params)
-        elif isinstance(node.op, Extreme):
+        elif isinstance(node.op, ElementwiseExtreme):
             slope = node.op.forward_slope(slope, self.read(node), [*map(self.read, node.inputs)], node.params)
         return marked_product(tangent, slope, mask, self.has_marks and node.op.selects)
 
