@@ -108,12 +108,21 @@ def test_ties_that_cancel_leave_the_true_hessian(f, expected, mode):
         (lambda x: la.norm(np.stack([x, -x]).max(keepdims=True)) ** 2, 2),
         (lambda x: np.sum(np.maximum(x, -x) * np.ones(3)) ** 2, 18),
         (lambda x: (pair := np.stack([1 + x, 1 - x])).max() * pair.min(), -2),
-        (lambda x: tn.scan(lambda total, t: (total + np.maximum(t, -t) ** 2, None), 0.0, x[None])[0], 2),
-        (lambda x: tn.scan(lambda total, t: (total + abs(t) ** 2, None), 0.0, x[None])[0], 2),
+        (lambda x: np.sum(tn.scan(lambda carry, t: (carry, abs(t)), 0.0, x[None])[1] ** 2), 2),
+        (lambda x: tn.scan(lambda pair, _: ((abs(x), pair[0] ** 2), None), (1.0, 0.0), np.arange(2))[0][1], 2),
+        (lambda x: tn.checkpoint(abs)(x) ** 2, 2),
     ],
 )
 def test_a_tie_that_is_not_followed_is_right_or_nan(f, expected, mode):
     assert_right_or_nan(mode(tn.hessian(f))(0.0), expected)
+
+
+@pytest.mark.parametrize("size", [abs, lambda t: np.maximum(t, -t), lambda t: la.norm(t[None])])
+def test_a_tip_or_a_tie_inside_a_scan_has_its_hessian(size, mode):
+    def f(x):
+        return tn.scan(lambda total, t: (total + size(t) ** 2 + size(t), None), 0.0, x)[0]
+
+    assert_allclose(mode(tn.hessian(f))(np.array([0.0, 1.0])), 2 * np.eye(2))
 
 
 def test_shifting_by_a_tied_maximum_keeps_the_exact_hessian(mode):

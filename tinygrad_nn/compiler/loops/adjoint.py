@@ -7,7 +7,7 @@ again is left out of them, where that saves memory.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any, NamedTuple
@@ -47,9 +47,13 @@ class _Pullback:
     """One turn and its backward pass as terms: `seeds` at some `outputs` lead to `gradients` at the `inputs`.
 
     With marks, the seeds at the positions `masked` have `masks`, and `kept` says which elements of each input count.
+    If the pass will itself be differentiated, `moving` has the positions whose seeds will vary then. The rules at a
+    cone's tip and at a tie need to know both.
     """
 
-    def __init__(self, body: Body, seeded: Iterable[int], masked: Sequence[int] | None) -> None:
+    def __init__(
+        self, body: Body, seeded: Iterable[int], masked: Sequence[int] | None, moving: Collection[int] | None = None
+    ) -> None:
         self.inputs = list(map(blank, body.inputs))
         self.seeds = {at: blank(body.outputs[at]) for at in seeded}
         self.masks = {at: Term(body.outputs[at].shape, _BOOL) for at in masked or ()}
@@ -59,11 +63,12 @@ class _Pullback:
             outputs = list(map(as_value, evaluator(body, on_values=True)(*map(Value.of, inputs))))
             self.checks = tracer.checks.copy()
             ends = {at: outputs[at].copy().node for at in self.seeds if outputs[at].requires_grad}
-            seeds = {end: stand_in(self.seeds[at]) for at, end in ends.items()}
+            seeds = {end: stand_in(self.seeds[at], at in (moving or ())) for at, end in ends.items()}
             marks = Marks(Value.of, {end: stand_in(self.masks[at]) for at, end in ends.items() if at in self.masks})
-            with recording(False):
+            with recording(moving is not None):
                 found = pull_back(history(seeds, needs_gradient), seeds, Value.of, None if masked is None else marks)
         self.outputs = list(map(term_of, outputs))
+        self.moving = {at for at in range(body.carries) if getattr(found.get(inputs[at]), "requires_grad", False)}
         self.gradients = [None if found.get(node) is None else term_of(found[node]) for node in inputs]
         self.kept = [
             _filled(term, gradient is not None, _BOOL) if marks.kept.get(node) is None else term_of(marks.kept[node])
@@ -126,15 +131,19 @@ class Adjoint:
     It carries marks too, unless `masked` is None. Otherwise those are the results of which only some elements count.
     """
 
-    def __init__(self, forward: Body, seeded: tuple[int, ...], masked: tuple[int, ...] | None) -> None:
+    def __init__(
+        self, forward: Body, seeded: tuple[int, ...], masked: tuple[int, ...] | None, moving: frozenset[int] | None
+    ) -> None:
         carries, first_constant, has_marks = forward.carries, forward.carries + forward.sequences, masked is not None
         self.forward, live = forward, [at for at in forward.live_results(seeded) if _is_inexact(forward.outputs[at])]
         self.carried, self.seeded_rows = [at for at in live if at < carries], [at for at in live if at >= carries]
         self.masked_rows = [at for at in masked or () if at >= carries]
         self.masked_carries = self.carried * has_marks
-        self.pullback = pullback = _Pullback(
-            forward, live, self.masked_carries + self.masked_rows if has_marks else None
-        )
+        with_masks = self.masked_carries + self.masked_rows if has_marks else None
+        pullback = _Pullback(forward, live, with_masks, moving)
+        while moving is not None and not pullback.moving <= moving:  # a carry's gradient is the next turn's seed
+            pullback = _Pullback(forward, live, with_masks, moving := moving | pullback.moving)
+        self.pullback = pullback
         inputs, gradients = pullback.inputs, pullback.gradients
 
         # Each carry of this loop: what it is called in a turn, and its next value.

@@ -19,7 +19,7 @@ from tinygrad_nn.compiler.loops.deriving import once_for_each_body, stand_in
 from tinygrad_nn.engine import Value
 from tinygrad_nn.engine.mode import thread
 from tinygrad_nn.ops import Array, Op, Params
-from tinygrad_nn.ops.op import Pulled
+from tinygrad_nn.ops.op import Pulled, needs_gradient
 from tinygrad_nn.ops.several import Several, result, unpacked
 from tinygrad_nn.transforms.batcher import Batcher
 from tinygrad_nn.transforms.boundary import as_value
@@ -60,7 +60,9 @@ class _Scan(Several):
     def _run_adjoint(
         self, g: Array, y: Array, operands: Sequence[Array], params: Params, kept: Any, masked: Any
     ) -> Any:
-        adjoint = adjoint_of(params["body"], tuple(at for at, part in enumerate(g) if part is not None), masked)
+        seeded = tuple(at for at, part in enumerate(g) if part is not None)
+        moving = frozenset(at for at in seeded if needs_gradient(g[at])) if any(map(needs_gradient, operands)) else None
+        adjoint = adjoint_of(params["body"], seeded, masked, moving)
         backwards = partial(self, length=params["length"], reverse=not params["reverse"])
         return adjoint.pull(backwards, g, kept, unpacked(y), operands)
 
