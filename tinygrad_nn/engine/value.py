@@ -291,6 +291,9 @@ class Value(ArrayLike):
     def _is_transpose(self) -> bool:
         return self._peek().op is ops.transpose
 
+    def _final_numbers(self) -> Any:
+        return self._array() if thread.mode.interpreter is None else None
+
     def _would_lose_gradient(self) -> bool:
         return self.requires_grad and thread.mode.recording
 
