@@ -304,3 +304,31 @@ def test_a_loss_may_be_kept_after_its_parameter_has_moved_on(make):
     model.held.data = X + 1
     model.last_loss = loss
     assert list(model.state_dict()) == ["held"]
+
+
+def test_a_layer_may_compute_with_a_transforms_argument():
+    layer = nn.Layer(2, 1)
+    del layer.weight
+
+    def output(w):
+        w = w.reshape(1, 2)
+        layer.weight = w
+        layer.weight = w = w * 2
+        return layer([3, 4]).sum()
+
+    assert tn.grad(output)(np.ones(2)).tolist() == [6, 8] and tn.hessian(output)(np.ones(2)).shape == (2, 2)
+
+
+def test_two_weights_under_one_path_are_refused():
+    with pytest.raises(ValueError, match="'held.1'"):
+        Holder({1: nn.Parameter(1.0), "1": nn.Parameter(2.0)}).state_dict()
+
+
+def test_a_modules_own_train_decides_for_a_part_that_it_shares():
+    class Frozen(Holder):
+        def train(self, mode=True):
+            return super().train(False)
+
+    part = nn.Dropout()
+    Holder([Holder(Holder(part)), Frozen(part)]).train()
+    assert not part.training

@@ -183,3 +183,16 @@ def test_a_loss_that_sums_is_given_the_weights_as_they_are():
 def test_r2_refuses_complex_numbers():
     with pytest.raises(TypeError, match="r2 takes real numbers"):
         nn.r2([1j, 2], [1j, 3])
+
+
+@pytest.mark.parametrize("accumulate", [1, 2])
+@pytest.mark.parametrize(
+    "loss, ignored",
+    [(nn.cross_entropy, -100), (lambda p, t: nn.nll_loss(nn.log_softmax(p), t, ignore_index=2), 2)],
+    ids=["by default", "in a lambda"],
+)
+def test_a_label_counts_the_same_however_many_beside_it_are_ignored(loss, ignored, accumulate):
+    y = np.tile(np.r_[np.zeros(4), np.tile([1, ignored, ignored, ignored], 4), np.full(4, ignored)], 8)
+    options = {"accumulate": accumulate, "batch_size": 4, "shuffle": False}
+    found = fitted_to_a_rare_class((np.zeros((len(y), 1)), y), loss, **options)
+    assert found == pytest.approx((0.5, np.log(2)), abs=0.02)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +10,7 @@ import numpy as np
 
 from tinygrad_nn import nn
 from tinygrad_nn.engine import Value
+from tinygrad_nn.nn.columns import positional_names
 from tinygrad_nn.ops import Shape
 from tinygrad_nn.training.data import as_rows
 from tinygrad_nn.transforms.trees import flatten, spread, unflatten
@@ -72,8 +72,7 @@ def _with_arrays(tree: Any) -> Any:
 
 def _parameter_names(model: Callable[..., Any], count: int) -> list[str]:
     function = model.forward if isinstance(model, nn.Module) else model
-    parameters = [] if isinstance(function, np.ufunc) else inspect.signature(function).parameters.values()
-    names = [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+    names = [] if isinstance(function, np.ufunc) else positional_names(function)
     return names[:count] if len(names) >= count else [f"input_{i}" for i in range(count)]
 
 

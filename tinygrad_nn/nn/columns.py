@@ -60,10 +60,14 @@ def arguments_in_order(
     return ordered(0, args), ordered(0, kwargs)
 
 
+def positional_names(function: Callable[..., Any]) -> list[str]:
+    parameters = inspect.signature(function).parameters.values()
+    return [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+
+
 def other_key(function: Callable[..., Any], key: int | str) -> int | str:
     """The keyword of the argument at a position, or the position of a keyword. If it has none, the key itself."""
-    parameters = inspect.signature(function).parameters.values()
-    names = [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+    names = positional_names(function)
     if isinstance(key, int):
         return names[key] if key < len(names) else key
     return names.index(key) if key in names else key

@@ -335,18 +335,24 @@ def total_weight(loss: Callable[..., Any], prediction: Any, target: Any, sample_
     return formulas.reduced(as_value(shares), () if rows is None else (rows,), "sum")
 
 
-def class_weight_divisor(loss: Value) -> Value | None:
-    """What `loss` was divided by, if it is a mean with class weights, such as `cross_entropy(weight=)` gives."""
+def label_weights(loss: Value, may_occur: Callable[[int], bool]) -> Value | None:
+    """How much each label counted in `loss`, if that is a mean from `cross_entropy` or `nll_loss` that weights them.
+
+    It is also None if only an ignored label would count less, and that label is known not to occur.
+    """
     node = loss._peek()
-    if node.op is formulas.class_weighted and node.params["reduction"] == "mean":
-        operands = node.inputs
-    elif node.op is ops.divide and node.scope and node.scope[1] is formulas.class_weighted:  # as it is without jit
-        operands = node.operands
+    if node.operands and node.scope:  # a composite op that was run as its parts, of which a weighted mean ends in `/`
+        op, operands, is_mean = node.scope[1], node.operands, node.op is ops.divide
     else:
+        op, operands, is_mean = node.op, node.inputs, node.params.get("reduction") == "mean"
+    if op not in (formulas.class_weighted, formulas.cross_entropy, formulas.nll_loss) or not is_mean:
         return None
-    if not operands or operands[0].value.shape == operands[1].value.shape:  # a target of probabilities
+    scores, labels, *weights = operands
+    if not weights or labels.value.shape == scores.value.shape:  # which are probabilities
         return None
-    return formulas.class_weight_total(*map(Value.of, operands[1:])).detach()
+    if weights[0].op is formulas.counted and not may_occur(weights[0].params["ignore_index"]):
+        return None
+    return formulas.label_weights(*map(Value.of, operands[1:]), has_class_weight=op is formulas.class_weighted)
 
 
 def l2_penalty(model: Module | Iterable[Value], strength: Any = 1.0) -> Value:

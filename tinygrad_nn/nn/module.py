@@ -176,7 +176,7 @@ class Module(members.Owner):
 
     def train(self, mode: bool = True) -> Self:
         """Put this module and all inside it into training mode."""
-        waiting, seen = list[Module]([self]), {id(self)}
+        waiting, seen, overriding = list[Module]([self]), {id(self)}, []
         for module in waiting:
             # A `train` of the user's is called, unless its module refers back to us, so that it would never end.
             if module is self or _has_plain_train(module) or any(inner is self for inner in module.modules()):
@@ -184,7 +184,9 @@ class Module(members.Owner):
                 waiting += [child for child in module.children() if id(child) not in seen]
                 seen.update(map(id, waiting[len(seen) :]))
             else:
-                module.train(mode)
+                overriding.append(module)
+        for module in overriding:  # last, so that they decide for a part that is shared
+            module.train(mode)
         return self
 
     def eval(self) -> Self:
@@ -267,6 +269,11 @@ class Module(members.Owner):
     def state_dict(self) -> dict[str, np.ndarray[Any, Any]]:
         """A copy of every parameter and buffer, by path."""
         leaves = self._leaves()
+        by_path = dict(leaves)
+        if hidden := [path for path, leaf in leaves if by_path[path] is not leaf]:
+            raise ValueError(
+                f"Two weights have the path {hidden[0]!r}, so one would not be saved. Rename a dict's key."
+            )
         with effects.between_steps():
             arrays = {path: leaf._array() for path, leaf in leaves}  # no step overwrites an array that is held
         return {path: np.array(array, order="C") for path, array in arrays.items()}

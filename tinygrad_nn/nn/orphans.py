@@ -53,7 +53,7 @@ def _is_view_of_dropped_leaf(result: Value) -> bool:
     if (view := result._view) is None or not (view.base._peek().leaf and view.base.requires_grad):
         return False
     is_dropped = sys.getrefcount(view.base) == 2  # the view's reference, and the argument's
-    return is_dropped and (view.base.is_parameter or thread.mode.scope is None)
+    return is_dropped and (view.base.is_parameter or not _may_be_an_input())
 
 
 def _follows_dropped_parameter(result: Value) -> bool:
@@ -73,8 +73,8 @@ def _is_in_statement(code: CodeType, line: int) -> bool:
 
 
 def _has_only_dropped_leaves(result: Value) -> bool:
-    """A plain Value may be just an input, so it counts only outside `forward`, and if nothing else is learned."""
-    if thread.mode.scope is not None:
+    """A plain Value counts only if nothing else in the result is learned."""
+    if _may_be_an_input():
         return False
     nodes = _recent_history(result._peek())
     uses = Counter(id(source) for node in nodes for source in node.inputs if source.requires_grad)
@@ -87,6 +87,11 @@ def _has_only_dropped_leaves(result: Value) -> bool:
         for i in range(len(nodes))
         if nodes[i].leaf
     )
+
+
+def _may_be_an_input() -> bool:
+    """Inside `forward` or a transform, a plain Value that is dropped was never meant to be learned."""
+    return thread.mode.scope is not None or thread.mode.in_transform
 
 
 def _recent_history(last: Node) -> list[Node]:

@@ -1,13 +1,14 @@
 """One step of training, written as a user would write it. `steps` compiles and repeats it.
 
 A loss divides by the weights of its own batch, which would make a batch of light rows pull as hard as one of heavy
-rows. So it is scaled by the batch's *heaviness*: its mean weight over that of all the data. For class weights and for
-batches that the user makes, the mean of all can't be known beforehand, and that of the rows so far stands in for it.
+rows. So it is scaled by the batch's *heaviness*: its mean weight over that of all the data. For class weights, ignored
+labels and batches that the user makes, the mean of all is not known beforehand, and the mean so far stands in for it.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -15,15 +16,15 @@ import numpy as np
 from tinygrad_nn import nn, optim
 from tinygrad_nn.engine import Value, effects
 from tinygrad_nn.nn.arguments import as_value, cast, within
-from tinygrad_nn.nn.losses import class_weight_divisor, penalized, total_weight
-from tinygrad_nn.ops import Array
+from tinygrad_nn.nn.losses import label_weights, penalized, total_weight
+from tinygrad_nn.ops import Array, composite
 from tinygrad_nn.training.data import members
 from tinygrad_nn.training.evaluation import Forward
 from tinygrad_nn.training.scores import bare, is_public, options, scored
 from tinygrad_nn.training.state import Learner
 from tinygrad_nn.training.stock import is_stock_model
 
-# A batch's loss, the model's output if it is kept, and the rows' mean class weight if the loss has class weights.
+# A batch's loss, the model's output if it is kept, and the mean weight of its labels if the loss weights them.
 Losses = tuple[Value, Any, Value | None]
 
 
@@ -34,6 +35,7 @@ class Objective:
     """
 
     keeps_output = False
+    may_occur: Callable[[int], bool]  # whether a label may be among the targets
     knows_mean_weight = True  # if not, a heaviness that is passed in is the batch's mean weight itself
 
     def __init__(self, learner: Learner, loss: Callable[..., Any], l2: float, max_grad_norm: float | None) -> None:
@@ -47,6 +49,11 @@ class Objective:
         self.parameters = [*self.model.parameters(), *learner.outsiders]
         self.penalized = penalized(self.model) if l2 else []
 
+    def expect(self, targets: Any) -> None:
+        """Take note of all the targets. Those of the user's batches are not known, and are given as None."""
+        self.knows_mean_weight = targets is not None
+        self.may_occur = cache(lambda label: not isinstance(targets, np.ndarray) or bool((targets == label).any()))
+
     def is_stock(self) -> bool:
         """Whether a step is all the library's own code. If so it can be traced once, and nobody could tell."""
         return (
@@ -58,15 +65,12 @@ class Objective:
 
     def losses(self, x: Any, y: Any, weight: Any = None, heaviness: Any = None) -> tuple[Losses, Value]:
         """The batch's results, and what is minimised."""
-        losses = self._losses(self.forward(x), y, weight)
-        whole, _, class_weight = losses
-        if class_weight is not None:
-            heaviness = self._over_mean_so_far(class_weight * (1 if heaviness is None else heaviness), _rows(y))
-        elif heaviness is not None and not self.knows_mean_weight:
-            heaviness = self._over_mean_so_far(heaviness, _rows(y))
+        whole, _, label_weight = losses = self._losses(self.forward(x), y, weight)[0]
+        if label_weight is not None or (heaviness is not None and not self.knows_mean_weight):
+            heaviness = self._over_mean_so_far(_rows(y), _or_one(heaviness), _or_one(label_weight))
         if heaviness is not None:
             whole = whole * cast(heaviness, whole.dtype)
-        return self._kept(losses), whole + self._penalty() if self.penalized else whole
+        return losses, whole + self._penalty() if self.penalized else whole
 
     def backward(self, *batch: Any) -> tuple[Losses, Value]:
         """Give the parameters the gradient of this batch alone. Returns its `losses`."""
@@ -86,40 +90,41 @@ class Objective:
 
     def accumulate(self, x: Any, y: Any, weight: Any, scale: Value) -> tuple[Losses, Value]:
         """Add the gradient of the batch's summed loss. Returns its results, and what its mean divided by."""
-        loss, output, class_weight = losses = self._losses(self.forward(x), y, weight)
-        if class_weight is None and is_public(bare(self.loss), nn):
+        losses, weights = self._losses(output := self.forward(x), y, weight)
+        if weights is not None:
+            counted = weights.sum()
+        elif is_public(bare(self.loss), nn):
             counted = total_weight(self.loss, output, y, weight)
         else:
-            counted = _rows(y) * (as_value(np.float64(1)) if class_weight is None else class_weight)
-        (loss * cast(counted * scale, loss.dtype)).backward()
-        return self._kept(losses), counted
+            counted = as_value(np.float64(_rows(y)))
+        (losses[0] * cast(counted * scale, losses[0].dtype)).backward()
+        return losses, counted
 
-    def descend_accumulated(self, scale: Value, heaviness: Value, rows: Value | None) -> None:
-        """Update the parameters once, by `scale` times their gradients. With `rows`, the mean weight is not known."""
-        heaviness = heaviness if rows is None else self._over_mean_so_far(heaviness, rows)
-        effects.edit_gradients(_scaled, self.parameters, [scale * heaviness])
+    def descend_accumulated(self, scale: Value, rows: Value, heaviness: Value, label_weight: Value) -> None:
+        """Update the parameters once. `scale` times their gradients is that of the mean loss of all the `rows`."""
+        scale = scale * self._over_mean_so_far(rows, heaviness, label_weight)
+        effects.edit_gradients(_scaled, self.parameters, [scale])
         if self.penalized:
             self._penalty().backward()
         self._update()
 
-    def _over_mean_so_far(self, mean_weight: Value, rows: Any) -> Value:
-        seen = self.seen + rows * np.where([True, False], mean_weight, 1)
+    def _over_mean_so_far(self, rows: Any, heaviness: Any, label_weight: Any) -> Value:
+        """The product of the two weights, over the mean so far of whatever in it is not yet relative to a mean."""
+        seen = _counted_in(self.seen, rows, heaviness, label_weight, is_relative=self.knows_mean_weight)
         if not isinstance(self.optimizer, optim.LBFGS):  # whose search must find the same loss each time
             self.seen.data = seen
-        return mean_weight * seen[1] / np.where(seen[0] == 0, 1, seen[0])
+        return _over_mean(seen, heaviness, label_weight)
 
-    def _kept(self, losses: Losses) -> Losses:
-        return losses if self.keeps_output else (losses[0], None, losses[2])
-
-    def _losses(self, output: Any, y: Any, weight: Any) -> Losses:
+    def _losses(self, output: Any, y: Any, weight: Any) -> tuple[Losses, Value | None]:
+        """With the weight of each label, if the loss has such."""
         loss = scored(self.loss, output, y, weight)
         if not isinstance(loss, Value):
             raise TypeError(
                 f"The loss gave a {type(loss).__name__}, which has no gradient. Compute it from the prediction with "
                 "nn's losses or NumPy's functions, without .data or .item()."
             )
-        divisor = class_weight_divisor(loss)
-        return loss, output, None if divisor is None else cast(divisor, np.float64) / _rows(y)
+        weights = label_weights(loss, self.may_occur)
+        return (loss, output if self.keeps_output else None, None if weights is None else weights.mean()), weights
 
     def _penalty(self) -> Value:
         return nn.l2_penalty(self.penalized, cast(self.l2, np.finfo(self.penalized[0].dtype).dtype))
@@ -128,6 +133,20 @@ class Objective:
         if self.max_grad_norm is not None:
             optim.clip_grad_norm(self.optimizer.parameters, self.max_grad_norm)
         self.optimizer.step()
+
+
+@composite
+def _counted_in(seen: Array, rows: Array, heaviness: Array, label_weight: Array, is_relative: bool) -> Array:
+    return seen + rows * np.where([True, False], heaviness * label_weight, heaviness if is_relative else 1)
+
+
+@composite
+def _over_mean(seen: Array, heaviness: Array, label_weight: Array) -> Array:
+    return heaviness * label_weight * seen[1] / np.where(seen[0] == 0, 1, seen[0])
+
+
+def _or_one(number: Value | None) -> Any:
+    return 1.0 if number is None else number
 
 
 def _rows(y: Any) -> int:

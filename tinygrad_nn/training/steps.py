@@ -33,7 +33,7 @@ class Stepper:
     ) -> None:
         self.learner, self.objective, self.source, self.accumulate = learner, objective, source, accumulate
         self.trail, self.is_stream = Trail(learner), isinstance(source, Stream)
-        objective.knows_mean_weight = not self.is_stream
+        objective.expect(source.data.y if isinstance(source, Examples) else None)
         self.step_for = cache(partial(_compiled_step, objective, source, accumulate > 1, schedule))
         self.look_again()
 
@@ -52,9 +52,9 @@ class Stepper:
         with np.errstate(all="ignore"):  # the error below says more than NumPy's warnings would
             for group in groups:
                 trail.recent.append(group)
-                for i, (loss, output, class_weight) in enumerate(step(group)):  # in half the time that zip takes
+                for i, (loss, output, label_weight) in enumerate(step(group)):  # in half the time that zip takes
                     batch = group[i]
-                    counted = batch.weight if class_weight is None else batch.weight * class_weight.item()
+                    counted = batch.weight if label_weight is None else batch.weight * label_weight.item()
                     total, weight = total + loss.item() * counted, weight + counted
                     if tallies:
                         tallies.add(output, batch)
@@ -68,7 +68,7 @@ class Stepper:
         if not math.isfinite(total) or self._has_spoiled_a_weight():
             raise rewind(trail, step, self._whole_loss, history)
         if not weight:
-            raise ValueError("Each row of each batch has a sample_weight or class weight of 0. Some need more.")
+            raise ValueError("Each row is ignored, or has a sample_weight or class weight of 0. Some must count.")
         return float(total / weight)
 
     def _groups(self, batches: Iterator[Batch]) -> Iterator[Group]:
@@ -129,16 +129,15 @@ def _compiled_step(
     def accumulated(group: Group) -> list[Losses]:
         """The step that one batch of all their rows would take, if the loss is a mean."""
         objective.clear()
-        rows, results, divisor, heaviness = sum(batch.size for batch in group), [], 0.0, 0.0
+        rows, results, divisor, heaviness, product = sum(batch.size for batch in group), [], 0.0, 0.0, 0.0
         for batch in group:
             x, y, weight, *_ = *_arguments(batch, usual_weight, is_sum), None
             part = (1 if is_sum else batch.weight / batch.size / usual_weight) / rows
             losses, counted = accumulate(x, y, weight, _number(part))
             results.append(losses)
-            divisor += part * counted.item()
-            heaviness += part * (batch.size if losses[2] is None else counted.item())
-        is_known = objective.knows_mean_weight and losses[2] is None
-        descend_accumulated(_number(1 / (divisor or 1)), _number(heaviness), None if is_known else _number(rows))
+            divisor, heaviness = divisor + part * counted.item(), heaviness + part * batch.size
+            product += part * batch.size * (1 if losses[2] is None else losses[2].item())
+        descend_accumulated(*map(_number, [1 / (divisor or 1), rows, heaviness, product / heaviness]))
         return results
 
     step = bare if trace_once and isinstance(source, Examples) and source.is_plain else plain

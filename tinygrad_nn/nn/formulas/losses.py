@@ -153,11 +153,15 @@ def class_weighted(
         losses = (1 - label_smoothing) * losses + label_smoothing * surprises.mean(axis=-1)
     if reduction != "mean" or target.shape == log_p.shape:
         return reduced(losses, weights, reduction)
-    return _share(reduced(losses, weights, "sum"), class_weight_total(target, class_weight, *weights))
+    return _share(reduced(losses, weights, "sum"), reduced(ops.gather(class_weight, target), weights, "sum"))
 
 
-def class_weight_total(labels: Array, class_weight: Array, *weights: Array) -> Array:
-    return reduced(ops.gather(class_weight, labels), weights, "sum")
+@composite
+def label_weights(labels: Array, *weights: Array, has_class_weight: bool) -> Array:
+    """What each label's loss is multiplied by. `weights` holds those of the classes, of the rows, or both."""
+    ones = np.ones(labels.shape)
+    product = ones * ops.gather(weights[0], labels) if has_class_weight else ones
+    return ops.detach(product * spread_over(ones, weights[-1]) if len(weights) > has_class_weight else product)
 
 
 @loss
