@@ -5,31 +5,33 @@ exclude_docs: "*.py"
 
 nav:
   - Home: index.md
-  - Start:
+  - For students:
       - tutorial.md
-      - coming-from.md
-      - examples.md
-  - Derivatives:
+      - drawing.md
+      - gallery.md
+      - playground.md
+      - engine.md
+  - For scientists:
       - numpy.md
+      - scipy.md
       - transforms.md
+      - loops.md
       - checking.md
       - adding-an-op.md
-  - Training:
+  - For training networks:
       - nn.md
       - optim.md
       - Using jit: jit.md
       - Training with fit: training.md
       - checkpoints.md
+      - export.md
       - datasets.md
       - estimators.md
-  - Pictures:
-      - drawing.md
-      - gallery.md
-      - playground.md
-  - Inside:
-      - engine.md
+  - For contributors:
       - compiler.md
   - Reference:
+      - coming-from.md
+      - examples.md
       - performance.md
       - api.md
       - limits.md

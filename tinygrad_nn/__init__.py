@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from tinygrad_nn.transforms import checkpoint, grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp, vmap
     from tinygrad_nn.viz import draw, draw_network, explore
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Everything above the engine is imported on first use, which keeps `import tinygrad_nn` quick.
 _NAMES = {

@@ -17,6 +17,7 @@ from tinygrad_nn.compiler.frontend.script import Script
 FIRST_CREDIT, MOST_CREDIT = 900_000, 20_000_000
 SHARE_OF_SAVINGS = 0.5  # that is spent on compiling structures which have not yet come back
 CALLS_WORTH_COMPILING = 200  # a structure that has come back this often is taken to be here to stay
+CAUTION = 2  # while no call has been repeated, none may ever be, so the credit must cover a price this many times
 FREE_VARIANTS = 3
 LONG_TAPE, SMALL_ARRAY = 10_000, 256  # ops, and elements
 LONGEST_PAUSE = 32
@@ -25,7 +26,7 @@ MOST_REMEMBERED = 1024
 
 def eager_cost(script: Script) -> float:
     ops = [line for _, line in script.results() if not line.op.has_several]
-    forward = sum((20 if line.op.family == "composite" else 2) + 0.004 * math.prod(line.shape) for line in ops)
+    forward = sum((20 if line.op.family == "composite" else 2) + 0.0012 * math.prod(line.shape) for line in ops)
     return 20 + forward * (3 if script.passes else 1)
 
 
@@ -74,6 +75,7 @@ class Budget:
 
     def should_compile(self, script: Script) -> bool:
         """Yes if the credit covers it, or if this structure has by now cost as much in NumPy as compiling will."""
+        has_repeated = self.hits > 1
         self.credit, self.hits = min(self.credit + self.hits * self._saving * SHARE_OF_SAVINGS, MOST_CREDIT), 0
         price, run, key = compile_cost(script), eager_cost(script), hash(script.key)
         if len(self._seen) >= MOST_REMEMBERED:
@@ -82,7 +84,7 @@ class Budget:
         is_earned = calls > 1 and (calls * run >= price or calls >= CALLS_WORTH_COMPILING)
         # The same ops often come in a few variants, as with and without a gradient to add to.
         is_free = not self.compiles or 0 < self._variants[key] < FREE_VARIANTS
-        if not (is_earned or is_free or self.credit >= price):
+        if not (is_earned or is_free or self.credit >= price * (1 if calls > 1 or has_repeated else CAUTION)):
             self.is_wary = True
             return False
         self.credit = self.credit if is_earned else max(self.credit - price, 0)
