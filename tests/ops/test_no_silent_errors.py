@@ -125,6 +125,13 @@ def test_a_tip_or_a_tie_inside_a_scan_has_its_hessian(size, mode):
     assert_allclose(mode(tn.hessian(f))(np.array([0.0, 1.0])), 2 * np.eye(2))
 
 
+@pytest.mark.parametrize("largest", [np.max, lambda x: np.maximum(x, x[1]).sum() / 2])
+@np.errstate(divide="ignore")
+def test_what_a_maximum_dropped_stays_out_of_a_hessian(largest, mode):
+    hessian = mode(tn.hessian(lambda x: largest(np.log(x)) ** 2))(np.array([0.0, 4.0]))
+    assert_allclose(hessian, np.diag([0, (1 - np.log(4)) / 8]))
+
+
 def test_shifting_by_a_tied_maximum_keeps_the_exact_hessian(mode):
     def loss(w):
         scores = w * np.ones((3, 1))

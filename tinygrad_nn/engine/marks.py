@@ -25,6 +25,7 @@ from tinygrad_nn.ops.families import where_used
 from tinygrad_nn.ops.op import as_tuple, forced
 from tinygrad_nn.ops.reductions import unbroadcast
 from tinygrad_nn.ops.several import result as one_result
+from tinygrad_nn.ops.ties import Extreme
 
 
 class Marks:
@@ -81,6 +82,8 @@ class Marks:
     def _can_do_without(self, node: Any, kept: Array | None) -> bool:
         if node.op.family == "loop":  # its body may select, whatever was kept outside
             return self._presume_finite()
+        if isinstance(node.op, Extreme):  # if it gives finished contributions, it must also say what it dropped
+            return False
         return kept is None or (
             node.op.family == "contraction" and (node not in self.explicit or self._presume_finite())
         )
