@@ -15,6 +15,7 @@ from tinygrad_nn.ops.op import Array, Elementwise, Params, Pulled, Shape
 from tinygrad_nn.ops.reductions import unbroadcast
 
 FEWEST_ELEMENTS = 1 << 15
+SHORTEST_ROW = 32  # below it, einsum is slower than a product and a sum
 MOST_TERMS = 1 << 16  # of one sum. Beyond that, NumPy's pairwise sum is much more accurate
 
 
@@ -38,5 +39,7 @@ def _folded(g: Array, slope: Any, shape: Shape) -> Array:
     axes, lengths = list(range(g.ndim)), (1,) * (g.ndim - len(shape)) + shape
     left = [axis for axis in axes if lengths[axis] != 1]
     if shape == g.shape or slope.shape != g.shape or g.dtype.char not in "fd" or g.size > MOST_TERMS * np.prod(shape):
+        return g * slope
+    if slope.shape[-1] < SHORTEST_ROW and slope.ndim == 2:
         return g * slope
     return np.einsum(g, axes, slope, axes, left).reshape(shape)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from typing import Any
 
@@ -13,8 +14,8 @@ from tinygrad_nn.ops.memory import SMALLEST_INNER_BATCH, copy_rows, laid_out, me
 from tinygrad_nn.ops.op import Array, Shape, conj
 
 
-def _sliding_view(x: Array, size: Shape, stride: Shape) -> Array:
-    every_window: Array = sliding_window_view(x, size, axis=tuple(range(-len(size), 0)))
+def _sliding_view(x: Array, size: Shape, stride: Shape, writeable: bool = False) -> Array:
+    every_window: Array = sliding_window_view(x, size, axis=tuple(range(-len(size), 0)), writeable=writeable)
     return every_window[(..., *[slice(None, None, step) for step in stride], *[slice(None)] * len(size))]
 
 
@@ -43,10 +44,13 @@ def _overlap_add(x: Array, size: Shape, stride: Shape, shape: Shape) -> Array:
             shift = np.dot(offset, result.strides[-len(size) :]) // x.itemsize
             total[shift:] += part[: len(part) - shift]
         return result
-    order, are_apart = memory_order(result), all(map(operator.le, size, stride))
-    for offset in np.ndindex(size):
-        places = [slice(at, at + count * step, step) for at, count, step in zip(offset, counts, stride, strict=True)]
-        target, part = result[(..., *places)].transpose(order), x[(..., *offset)].transpose(order)
+    if not x.size:
+        return result
+    order = (*range(result.ndim, x.ndim), *memory_order(result))
+    targets = _sliding_view(result, size, stride, writeable=True).transpose(order)
+    parts, are_apart = x.transpose(order), all(map(operator.le, size, stride))
+    for offset in itertools.product(*map(range, size)):
+        target, part = targets[(*offset, ...)], parts[(*offset, ...)]
         if are_apart:
             copy_rows(target, part)
         else:
