@@ -40,14 +40,15 @@ def note_pass(nodes: list[Node], ends: list[Any]) -> None:
 
 def discard_outdated(results: Sequence[Node], ends: Iterable[Any], in_use: Iterable[Node]) -> None:
     """Note that a pass went through `results` to the leaves of `ends`, and free the graphs that this outdates."""
-    outdated, current, fresh = {}, {}, set[Any]()
+    outdated, current, fresh, latest = {}, {}, set[Any](), None
     for end in ends:
         leaf = end.leaf
         if end.order > leaf.version:
             if leaf.readers:
                 outdated[id(leaf.readers)] = leaf.readers
             leaf.version, leaf.readers = end.order, fresh
-        current[id(leaf.readers)] = leaf.readers
+        if leaf.readers is not latest:  # most leaves share one set
+            latest = current[id(leaf.readers)] = leaf.readers
     if outdated:
         _discard_stale(
             [node for readers in outdated.values() for ref in tuple(readers) if (node := ref())], set(in_use)
