@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from tinygrad_nn import ops
 from tinygrad_nn.engine import Node, Value, history
 from tinygrad_nn.engine.mode import thread
+from tinygrad_nn.engine.ownership import UNSHARED, references
 
 _RECENT = 64  # how many nodes back to look for the leaf
 
@@ -52,7 +53,7 @@ def refuse_any_since(start: int, owner: Any, results: list[tuple[str, Value]], l
 def _is_view_of_dropped_leaf(result: Value) -> bool:
     if (view := result._view) is None or not (view.base._peek().leaf and view.base.requires_grad):
         return False
-    is_dropped = sys.getrefcount(view.base) == 2  # the view's reference, and the argument's
+    is_dropped = references(view.base) == UNSHARED
     return is_dropped and (view.base.is_parameter or not _may_be_an_input())
 
 
@@ -83,7 +84,7 @@ def _has_only_dropped_leaves(result: Value) -> bool:
     # Besides the graph's references to a node there are the list's and the argument's. One more would be a Value's.
     # A Value whose data has changed since holds a newer node, which shares the `leaf`.
     return all(
-        sys.getrefcount(nodes[i]) == uses[id(nodes[i])] + 2 and sys.getrefcount(nodes[i].leaf) == 2
+        references(nodes[i]) == uses[id(nodes[i])] + UNSHARED and references(nodes[i].leaf) == UNSHARED
         for i in range(len(nodes))
         if nodes[i].leaf
     )

@@ -12,7 +12,7 @@ import numpy as np
 # NumPy's loops are quick only along long runs of memory. Rows of pixels are short, and a stride breaks them up. So from
 # this many images on, the kernels of convolutions put the batch axis innermost, and elementwise ops keep it there.
 SMALLEST_INNER_BATCH = 8
-MOST_BYTES_KEPT = 512 << 20
+MOST_BYTES_KEPT = 128 << 20
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
