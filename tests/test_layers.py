@@ -109,7 +109,7 @@ def test_no_imports_form_a_cycle():
 def test_reference_counts_are_read_in_one_place():
     paths = (ROOT / "tinygrad_nn").rglob("*.py")
     readers = [path.relative_to(ROOT).as_posix() for path in paths if "getrefcount" in path.read_text(encoding="utf-8")]
-    assert readers == ["tinygrad_nn/engine/ownership.py"]
+    assert readers == ["tinygrad_nn/engine/refcounts.py"]
 
 
 def test_ops_stand_on_numpy_alone(modules):

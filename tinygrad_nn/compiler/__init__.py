@@ -1,9 +1,11 @@
 """`jit`: record what a function does, plan it, and run it as native code.
 
-frontend            a call becomes a tape, and a tape finds its cache entry: guards, bindings and an executable
-ir                  the one program format, its tracer and its evaluator
-loops               `scan`, whose body is a program too
-plan, native, tape  a program becomes machine code; `build` joins them
+frontend      a call becomes a tape, and a tape finds its cache entry: guards, bindings and an executable
+ir            the one program format, its tracer and its evaluator
+loops         `scan`, whose body is a program too
+plan, native  a program becomes machine code
+scalar_tape   a long program of scalars becomes instructions for a native interpreter
+build         chooses between the last two
 """
 
 from tinygrad_nn.compiler.frontend.flat import FlatComposite

@@ -11,8 +11,8 @@ from tinygrad_nn.compiler.ir.evaluate import interpret
 from tinygrad_nn.compiler.ir.profiling import report, scratch_copies
 from tinygrad_nn.compiler.ir.program import Program, in_order
 from tinygrad_nn.compiler.plan import make_plan
-from tinygrad_nn.compiler.tape.runs import write_tape
-from tinygrad_nn.compiler.tape.scalars import Scalars, Unsuitable
+from tinygrad_nn.compiler.scalar_tape.runs import write_tape
+from tinygrad_nn.compiler.scalar_tape.scalars import Scalars, Unsuitable
 
 FEWEST_SCALAR_OPS = 200
 MOST_TERMS_TO_PLAN = 100_000
@@ -66,7 +66,7 @@ def build(program: Program) -> Executable:
     """A tape if the program is mostly scalars, and otherwise planned loops."""
     if obstacle := native_obstacle():
         return Interpreted(program, obstacle)
-    from tinygrad_nn.compiler.tape.machine import TapeExecutable
+    from tinygrad_nn.compiler.scalar_tape.machine import TapeExecutable
 
     terms = in_order([*program.checks, *program.outputs])
     if sum([term.op is not None and not term.shape for term in terms]) >= FEWEST_SCALAR_OPS:

@@ -15,7 +15,11 @@ SMALLEST_ROWS = 256  # elements; below this, copying the whole array on each wri
 
 
 class Draft:
-    """A draft is false and a node is true, so `value._node or value.node` is the quick way to a Value's node."""
+    """What `value._node` holds in the place of a Node: a `Loan`, a `View`, `Rows`, or a step that has been put off.
+
+    A draft is false and a node is true. So `value._node or value.node` means "the node if that is what it holds, and
+    otherwise whatever its draft resolves to". It is what `value.node` gives, but the usual case costs no call.
+    """
 
     __slots__ = ()
     node: Node
@@ -31,7 +35,7 @@ class Draft:
         """The node that `value` has now. A draft that is no longer needed points `value` at it."""
         raise NotImplementedError
 
-    def lend(self, value: Any, array: Array) -> bool:
+    def track_copy(self, value: Any, array: Array) -> bool:
         """Another thread has been given `array` as the data of `value`. Says whether a write to it will land."""
         return False
 

@@ -12,6 +12,7 @@ import numpy as np
 from tinygrad_nn.engine.arrays import as_nodes
 from tinygrad_nn.engine.backlog import backlogs, foreseen, make_way
 from tinygrad_nn.engine.backward import backward
+from tinygrad_nn.engine.drafts import Draft
 from tinygrad_nn.engine.mode import between_steps, thread
 from tinygrad_nn.engine.node import Leaf, Node
 from tinygrad_nn.engine.writing import Value
@@ -85,10 +86,14 @@ def step(rule: Function, parameters: list[Value], state: list[Array], settings: 
     olds, numbers = as_nodes(parameters), [node.computed() for node in as_nodes(settings)]
     datas, new_state = updated(rule, list(map(Node.computed, olds)), [old.leaf for old in olds], state, numbers)
     news = [Node(data, old.requires_grad, leaf=old.leaf) for data, old in zip(datas, olds, strict=True)]
-    drafts = [held for parameter in parameters if not (held := parameter._node)]
+    drafts = drafts_of(parameters)
     commit([(parameter, "_node", new) for parameter, new in zip(parameters, news, strict=True)], state, new_state)
     for draft in drafts:
         draft.end()
+
+
+def drafts_of(values: Sequence[Value]) -> list[Draft]:
+    return [value._node for value in values if not value._node]  # a Draft is false, and a Node true
 
 
 def updated(

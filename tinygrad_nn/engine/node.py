@@ -35,13 +35,13 @@ class Pending:
 class Leaf:
     """What a user's own Value keeps when its data changes: its name and its gradient so far."""
 
-    __slots__ = ("adjoint", "ended", "lent", "name", "readers", "version")
+    __slots__ = ("adjoint", "ended_loan", "lent", "name", "readers", "version")
 
     def __init__(self, name: str | None = None) -> None:
         self.name = name
         self.adjoint: Array | None = None  # None until a backward pass reaches the leaf
         self.lent: Array | None = None  # the array that `.grad` handed out, which the user may write to
-        self.ended: Any = None  # the array that `.data` handed out before the last update, and its checksum
+        self.ended_loan: Any = None  # the array that `.data` handed out before the last update, and its checksum
         self.version: float = -1  # the `order` of its latest node that a pass has reached
         self.readers: Any = None  # the graphs of the passes that reached that node: see `discarding`
 
@@ -85,9 +85,7 @@ class Node:
         scope: Scope = None,
         leaf: Leaf | None = None,
     ) -> None:
-        self.value = (
-            value  # an ndarray, a NumPy scalar if it has no axes, the Results of an op with several, or Pending
-        )
+        self.value = value  # an ndarray, a NumPy scalar, the Results of an op with several, or Pending
         self.requires_grad = requires_grad
         self.op = op
         self.inputs = inputs

@@ -2,6 +2,9 @@
 
 A Value is a handle to a node. Nodes never change, so assignment points the handle at a new node, and every graph
 that was recorded earlier stays right.
+
+While its numbers can change behind its back, as when the user holds its `.data`, a Value points at a `Draft`, which
+makes the node on request. A Draft is false and a Node is true, so in `self._node or ...` the right side is for drafts.
 """
 
 from __future__ import annotations
@@ -125,7 +128,7 @@ class Value(ArrayLike):
     """
 
     __slots__ = ("__weakref__", "_node")
-    _node: Any  # a Node, or a Draft
+    _node: Any  # a Node, which is true, or a Draft, which is false
     _apply, _handle = staticmethod(apply), staticmethod(handle)
     __add__, __sub__, __mul__, __truediv__ = map(_arithmetic, (ops.add, ops.subtract, ops.multiply, ops.divide))
     exp, log, sqrt, tanh, relu = map(_function, (ops.exp, ops.log, ops.sqrt, ops.tanh, ops.relu))
@@ -165,7 +168,7 @@ class Value(ArrayLike):
         if (interpreter := thread.mode.interpreter) is not None:
             interpreter.rebinding(self)
         earlier, self._node = self._node, node
-        if not earlier:
+        if not earlier:  # a Draft
             earlier.end()
 
     @property
@@ -265,7 +268,7 @@ class Value(ArrayLike):
     def _array(self) -> Any:
         if (interpreter := thread.mode.interpreter) is None:
             node = self._node or self.node
-            if node.leaf and node.leaf.ended:
+            if node.leaf and node.leaf.ended_loan:
                 writing.check_ended_loan(node.leaf)
             return node.computed() if isinstance(array := node.value, Pending) else array
         interpreter.flush(node := self.node)

@@ -99,26 +99,28 @@ def view_of(source: Value, node: Node, op: Op, params: Params) -> View:
 
 
 def _layout(node: Node) -> Array:
-    """An array whose axes lie in memory in the order in which NumPy would have laid out those of `node`."""
+    """A dummy array whose axes lie in memory in the order in which NumPy would have laid out those of `node`.
 
-    def inherits(node: Any) -> bool:
-        if not (isinstance(node.value, Pending) and node.inputs and len(node.value.shape) > 1):
-            return False
-        return node.op.is_view or (node.op.family == "elementwise" and node.op is not ops.copy)
-
-    def of(node: Node) -> Array:
-        is_array = type(node.value) is np.ndarray and node.op is not ops.copy
-        return (
-            found[node]
-            if node in found
-            else np.empty_like(node.value, bool)
-            if is_array
-            else np.empty(node.value.shape, bool)
-        )
-
-    found: dict[Node, Array] = {}
-    for each in history([node], inherits):
+    A pending node has no array to ask, so its ops are run on dummies, starting from the nearest known layouts.
+    """
+    dummies: dict[Node, Array] = {}
+    for each in history([node], _inherits_layout):
         op: Any = each.op
-        sources = list(map(of, each.inputs))
-        found[each] = op.kernel(*sources, **each.params) if op.is_view else ~reduce(np.logical_or, sources)
-    return of(node)
+        sources = [dummies[source] if source in dummies else _dummy(source) for source in each.inputs]
+        # All elementwise ops lay out their results alike, so these two stand for any. `~` makes a new array.
+        dummies[each] = op.kernel(*sources, **each.params) if op.is_view else ~reduce(np.logical_or, sources)
+    return dummies[node] if node in dummies else _dummy(node)
+
+
+def _inherits_layout(node: Any) -> bool:
+    """Whether the node is pending, and its layout follows from those of its inputs."""
+    if not (isinstance(node.value, Pending) and node.inputs and len(node.value.shape) > 1):
+        return False
+    return node.op.is_view or (node.op.family == "elementwise" and node.op is not ops.copy)
+
+
+def _dummy(node: Node) -> Array:
+    """Laid out like the node's array. A copy, and a node that has no array, are in C order."""
+    if type(node.value) is np.ndarray and node.op is not ops.copy:
+        return np.empty_like(node.value, bool)
+    return np.empty(node.value.shape, bool)

@@ -13,7 +13,7 @@ from tinygrad_nn.engine.backlog import backlogs, foreseen, make_way
 from tinygrad_nn.engine.drafts import Draft, Rows
 from tinygrad_nn.engine.mode import flush, recording, thread
 from tinygrad_nn.engine.node import Leaf, Node, Pending, for_user
-from tinygrad_nn.engine.ownership import UNSHARED, references
+from tinygrad_nn.engine.refcounts import UNSHARED, references
 from tinygrad_nn.ops import Array, Operand
 from tinygrad_nn.ops.numpy_api.subscripts import with_item
 
@@ -38,18 +38,18 @@ class Loan(Draft):
         """A write would no longer reach the Value, so it raises. One through an earlier view can only be noticed."""
         self.array.flags.writeable = False
         if self.node.leaf and references(self.array) > UNSHARED:
-            self.node.leaf.ended = [self.array, zlib.crc32(self.array)]
+            self.node.leaf.ended_loan = [self.array, zlib.crc32(self.array)]
 
 
 def check_ended_loan(leaf: Leaf) -> None:
-    ended, leaf.ended = leaf.ended, None
+    ended, leaf.ended_loan = leaf.ended_loan, None
     if ended and zlib.crc32(ended[0]) != ended[1]:
         raise ValueError(
             "A view of this Value's earlier .data was written to after the Value had been stepped or assigned to, so "
             "the write did not reach it. Ask for .data again before writing, or take a .copy() to keep for yourself."
         )
     if ended and references(ended[0]) > UNSHARED:
-        leaf.ended = ended
+        leaf.ended_loan = ended
 
 
 def lend_data(value: Value) -> Any:
@@ -58,13 +58,13 @@ def lend_data(value: Value) -> Any:
         flush()
         return loan.array if value._node is loan else value.data
     flush(node := value.node)
-    if node.leaf and node.leaf.ended:
+    if node.leaf and node.leaf.ended_loan:
         check_ended_loan(node.leaf)
     loan = Loan(node)
     if node.value.shape:
         if value._node is node:
             value._node = loan
-        elif (draft := value._node) or not draft.lend(value, loan.array):  # another thread is stepping it
+        elif (draft := value._node) or not draft.track_copy(value, loan.array):  # another thread is stepping it
             loan.array.flags.writeable = False
     return loan.array
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from tinygrad_nn import ops
 from tinygrad_nn.engine import Node, Value, history
 from tinygrad_nn.engine.mode import thread
-from tinygrad_nn.engine.ownership import UNSHARED, references
+from tinygrad_nn.engine.refcounts import UNSHARED, references
 
 _RECENT = 64  # how many nodes back to look for the leaf
 

@@ -13,7 +13,7 @@ from tinygrad_nn import ops
 from tinygrad_nn.engine import Node, Value
 from tinygrad_nn.engine.mode import thread
 from tinygrad_nn.engine.node import for_user
-from tinygrad_nn.engine.ownership import UNSHARED, references
+from tinygrad_nn.engine.refcounts import UNSHARED, references
 from tinygrad_nn.engine.value import as_nodes
 from tinygrad_nn.ops import Array
 from tinygrad_nn.transforms.trees import flatten
@@ -86,5 +86,5 @@ def _is_whole(array: Array) -> bool:
     if array.base is None:
         return True
     bases = [array.base]
-    is_alone = sum(map(references, bases)) == UNSHARED + 1
+    is_alone = sum(map(references, bases)) == UNSHARED + 1  # held by that list and by `array`
     return is_alone and type(bases[0]) is np.ndarray and bases[0].flags.owndata and bases[0].nbytes == array.nbytes

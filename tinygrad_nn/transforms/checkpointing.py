@@ -76,7 +76,9 @@ class _Log(Delegate):
         super().__init__()
         self.outliner, self.start, self.is_usable = Outliner(), now(), True
         self.inputs: list[int] = []  # the positions of the operands that need a gradient
-        self._numbers: dict[Any, int] = {}
+        self._input_orders: set[float] = set()  # the `order` of each of those
+        self._scalars: dict[tuple[Any, bytes], int] = {}  # by dtype and bytes, the number of a scalar constant
+        self._young: dict[Node, Node] = {}  # for each array constant, the node that stands for it in this call
 
     def has_made(self, value: Value) -> bool:
         """Probabilities are left as they are, because a loss looks for the logits behind them."""
@@ -102,26 +104,27 @@ class _Log(Delegate):
         return wrap(node, op, operands, params)
 
     def _number(self, operand: Any, node: Node) -> int:
-        """Constants that come up again and again are kept once."""
+        """The number of an operand in the outline. Constants that come up again and again are kept once."""
         outliner = self.outliner
         if isinstance(operand, Value | list | tuple):
-            is_new = node.order not in outliner.numbers or (node.leaf and node.order not in self._numbers)
+            is_new = node.order not in outliner.numbers or (node.leaf and node.order not in self._input_orders)
             if is_new and node.requires_grad:
                 self.inputs.append(len(outliner.operands))
-                self._numbers[node.order] = outliner.operand(node)
+                self._input_orders.add(node.order)
+                outliner.operand(node)
             return outliner.numbered([node])[0]
         if node.value.shape:
             earlier = _copies.get(id(operand))
             node = _copies[id(operand)] = earlier if earlier and _are_equal(earlier.value, node.value) else node
             return outliner.numbered([node if self.outer is None else self._own(node)])[0]
         key = node.value.dtype, node.value.tobytes()
-        if key not in self._numbers or self.outer:  # equal numbers may differ on the next compiled call
-            self._numbers[key] = outliner.operand(node)
-        return self._numbers[key]
+        if key not in self._scalars or self.outer:  # equal numbers may differ on the next compiled call
+            self._scalars[key] = outliner.operand(node)
+        return self._scalars[key]
 
     def _own(self, node: Node) -> Node:
         """A constant must be young, or `trace_once` would take it for a Value that has gone."""
-        return self._numbers.setdefault(node, Node(node.value))  # type: ignore[arg-type,return-value]
+        return self._young.setdefault(node, Node(node.value))
 
     def link(self, results: list[Node]) -> list[Value]:
         """Values with the numbers of `results`, whose graph is one node."""

@@ -7,5 +7,6 @@ cache, policy                each function's entries, and when compiling another
 fallback, raising, preview   running a tape in NumPy, ops that must run at their line, and reads by other threads
 capture, guards              what a stretch of recording depended on, so that its Python can be skipped
 regions, trace_once, replay  the two uses of that: the library's pure layers, and a whole function
-ownership                    which arrays native code may write to
+adoption                     a graph that has already run goes on a tape, so that its backward pass is compiled
+buffers                      which arrays native code may write to
 """

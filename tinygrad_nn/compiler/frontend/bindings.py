@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tinygrad_nn import ops
+from tinygrad_nn.compiler.frontend.buffers import align
 from tinygrad_nn.compiler.frontend.capture import Obstacle
 from tinygrad_nn.compiler.frontend.lines import MEASURED
 from tinygrad_nn.compiler.frontend.script import Script, by_slot
@@ -21,7 +22,7 @@ from tinygrad_nn.compiler.frontend.tape import Update
 from tinygrad_nn.compiler.frontend.trace import CHANGED_BY_A_THREAD, Trace
 from tinygrad_nn.engine import Value
 from tinygrad_nn.engine.mode import interpreting, recording
-from tinygrad_nn.engine.ownership import UNSHARED, references
+from tinygrad_nn.engine.refcounts import UNSHARED, references
 
 # A first call may do these while it sets itself up, so they are held against a function only the second time.
 KEEPS_A_VALUE = "it keeps a Value that it made somewhere other than in what it returns"
@@ -113,13 +114,13 @@ class Bindings:
             gc.collect()  # a cycle may be all that holds it
             if self._has_escaped(nodes):
                 raise Obstacle(KEEPS_A_VALUE)
-        self.nodes = nodes
+        align(script, nodes)
         del self._trace, self._written
 
     def _check_results(self, outputs: list[Any], arguments: Sequence[Argument]) -> None:
         trace, counts = self._trace, list(map(references, outputs))
         views: list[Any] = [output for output in outputs if type(output) is Value and output._view is not None]
-        own = Counter(map(id, [*outputs, *[view._view.base for view in views]]))
+        own = Counter(map(id, [*outputs, *[view._view.base for view in views]]))  # by `outputs`, and by views
         if any(
             trace.stand_ins.type_of(view) is Value and view._view.base._peek().order < trace.start for view in views
         ):
@@ -127,11 +128,8 @@ class Bindings:
         known = {*[id(argument.stand_in) for argument in arguments], *self._written}
         for output, count in zip(outputs, counts, strict=True):
             if type(output) is Value:
-                if (
-                    output._peek().order > trace.start
-                    and id(output) not in known
-                    and count >= UNSHARED + own[id(output)]
-                ):
+                is_held_elsewhere = count >= UNSHARED + own[id(output)]  # UNSHARED already allows for one holder
+                if is_held_elsewhere and output._peek().order > trace.start and id(output) not in known:
                     raise Obstacle(KEEPS_A_VALUE)
             elif not (
                 isinstance(output, numbers.Number | str | np.ndarray | np.generic)
@@ -187,7 +185,7 @@ class Bindings:
         if not set(self.wanted).issuperset(script.held(nodes)):
             return True
         counts = list(map(references, nodes))
-        return any(counts[slot] > UNSHARED + script.readers[slot] for slot in self.constants)
+        return any(counts[slot] > UNSHARED + script.references_from_tape[slot] for slot in self.constants)
 
 
 class _Sample(NamedTuple):

@@ -7,8 +7,8 @@ from collections.abc import Collection, Mapping
 from itertools import zip_longest
 from typing import Any
 
+from tinygrad_nn.compiler.frontend.buffers import align
 from tinygrad_nn.compiler.frontend.entries import tape_entry, wanted_slots
-from tinygrad_nn.compiler.frontend.ownership import aligned
 from tinygrad_nn.compiler.frontend.policy import Budget
 from tinygrad_nn.compiler.frontend.runner import Runner, find_compiled
 from tinygrad_nn.compiler.frontend.script import Script, by_slot
@@ -100,15 +100,6 @@ class Cache:
                 f"The last backward pass through its results:\n{self.for_backward.explain(with_source, with_profile)}"
             )
         return "\n\n".join(parts)
-
-
-def align(script: Script, nodes: list[Any]) -> None:
-    """Move the data sets, weights and optimizer states that a run reads to where native code reads them fastest."""
-    for slot, given in script.inputs.items():
-        if given.leaf is not None:
-            nodes[slot].value = aligned(nodes[slot].value)
-    for slot in script.states:
-        nodes[slot].state[:] = map(aligned, nodes[slot].state)
 
 
 def _difference(earlier: Runner | None, later: Runner) -> str:

@@ -18,6 +18,7 @@ from tinygrad_nn.engine.mode import Mode, interpreting
 from tinygrad_nn.engine.node import Leaf, now
 from tinygrad_nn.ops import Array
 
+GAVE_UP = -1  # the length limit once the rest of a call runs eagerly. Even an empty tape is past it
 TOO_LONG = (
     "numpy for every op: recording so many small ops would cost more than it saves. Use tn.scan, or trace_once=True"
 )
@@ -27,22 +28,24 @@ class Deferred(Backlog):
     """The tape of one call. Only the calling thread adds to it, and it runs under that thread's lock."""
 
     __slots__ = (
-        "cache", "mode", "tape", "start", "longest", "parts", "running", "is_busy", "has_effects", "has_stepped",
-        "reads_lent_gradient", "reads_old_graph", "_preview", "_loans",
+        "cache", "mode", "tape", "start", "length_limit", "entries_run", "running", "is_busy", "has_effects",
+        "has_stepped", "reads_lent_gradient", "reads_old_graph", "_preview", "_foreign_copies",
     )  # fmt: skip
 
     def __init__(self, cache: Cache, mode: Mode) -> None:
         self.cache, self.mode = cache, mode
         self.tape: Tape = []
         self.start = now()  # the nodes on the tape are younger
-        self.longest: float = 2 * LONG_TAPE  # at this length it asks whether to go on. -1 once it has given up
-        self.parts: tuple[Any, ...] = ()  # the entries that the call has run
+        self.length_limit: float = 2 * LONG_TAPE  # past this length, the recorder decides whether to go on
+        self.entries_run: tuple[Any, ...] = ()  # for each run so far, its cache entry, or why it ran in NumPy
         self.running: Any = None  # the runner and the buffers, during a run
-        self.is_busy = False  # whether the tape is being run or is half written, as a signal handler may find it
-        self.has_effects = self.has_stepped = self.reads_lent_gradient = False
-        self.reads_old_graph = False  # whether the tape goes on from a graph that is not on it
+        self.is_busy = False  # the tape is being run or is half written, so a signal handler must leave it alone
+        self.has_effects = False  # the tape changes gradients or parameters, so other threads must know of it
+        self.has_stepped = False  # the tape has an optimizer's step, which may overwrite the weights that it read
+        self.reads_lent_gradient = False  # the user holds a `.grad` array of one of its leaves, so effects can't wait
+        self.reads_old_graph = False  # a backward pass needs more than the tape: an older graph, or a user's rule
         self._preview: Preview | None = None
-        self._loans: tuple[tuple[Leaf | Value, Array, bytes], ...] = ()  # see `lend`
+        self._foreign_copies: tuple[tuple[Leaf | Value, Array, bytes], ...] = ()  # see `track_copy`
 
     def run(self, is_last: bool = False) -> None:
         """Compute what is wanted, and do the effects. `is_last` says that the function has returned."""
@@ -59,7 +62,7 @@ class Deferred(Backlog):
                             break
                     else:
                         entry = self._run_anew(signature, tape, discards)
-                    self.parts += (entry,)
+                    self.entries_run += (entry,)
                     self.cache.budget.hits += 1
             except BaseException:
                 self._run_eagerly(discards=False)  # what comes before a bad index still happens, as it does eagerly
@@ -69,11 +72,11 @@ class Deferred(Backlog):
                 self.tape, self._preview = [], None
                 backlogs.discard(self)
                 self.start = now()
-            if self._loans:
-                self._take_back_loans()
+            if self._foreign_copies:
+                self._apply_foreign_writes()
 
     def _run_anew(self, signature: Any, tape: Tape, discards: bool) -> Any:
-        entry = TOO_LONG if self.longest < 0 else self.cache.add_entry(signature, tape, discards)
+        entry = TOO_LONG if self.length_limit == GAVE_UP else self.cache.add_entry(signature, tape, discards)
         if isinstance(entry, str) or entry(self, tape) is MISS:
             self.cache.budget.hits -= 1
             self._run_eagerly(discards)
@@ -106,16 +109,16 @@ class Deferred(Backlog):
                 return None
             if subject.leaf is None:
                 return gradient
-            lent = next((array for leaf, array, _ in self._loans if leaf is subject.leaf), None)
-            if lent is None:
-                lent = np.zeros(subject.value.shape, subject.value.dtype) if gradient is None else np.array(gradient)
-                self.lend(subject.leaf, lent)
-            return lent
+            copy = next((array for leaf, array, _ in self._foreign_copies if leaf is subject.leaf), None)
+            if copy is None:
+                copy = np.zeros(subject.value.shape, subject.value.dtype) if gradient is None else np.array(gradient)
+                self.track_copy(subject.leaf, copy)
+            return copy
 
-    def lend(self, owner: Leaf | Value, array: Array) -> bool:
+    def track_copy(self, owner: Leaf | Value, array: Array) -> bool:
         """Another thread has been given this array as a leaf's gradient, or as a Value's data, and may write to it."""
         with self.mode.lock:
-            self._loans += ((owner, array, array.tobytes()),) if self.tape else ()
+            self._foreign_copies += ((owner, array, array.tobytes()),) if self.tape else ()
             return bool(self.tape)
 
     def make_way(self, leaves: set[Any]) -> None:
@@ -127,17 +130,18 @@ class Deferred(Backlog):
     def _concerns(self, leaves: set[Any]) -> bool:
         return any(node.leaf and node.leaf in leaves for item in self.tape[1::2] for node in item.inputs)
 
-    def settle_loans(self) -> None:
-        """Before the next effect: if an array that was lent has been written to, that write comes first."""
+    def run_if_copies_changed(self) -> None:
+        """Before the next effect: if another thread has written to its copy, that write comes first."""
         with self.mode.lock:
-            if any(array.tobytes() != original for _, array, original in self._loans):
+            if any(array.tobytes() != original for _, array, original in self._foreign_copies):
                 with interpreting(None):
                     self.run()
-            self._loans = ()
+            self._foreign_copies = ()
 
-    def _take_back_loans(self) -> None:
-        loans, self._loans = self._loans, ()
-        for owner, array, original in loans:
+    def _apply_foreign_writes(self) -> None:
+        """After a run: what other threads wrote to their copies takes the place of what the run computed."""
+        copies, self._foreign_copies = self._foreign_copies, ()
+        for owner, array, original in copies:
             if array.tobytes() == original:
                 continue
             if isinstance(owner, Leaf):

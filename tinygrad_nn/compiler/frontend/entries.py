@@ -19,7 +19,7 @@ from tinygrad_nn.compiler.frontend.script import Script
 from tinygrad_nn.compiler.frontend.source import Source, as_tuple
 from tinygrad_nn.engine.discarding import DISCARDED, NO_HISTORY, discard_outdated
 from tinygrad_nn.engine.node import NO_PARAMS
-from tinygrad_nn.engine.ownership import ONLY_A_LOCAL, UNSHARED, references
+from tinygrad_nn.engine.refcounts import ONLY_A_LOCAL, UNSHARED, references
 
 LONGEST_UNROLLED = 150  # items; the guards of a longer tape go through whole lists at once
 
@@ -82,7 +82,7 @@ class _Entry:
             names.update({arg: source.local("input", f"{inputs}[{args.index(arg)}]") for arg in dict.fromkeys(new)})
             source.guard(f"{inputs} == {as_tuple(map(self.node, args))}")
         for slot, _ in script.results():
-            explained = ONLY_A_LOCAL + 1 + script.readers[slot]
+            explained = ONLY_A_LOCAL + script.references_from_tape[slot]  # any more, and the caller holds it
             source.guard(f"{source.references(names[slot])} {'>' if slot in self.held else '=='} {explained}")
         # The tape's own result in the place of an input would add a reference, which shows unless it is held anyway.
         like_held = {(script.lines[slot].shape, script.lines[slot].dtype) for slot in self.held}
@@ -102,8 +102,8 @@ class _Entry:
         source.add(f"nodes += {source.constant(_picker([first[slot] for slot in script.inputs]), 'pick')}(read)")
         source.guard(f"{self.nodes(wiring)} == read")
         source.add("del read")
-        slots = range(len(script.lines))
-        limits = [float("inf") if slot in script.effects else UNSHARED + 1 + script.readers[slot] for slot in slots]
+        slots, from_tape = range(len(script.lines)), script.references_from_tape
+        limits = [float("inf") if slot in script.effects else UNSHARED + from_tape[slot] for slot in slots]
         counts = f"map({source.constant(references)}, nodes)"
         are_held = f"[*map({source.constant(gt)}, {counts}, {source.constant(limits, 'explained')})]"
         source.guard(f"{are_held} == {source.constant([slot in self.held for slot in slots], 'held')}")
@@ -157,7 +157,7 @@ class _Entry:
         for slot, (update, at) in script.in_place.items():
             if slot in runner.overwritten or slot in runner.replaced:
                 self.names[slot] = self.names.get(slot) or source.local("input", self.node(slot))
-                holders = None if with_graph else script.readers[slot] + self.is_long
+                holders = None if with_graph else script.references_from_tape[slot] + self.is_long
                 launch.own(self.names[slot], holders, slot in runner.overwritten)
             if slot in runner.replaced:
                 launch.commit.append(f"{self.node(slot)}.value = {launch.result(runner.replaced[slot])}")

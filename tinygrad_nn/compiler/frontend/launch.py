@@ -10,14 +10,14 @@ import weakref
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from tinygrad_nn.compiler.frontend.ownership import Spares, twin, writable_twin
+from tinygrad_nn.compiler.frontend.buffers import Spares, twin, writable_twin
 from tinygrad_nn.compiler.frontend.runner import Runner
 from tinygrad_nn.compiler.frontend.source import Source, as_tuple
 from tinygrad_nn.compiler.native.alignment import Room
 from tinygrad_nn.engine import Node, history
 from tinygrad_nn.engine.backward import array_gradients, needs_gradient, seed_array
 from tinygrad_nn.engine.mode import interpreting
-from tinygrad_nn.engine.ownership import ONLY_A_LOCAL, UNSHARED, references
+from tinygrad_nn.engine.refcounts import ONLY_A_LOCAL, UNSHARED, references
 
 
 class Launch:
@@ -57,9 +57,10 @@ class Launch:
         self._buffers = {position: source.new_name("out") for position in terms}
         self.spares = Spares([(term.shape, term.dtype) for term in terms.values()])
         source.add(f"{as_tuple(self._buffers.values())} = {source.constant(self.spares.arrays, 'spares')}")
+        when_free = ONLY_A_LOCAL + 1  # the entry's variable, and the list of spares
         for at, name in enumerate(self._buffers.values()):
             replacement = f"{source.constant(self.spares)}.replace({at})"
-            source.add(f"if {source.references(name)} != {ONLY_A_LOCAL + 1}: {name} = {replacement}")
+            source.add(f"if {source.references(name)} != {when_free}: {name} = {replacement}")
         if runner.flag is not None:
             source.add(f"{self._buffers[runner.flag]}[()] = False")
         self.source.add("has_run = False")

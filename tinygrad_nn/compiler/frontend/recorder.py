@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tinygrad_nn import ops
+from tinygrad_nn.compiler.frontend.adoption import inputs_from_outside, old_graph, tape_of
 from tinygrad_nn.compiler.frontend.cache import Cache
-from tinygrad_nn.compiler.frontend.deferred import Deferred
+from tinygrad_nn.compiler.frontend.deferred import GAVE_UP, Deferred
 from tinygrad_nn.compiler.frontend.lines import (
     MEASUREMENT,
     UPDATED,
@@ -22,14 +23,13 @@ from tinygrad_nn.compiler.frontend.lines import (
 from tinygrad_nn.compiler.frontend.policy import is_worth_recording
 from tinygrad_nn.compiler.frontend.raising import errstate, is_awaited, is_strict, lenient
 from tinygrad_nn.compiler.frontend.tape import Backward, Clear, Edit, Update, recorded
-from tinygrad_nn.engine import Interpreter, Node, Pending, Value, effects, history
+from tinygrad_nn.engine import Interpreter, Node, Pending, Value, effects
 from tinygrad_nn.engine.backlog import backlogs
 from tinygrad_nn.engine.backward import begin_pass, deliver_gradients
 from tinygrad_nn.engine.mode import interpreting, thread
 from tinygrad_nn.engine.node import NO_PARAMS, for_user
 from tinygrad_nn.engine.value import apply, as_nodes, handle
 from tinygrad_nn.ops import Array, Op, Params
-from tinygrad_nn.ops.several import Results
 
 
 class Recorder(Deferred, Interpreter):
@@ -40,7 +40,7 @@ class Recorder(Deferred, Interpreter):
 
     def apply(self, op: Op, inputs: tuple[Node, ...], params: Params, operands: Sequence[Any]) -> Node:
         mode = self.mode
-        if len(self.tape) > self.longest and self._gives_up():
+        if len(self.tape) > self.length_limit and self._gives_up():
             with interpreting(None):
                 return apply(op, list(map(handle, inputs)), params).node
         key = [op, mode.recording, *params.items()] if params else [op, mode.recording]
@@ -66,13 +66,15 @@ class Recorder(Deferred, Interpreter):
 
     def _gives_up(self) -> bool:
         """Whether the rest of the call is to run eagerly."""
-        if self.longest > 0:
-            self.longest = math.inf if self.is_traced or is_worth_recording(self.tape[::2]) else -1
-            if self.longest < 0:
-                self.flush()
-        if self.longest < 0 and self.mode.interpreter is self:
+        if self.length_limit != GAVE_UP:
+            if self.is_traced or is_worth_recording(self.tape[::2]):
+                self.length_limit = math.inf
+                return False
+            self.length_limit = GAVE_UP
+            self.flush()
+        if self.mode.interpreter is self:
             self.mode.interpreter = None
-        return self.longest < 0
+        return True
 
     def admit(self, node: Node) -> Array:
         """Take note of a node from outside the tape, and give its array."""
@@ -153,22 +155,23 @@ class Recorder(Deferred, Interpreter):
             self._make_way_for_effects()
         self.run(True)
         cache = self.cache
-        cache.last_call = self.parts
+        cache.last_call = self.entries_run
         if cache.budget.is_wary:
-            cache.budget.note(args, was_compiled := str not in map(type, self.parts))
+            cache.budget.note(args, was_compiled := str not in map(type, self.entries_run))
             cache.calls_in_numpy += not was_compiled
 
     def release(self, value: Value) -> Any:
         array = value._array()
-        spares = self.parts[-1].spares.arrays if self.parts and type(self.parts[-1]) is not str else ()
+        entries = self.entries_run
+        spares = entries[-1].spares.arrays if entries and type(entries[-1]) is not str else ()
         return array.view() if id(array) in map(id, spares) else for_user(array)  # only `value` would read that spare
 
     def perform(self, effect: Callable[..., Any], *args: Any) -> Any:
-        if self.longest < 0:
+        if self.length_limit == GAVE_UP:
             with interpreting(None):
                 return effect(*args)
-        if self._loans:
-            self.settle_loans()
+        if self._foreign_copies:
+            self.run_if_copies_changed()
         result = None
         if effect is effects.step:
             self._step(*args)
@@ -217,17 +220,10 @@ class Recorder(Deferred, Interpreter):
 
     def _adopt(self, root: Node, seed: Node | None) -> bool:
         """Put a graph that has already run on the tape, with a pass through it. False if it can't be compiled."""
-        nodes: list[Any] = history(
-            [root],
-            lambda node: not node.leaf and node.inputs and (node.requires_grad or isinstance(node.value, Pending)),
-        )
-        if not all(node.op.is_built_in and node.op.family != "discarded" for node in nodes):
+        if (nodes := old_graph(root)) is None:
             return False
-        made = set(nodes)
-        self.admitted([source for node in nodes for source in node.inputs if source not in made])
-        try:
-            tape = [each for node in _with_results(nodes) for each in (_adopted_line(node), node)]
-        except TypeError:  # a setting that can't be hashed
+        self.admitted(inputs_from_outside(nodes))
+        if (tape := tape_of(nodes)) is None:
             return False
         self.tape += tape
         self.reads_old_graph = True
@@ -270,7 +266,7 @@ class Recorder(Deferred, Interpreter):
         is_repeated = self.has_stepped and any(getattr(item, "state", None) is state for item in self.tape[1::2])
         inputs, is_plain = [value._node for value in (*parameters, *settings)], True
         for node in inputs:
-            if not node or node.maker or not node.leaf or node.leaf.lent is not None:
+            if not node or node.maker or not node.leaf or node.leaf.lent is not None:  # `not node`: it is a Draft
                 inputs, is_plain = self.admitted([value.node for value in (*parameters, *settings)]), False  # type: ignore[assignment]
                 break
         update = Update()
@@ -279,7 +275,7 @@ class Recorder(Deferred, Interpreter):
         with self.mode.lock:
             try:
                 self.is_busy = self.has_stepped = True
-                for draft in () if is_plain else [held for parameter in parameters if not (held := parameter._node)]:
+                for draft in () if is_plain else effects.drafts_of(parameters):
                     draft.end()
                 for parameter in parameters:
                     parameter._node = update
@@ -289,7 +285,7 @@ class Recorder(Deferred, Interpreter):
         if not is_plain and any(isinstance(node.value, Pending) for node in inputs[: len(parameters)]):
             self._open(update)
         if is_repeated and not self.is_traced:
-            del inputs, update, node
+            del inputs, update, node  # or the run would take these nodes for ones that the user holds
             self.flush()  # a training loop inside the function is one short script many times, not one long one
 
     def _open(self, update: Update) -> None:
@@ -312,22 +308,8 @@ class Recorder(Deferred, Interpreter):
                     parameter._node = old
                 return old
             if self.mode is thread.mode and not self.is_busy:
-                self.settle_loans()
+                self.run_if_copies_changed()
                 if parameter._node is update:
                     self._open(update)
                 return parameter.node
             return Node(self.preview().stepped.get(id(old), old.value), old.requires_grad, leaf=old.leaf)
-
-
-def _with_results(nodes: list[Any]) -> Iterator[Node]:
-    """The rule of an op with several results may read any. With a node for each, the op need not run again."""
-    for node in nodes:
-        yield node
-        if type(node.value) is Results:
-            for index, part in enumerate(node.value):
-                yield Node(part, False, ops.result, (node,), {"index": index})
-
-
-def _adopted_line(node: Node) -> Line:
-    is_known = not isinstance(node.value, Pending) and not node.op.has_several  # type: ignore[union-attr]
-    return line_of(node.op, node.params, node, node.inputs, is_known)

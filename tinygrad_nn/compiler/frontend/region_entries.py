@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_nn.compiler.frontend.buffers import FEWEST_BYTES_TO_ALIGN, aligned_copy
 from tinygrad_nn.compiler.frontend.capture import Capture, Obstacle
 from tinygrad_nn.compiler.frontend.guards import (
     guard_like,
@@ -18,13 +19,12 @@ from tinygrad_nn.compiler.frontend.guards import (
     same,
 )
 from tinygrad_nn.compiler.frontend.lines import Line
-from tinygrad_nn.compiler.frontend.ownership import FEWEST_BYTES_TO_ALIGN, aligned_copy
 from tinygrad_nn.compiler.frontend.recorder import Recorder
 from tinygrad_nn.compiler.frontend.source import Source, as_tuple
 from tinygrad_nn.compiler.frontend.tape import recorded
 from tinygrad_nn.engine import Node, Value
 from tinygrad_nn.engine.mode import Scope
-from tinygrad_nn.engine.ownership import UNSHARED, references
+from tinygrad_nn.engine.refcounts import UNSHARED, references
 from tinygrad_nn.engine.views import View
 from tinygrad_nn.ops import Array, Op, Params
 
@@ -182,19 +182,16 @@ class RegionCapture(Capture):
         if node.order not in self._nodes:
             if node.order not in self._origins:
                 raise Obstacle
-            is_temporary = references(self._operands[self._origins[node.order]]) == UNSHARED
+            # Counted before a variable names it. If only `_operands` holds it, the region made it during this call.
+            was_made_in_call = references(self._operands[self._origins[node.order]]) == UNSHARED
             operand, array = self._operands[self._origins[node.order]], node.value
+            outlives_call = not was_made_in_call and type(operand) is np.ndarray and operand.base is None
             if type(operand) is np.ndarray and any(np.may_share_memory(operand, given) for _, given in self._arrays):
                 if operand.dtype != array.dtype:
                     raise Obstacle
                 made = self._from_argument(operand, is_copied=True)
-            elif (
-                self._arrays
-                and (is_temporary or type(operand) is not np.ndarray or operand.base is not None)
-                and array.ndim
-                and (array.dtype.kind != "f" or array.any())
-            ):
-                raise Obstacle  # it may have been computed from an argument
+            elif self._arrays and not outlives_call and array.ndim and (array.dtype.kind != "f" or array.any()):
+                raise Obstacle  # it may have been computed from an argument, and so be different next time
             else:
                 made = self.source.constant(array, "array")
             self._nodes[node.order] = self.source.local("constant", self.source.call(Node, made))

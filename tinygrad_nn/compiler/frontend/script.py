@@ -18,7 +18,7 @@ from tinygrad_nn.compiler.frontend.lines import UPDATED, Line
 from tinygrad_nn.compiler.frontend.tape import Backward, Clear, Tape, Update
 from tinygrad_nn.engine import Node
 from tinygrad_nn.engine.node import Leaf
-from tinygrad_nn.engine.ownership import UNSHARED, references
+from tinygrad_nn.engine.refcounts import UNSHARED, references
 from tinygrad_nn.ops import Shape
 
 
@@ -121,14 +121,14 @@ class Script:
         return cleared
 
     @cached_property
-    def readers(self) -> Counter[int]:
-        """How often each slot is an input of an item."""
-        return Counter(chain.from_iterable(self.args))
+    def references_from_tape(self) -> Counter[int]:
+        """By slot, how often the tape holds a node: once if it is an item, and once for each use as an input."""
+        return Counter(chain(range(len(self.lines)), *self.args))
 
     def held(self, nodes: list[Any]) -> tuple[int, ...]:
         """The ops whose nodes have more references than the tape and the list `nodes` explain."""
-        counts, readers = list(map(references, nodes)), self.readers
-        return tuple([slot for slot, _ in self.results() if counts[slot] > UNSHARED + 1 + readers[slot]])
+        counts, from_tape = list(map(references, nodes)), self.references_from_tape
+        return tuple([slot for slot, _ in self.results() if counts[slot] > UNSHARED + from_tape[slot]])
 
     def gradients(self, nodes: list[Node]) -> frozenset[int]:
         """The leaves that have a gradient."""

@@ -10,7 +10,7 @@ from itertools import count
 from types import CodeType
 from typing import Any
 
-from tinygrad_nn.engine.ownership import references
+from tinygrad_nn.engine.refcounts import references
 
 MISS: Any = object()  # what a cache entry returns when a guard fails. It has then changed nothing
 

@@ -78,5 +78,5 @@ class Update(Draft):
     def resolve(self, value: Value) -> Node:
         return self.maker.node_after(self, value)
 
-    def lend(self, value: Value, array: Any) -> bool:
-        return self.maker.lend(value, array)
+    def track_copy(self, value: Value, array: Any) -> bool:
+        return self.maker.track_copy(value, array)

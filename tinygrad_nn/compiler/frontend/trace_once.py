@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn.compiler.frontend.bindings import CHANGES_A_SETTING, KEEPS_A_VALUE, Argument, Bindings
-from tinygrad_nn.compiler.frontend.cache import MOST_VARIANTS, align
+from tinygrad_nn.compiler.frontend.cache import MOST_VARIANTS
 from tinygrad_nn.compiler.frontend.capture import Obstacle
 from tinygrad_nn.compiler.frontend.jitted import Function, Jitted
 from tinygrad_nn.compiler.frontend.replay import OTHER_GRADIENTS, Replay, is_held_weakly
 from tinygrad_nn.compiler.frontend.runner import collector_paused
 from tinygrad_nn.compiler.frontend.source import MISS
-from tinygrad_nn.compiler.frontend.stand_ins import is_traced_array, write_back
+from tinygrad_nn.compiler.frontend.stand_ins import StandIns, is_traced_array, write_back
 from tinygrad_nn.compiler.frontend.trace import Trace
 from tinygrad_nn.engine import Value, effects
 from tinygrad_nn.engine.backlog import backlogs
@@ -73,7 +73,11 @@ class TracedOnce(Jitted):
             self._cache.calls_in_numpy += 1
             return self._function(*args, **kwargs)
         with collector_paused():
-            result = self._trace(key, leaves, structure, args, is_flat)
+            result = self._trace(key, leaves, structure, args)
+            if type(result) is Replay:  # run out here, where nothing of the trace still holds a node or an array
+                if self._cache.budget.is_wary:
+                    self._cache.budget.note(args, True)
+                result = self._replay(result, leaves, is_flat)
         return super().__call__(*args, **kwargs) if result is MISS else result
 
     def _replay(self, replay: Replay, leaves: Sequence[Any], is_flat: bool) -> Any:
@@ -90,8 +94,13 @@ class TracedOnce(Jitted):
         self._cache.budget.hits += 1
         return result
 
-    def _trace(self, key: Any, leaves: list[Any], structure: Any, args: Sequence[Any], is_flat: bool) -> Any:
-        """The function's result, or MISS if nothing has happened and it has to be called with the real arguments."""
+    def _trace(self, key: Any, leaves: list[Any], structure: Any, args: Sequence[Any]) -> Any:
+        """Call the function with stand-ins for its arguments. There are three outcomes:
+
+        - a Replay, which has yet to run, so that the first call is a replay like any other;
+        - the function's result, if it can't be replayed and its tape has been run instead;
+        - MISS, if nothing has happened and the function has to be called with the real arguments.
+        """
         trace, mode = Trace(self._cache, self._function), thread.mode
         recorder, stand_ins, replay = trace.recorder, trace.stand_ins, None
         handles = {id(leaf): stand_ins.for_argument(leaf) for leaf in leaves if isinstance(leaf, Value | np.ndarray)}
@@ -107,20 +116,18 @@ class TracedOnce(Jitted):
                 outputs, result_structure = flatten(self._function(*given_args, **given_kwargs))
             finally:
                 mode.interpreter, mode.in_transform, recorder.is_busy = None, was_in_transform, True
-            if obstacle := _misled_by_stand_ins(
-                trace, arguments, flatten((given_args, given_kwargs)), traced, structure
-            ):
-                self._learn(key, trace, obstacle, [], [], leaves, None)
+            obstacle = _misled_by_stand_ins(trace, arguments, flatten((given_args, given_kwargs)), traced, structure)
+            if obstacle:
+                self._remember(key, leaves, obstacle)
                 if recorder.obstacle and (trace.has_performed or trace.written()):
                     raise RuntimeError(
                         f"trace_once=True can't run this function, because {obstacle}. Use plain tn.jit."
                     )
                 recorder.forget(trace.written().values(), trace.before)
                 return MISS
-            if (
-                learned := self._learn(key, trace, recorder.obstacle, arguments, outputs, leaves, result_structure)
-            ) is not None:
-                recorder.forget(trace.written().values(), trace.before)  # the first call is a replay like any other
+            learned = self._learn(key, trace, arguments, outputs, leaves, result_structure)
+            if learned is not None:
+                recorder.forget(trace.written().values(), trace.before)
                 replay = learned
         finally:
             mode.interpreter, mode.recording = None, was_recording
@@ -129,52 +136,39 @@ class TracedOnce(Jitted):
                 for argument in arguments:
                     if argument.stand_in.node.order != argument.order:
                         write_back(argument.original, argument.stand_in)
-        if replay is not None:
-            del outputs, trace, handles, traced, arguments, given_args, given_kwargs
-            if self._cache.budget.is_wary:
-                self._cache.budget.note(args, True)
-            return self._replay(replay, leaves, is_flat)
-        originals = {id(argument.stand_in): argument.original for argument in arguments}
-        for output in outputs:
-            view = output._view if isinstance(output, Value) else None
-            if view is not None and type(original := originals.get(id(view.base))) is Value:
-                view.base = original
-        results = [originals[id(each)] if id(each) in originals else stand_ins.for_caller(each) for each in outputs]
-        return unflatten(result_structure, results)
+        return replay or unflatten(result_structure, _for_caller(outputs, arguments, stand_ins))
 
     def _learn(
-        self,
-        key: Any,
-        trace: Trace,
-        obstacle: str,
-        arguments: list[Argument],
-        outputs: list[Any],
-        leaves: list[Any],
-        structure: Any,
+        self, key: Any, trace: Trace, arguments: list[Argument], outputs: list[Any], leaves: list[Any], structure: Any
     ) -> Replay | None:
         """A replay that is ready to run, or None if this call has to run from its tape."""
-        replay = None
         try:
-            if not obstacle:
-                bindings = Bindings(trace, arguments, outputs)
-                align(bindings.script, vars(bindings).pop("nodes"))
-                replay = Replay(trace, bindings, leaves, structure)
+            if trace.recorder.obstacle:
+                raise Obstacle(trace.recorder.obstacle)
+            replay = Replay(trace, Bindings(trace, arguments, outputs), leaves, structure)
         except Obstacle as error:
-            obstacle = str(error)
-        if replay is not None and replay.add_entry(leaves, self._cache) is None:
+            self._remember(key, leaves, str(error))
             return None
+        if replay.add_entry(leaves, self._cache) is None:
+            return None
+        self._remember(key, leaves, replay)
+        return replay
+
+    def _remember(self, key: Any, leaves: list[Any], outcome: Replay | str) -> None:
+        """Keep a replay for this kind of call, or the reason why there can be none."""
         if len(self._replays) >= MOST_KINDS:
             self._forget(next(iter(self._replays)))
-        self._obstacle = obstacle
-        earlier: Any = self._replays.get(key, [])
-        if obstacle in (KEEPS_A_VALUE, CHANGES_A_SETTING) and key not in self._replays:
+        self._obstacle = outcome if isinstance(outcome, str) else ""
+        if isinstance(outcome, Replay):
+            earlier: Any = self._replays.get(key, [])
+            self._replays[key] = [outcome, *earlier[: MOST_VARIANTS - 1]]
+        elif outcome in (KEEPS_A_VALUE, CHANGES_A_SETTING) and key not in self._replays:
             self._replays[key] = []  # it may have been setting itself up, which happens only once
         else:
-            self._replays[key] = obstacle or [replay, *earlier[: MOST_VARIANTS - 1]]  # type: ignore[list-item]
+            self._replays[key] = outcome
         forget = weakref.WeakMethod(self._forget)
         on_death = lambda _: (method := forget()) and method(key)
         self._watchers[key] = [weakref.ref(leaf, on_death) for leaf in leaves if is_held_weakly(leaf)]
-        return replay
 
     def _forget(self, key: Any) -> None:
         self._replays.pop(key, None)
@@ -183,6 +177,16 @@ class TracedOnce(Jitted):
 
     def _preface(self) -> str:
         return f"The function's Python runs on every call, because {self._obstacle}.\n\n" if self._obstacle else ""
+
+
+def _for_caller(outputs: list[Any], arguments: list[Argument], stand_ins: StandIns) -> list[Any]:
+    """The results of a traced call, with the caller's own arguments in the place of their stand-ins."""
+    originals = {id(argument.stand_in): argument.original for argument in arguments}
+    for output in outputs:
+        view = output._view if isinstance(output, Value) else None
+        if view is not None and type(original := originals.get(id(view.base))) is Value:
+            view.base = original
+    return [originals[id(each)] if id(each) in originals else stand_ins.for_caller(each) for each in outputs]
 
 
 def _misled_by_stand_ins(trace: Trace, arguments: list[Argument], now: Any, leaves: list[Any], structure: Any) -> str:

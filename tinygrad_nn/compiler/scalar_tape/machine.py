@@ -13,7 +13,7 @@ from tinygrad_nn.compiler.native import arithmetic, jobs, linker, target
 from tinygrad_nn.compiler.native.executable import NativeExecutable
 from tinygrad_nn.compiler.native.ir import Function, Pointer, Register
 from tinygrad_nn.compiler.plan.steps import Access, Buffer
-from tinygrad_nn.compiler.tape.runs import Instruction, Tape
+from tinygrad_nn.compiler.scalar_tape.runs import Instruction, ScalarTape
 
 _WORDS = 9  # of an instruction: its case, count and target, then a start and a stride for each of three operands
 _ELEMENTS = {"float64": "double", "float32": "float", "bool": "i8"}
@@ -109,7 +109,7 @@ class _Interpreter(Function):
 
 
 class TapeExecutable(NativeExecutable):
-    def __init__(self, program: Program, tape: Tape) -> None:
+    def __init__(self, program: Program, tape: ScalarTape) -> None:
         processor, registers = target.current(), tape.registers + _SPARE
         super().__init__(program, 8 * registers, threads=1)
         self._lanes = processor.machine.vector_bytes // 8

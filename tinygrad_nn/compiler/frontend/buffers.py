@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_nn.compiler.frontend.script import Script
 from tinygrad_nn.compiler.native.alignment import LINE, Room, aligned_empty
 from tinygrad_nn.engine import Node
-from tinygrad_nn.engine.ownership import UNSHARED, references
+from tinygrad_nn.engine.refcounts import UNSHARED, references
 from tinygrad_nn.ops import Array, Shape
 
 FEWEST_BYTES_TO_ALIGN = 16 << 10  # for an array that is used once; aligning takes a few microseconds
@@ -33,6 +34,15 @@ def aligned(array: Array) -> Array:
         type(array) is np.ndarray and type(array.base) is not Room and LINE <= array.nbytes <= MOST_BYTES_TO_MOVE
     )
     return aligned_copy(array) if is_worth_it else array
+
+
+def align(script: Script, nodes: list[Any]) -> None:
+    """Move the data sets, weights and optimizer states that a run reads to where native code reads them fastest."""
+    for slot, given in script.inputs.items():
+        if given.leaf is not None:
+            nodes[slot].value = aligned(nodes[slot].value)
+    for slot in script.states:
+        nodes[slot].state[:] = map(aligned, nodes[slot].state)
 
 
 def twin(node: Node) -> Node:

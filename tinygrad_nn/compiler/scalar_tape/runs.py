@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, NamedTuple
 
-from tinygrad_nn.compiler.tape.scalars import ZERO, Scalars
+from tinygrad_nn.compiler.scalar_tape.scalars import ZERO, Scalars
 
 SHORTEST_TOTAL = 8
 _CONSTANTS, _DATA = 0, 1  # two groups that no instruction computes
@@ -32,7 +32,7 @@ class Instruction(NamedTuple):
 
 
 @dataclass
-class Tape:
+class ScalarTape:
     constants: list[float]  # the first registers
     registers: int
     loads: list[Instruction] = field(default_factory=list)
@@ -40,7 +40,7 @@ class Tape:
     stores: list[Instruction] = field(default_factory=list)
 
 
-def write_tape(scalars: Scalars) -> Tape:
+def write_tape(scalars: Scalars) -> ScalarTape:
     """Instructions that load the inputs, do every operation and store the outputs."""
     names, operands = scalars.names, scalars.operands
     uses = [0] * len(names)
@@ -49,7 +49,7 @@ def write_tape(scalars: Scalars) -> Tape:
     ):
         uses[position] += 1
     groups = _grouped(scalars, uses)
-    tape = Tape([], 1 + sum([count for name, count in zip(names, uses, strict=True) if name == "constant"]))
+    tape = ScalarTape([], 1 + sum([count for name, count in zip(names, uses, strict=True) if name == "constant"]))
     tape.constants.append(0.0)
     registers = [0] * len(names)
 

@@ -1,4 +1,8 @@
-"""Who else holds an object, which its reference count tells. No other module reads reference counts."""
+"""Who else holds an object, which its reference count tells. No other module reads reference counts.
+
+Asking adds references of its own, so a count is compared with one of the two baselines below, plus one for each
+further holder that the caller knows of. A higher count means that somebody else holds the object too.
+"""
 
 from sys import getrefcount as references
 
