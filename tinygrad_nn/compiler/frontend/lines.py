@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -32,6 +33,7 @@ class Line(Pending):
     """It is also the value of its node, until that has been computed."""
 
     __slots__ = (
+        "cost",
         "has_checks",
         "is_costly",
         "is_known",
@@ -47,6 +49,7 @@ class Line(Pending):
         self.op, self.params, self.requires_grad = op, params, requires_grad
         self.shape, self.dtype, self.kind = spec.shape, spec.dtype, kind_of(spec, requires_grad)
         self.is_known = False  # whether its node has its numbers already, and is recorded only to be differentiated
+        self.cost = _cost(self)
         self.is_costly = op.family in _COSTLY
         self.may_raise = op.may_raise(params)
         self.has_checks = bool(op.check) or op is ops.require
@@ -55,6 +58,14 @@ class Line(Pending):
     def __repr__(self) -> str:
         settings = "".join(f", {name}={setting}" for name, setting in self.params.items())
         return f"{self.op.name}{settings} of {self.dtype}{list(self.shape)}"
+
+
+def _cost(step: Any) -> float:
+    """Roughly how many microseconds NumPy takes for a line or a term."""
+    if step.op.family == "loop":
+        turn = [term for term in in_order(step.params["body"].outputs) if term.op]
+        return step.params["length"] * sum(map(_cost, turn))
+    return (20 if step.op.family == "composite" else 2) + 0.0012 * math.prod(step.shape)
 
 
 def kind_of(array: Any, requires_grad: bool) -> object:
@@ -83,6 +94,7 @@ def new_line(op: Op, inputs: Sequence[Node], params: Params, is_recording: bool,
     is_reached = is_recording and op.rule is not None and any(node.requires_grad for node in inputs)
     line = Line(op, dict(params), spec, op is watched or (is_reached and spec.dtype.kind in DIFFERENTIABLE))
     line.has_checks |= any(term.op is ops.require or term.op.may_raise(term.params) for term in inside)
+    line.cost += sum(_cost(term) for term in inside if term.op.family == "loop")
     line.is_costly |= any(term.op.family in _COSTLY for term in inside)
     line.is_special |= line.has_checks
     return line

@@ -25,9 +25,7 @@ MOST_REMEMBERED = 1024
 
 
 def eager_cost(script: Script) -> float:
-    ops = [line for _, line in script.results() if not line.op.has_several]
-    forward = sum((20 if line.op.family == "composite" else 2) + 0.0012 * math.prod(line.shape) for line in ops)
-    return 20 + forward * (3 if script.passes else 1)
+    return 20 + sum(line.cost for _, line in script.results()) * (3 if script.passes else 1)
 
 
 def compile_cost(script: Script) -> float:
@@ -81,7 +79,7 @@ class Budget:
         if len(self._seen) >= MOST_REMEMBERED:
             self._seen, self._variants = {}, Counter()
         calls = self._seen[key] = self._seen[key] + self._calls if key in self._seen else 1
-        is_earned = calls > 1 and (calls * run >= price or calls >= CALLS_WORTH_COMPILING)
+        is_earned = calls * run >= price or calls >= CALLS_WORTH_COMPILING
         # The same ops often come in a few variants, as with and without a gradient to add to.
         is_free = not self.compiles or 0 < self._variants[key] < FREE_VARIANTS
         if not (is_earned or is_free or self.credit >= price * (1 if calls > 1 or has_repeated else CAUTION)):
