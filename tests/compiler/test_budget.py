@@ -156,7 +156,7 @@ def test_a_jitted_method_does_not_keep_its_instances_alive(jit):
     assert [reference() for reference in references] == [None] * 3
 
 
-def test_a_long_scan_is_compiled_however_many_shapes_came_before():
+def test_a_long_scan_is_compiled_by_its_second_call_however_many_shapes_came_before():
     @tn.jit
     def settle(x, length):
         return tn.scan(lambda y, _: (np.cos(y), None), x, length=length)[0]
@@ -164,5 +164,6 @@ def test_a_long_scan_is_compiled_however_many_shapes_came_before():
     for size in range(1, 30):
         settle(Value(np.ones(size)), 2)
     assert not settle.native_kernels
-    assert np.allclose(settle(Value(np.ones(50)), 100_000).data, 0.7390851332151607)
+    for _ in range(2):
+        assert np.allclose(settle(Value(np.ones(50)), 100_000).data, 0.7390851332151607)
     assert settle.native_kernels
