@@ -65,7 +65,8 @@ def _cost(step: Any) -> float:
     if step.op.family == "loop":
         turn = [term for term in in_order(step.params["body"].outputs) if term.op]
         return step.params["length"] * sum(map(_cost, turn))
-    return (20 if step.op.family == "composite" else 2) + 0.0012 * math.prod(step.shape)
+    size = 0 if step.op.has_several else math.prod(step.shape)  # its results are counted as they are picked
+    return (20 if step.op.family == "composite" else 2) + 0.0012 * size
 
 
 def kind_of(array: Any, requires_grad: bool) -> object:
