@@ -64,3 +64,25 @@ def test_a_smooth_rectifier_is_relu_far_from_zero(activation, dtype, compiled):
     assert_array_equal(run().data, np.array([0, 0, huge, np.inf], dtype), strict=True)
     assert_array_equal(x.grad, [0, 0, 1, 1])
     assert np.isnan(activation(np.nan).data)
+
+
+MANY = 70_000  # more than float16 can count
+WEIGHTED = {
+    "mse": lambda p, w: nn.mse(p[:, 0], 4, sample_weight=w),
+    "logits": lambda p, w: nn.binary_cross_entropy_with_logits(p[:, 0], 0, sample_weight=w, pos_weight=2),
+    "cross_entropy": lambda p, w: nn.cross_entropy(p, np.arange(len(p)) % 2, sample_weight=w),
+    "classes": lambda p, w: nn.cross_entropy(p, np.arange(len(p)) % 2, weight=w[:2]),
+    "ignored": lambda p, w: nn.cross_entropy(p, np.r_[-100, np.zeros(len(p) - 1, int)]),
+    "r2": lambda p, w: nn.r2(p[:, 0], np.arange(len(p)) % 2 * 400, sample_weight=w),
+}
+
+
+@pytest.mark.parametrize("loss", WEIGHTED.values(), ids=WEIGHTED)
+@pytest.mark.parametrize(
+    "dtype, rows, scale", [(np.float16, MANY, 1), (np.float16, 4, 3e4), (np.float32, 4, 1e-60), (np.float32, 4, 1e60)]
+)
+def test_a_mean_does_not_depend_on_whether_its_dtype_can_hold_the_weights(loss, dtype, rows, scale, compiled):
+    scores, weights = np.tile([4.25, 0], (rows, 1)), 1.0 + np.arange(rows) % 2
+    found = compiled(loss)(scores.astype(dtype), scale * weights)
+    assert found.dtype == dtype
+    assert found.item() == pytest.approx(loss(scores, weights).item(), rel=2e-3)

@@ -153,3 +153,8 @@ def test_one_cycle_moves_the_momentum_against_the_rate_and_ends():
 def test_a_schedule_needs_an_optimizer():
     with pytest.raises(TypeError, match="optimizer first.*Layer"):
         optim.StepLR(nn.Layer(1, 1), 3)
+
+
+def test_a_function_for_each_group_is_refused_with_the_way_out():
+    with pytest.raises(TypeError, match="one function for all parameter groups"):
+        optim.LambdaLR(sgd(), [lambda t: 1])

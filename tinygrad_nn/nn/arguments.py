@@ -64,6 +64,11 @@ def cast(x: Array, dtype: Any) -> Array:
     return ops.astype(x, dtype=np.dtype(dtype))
 
 
+def widened(x: Array, dtype: Any) -> Array:
+    """`x` in this dtype, or in float32 for float16, whose sums and squares overflow beyond 65,504."""
+    return cast(x, np.promote_types(dtype, np.float32))
+
+
 def broadcasts_to(shape: Shape, whole: Shape) -> bool:
     return len(shape) <= len(whole) and all(n in (1, m) for n, m in zip(shape[::-1], whole[::-1], strict=False))
 

@@ -16,11 +16,11 @@ import numpy as np
 
 from tinygrad_nn import ops
 from tinygrad_nn.compiler import pure
-from tinygrad_nn.engine import Value
+from tinygrad_nn.engine import Node, Value
 from tinygrad_nn.engine.value import apply
 from tinygrad_nn.nn import targets
 from tinygrad_nn.nn.activations import log_softmax
-from tinygrad_nn.nn.arguments import as_floats, as_input, as_value, broadcasts_to, cast, within
+from tinygrad_nn.nn.arguments import as_floats, as_input, as_value, broadcasts_to, cast, widened, within
 from tinygrad_nn.nn.formulas import losses as formulas
 from tinygrad_nn.nn.module import Bias, Module, unwrapped
 from tinygrad_nn.nn.probabilities import sigmoid_logits, softmax_logits
@@ -52,9 +52,12 @@ def _record(
         raise TypeError(f"{name} takes real numbers, but the prediction is complex. Pass .real or abs(), or use mse.")
     if 0 in shape and reduction == "mean":
         raise ValueError(f"{name} got an empty prediction, of shape {operands[0].shape}, which has no mean.")
-    return apply(
-        loss, operands if weight is None else (*operands, weight), {**params, **settings} if settings else params
-    )
+    operands = operands if weight is None else (*operands, weight)
+    params = {**params, **settings} if settings else params
+    if operands[0].dtype != np.float16:
+        return apply(loss, operands, params)
+    result = apply(loss, (widened(operands[0], np.float16), *operands[1:]), params)
+    return cast(result, np.float16) if result.dtype == np.float32 else result  # `accuracy` is always float64
 
 
 @pure
@@ -335,12 +338,13 @@ def total_weight(loss: Callable[..., Any], prediction: Any, target: Any, sample_
     return formulas.reduced(as_value(shares), () if rows is None else (rows,), "sum")
 
 
-def label_weights(loss: Value, may_occur: Callable[[int], bool]) -> Value | None:
-    """How much each label counted in `loss`, if that is a mean from `cross_entropy` or `nll_loss` that weights them.
+def label_weights(node: Node, may_occur: Callable[[int], bool]) -> Value | None:
+    """How much each label counted in a loss, if that is a mean from `cross_entropy` or `nll_loss` that weights them.
 
     It is also None if only an ignored label would count less, and that label is known not to occur.
     """
-    node = loss._peek()
+    if node.op is ops.astype:
+        node = node.inputs[0]
     if node.operands and node.scope:  # a composite op that was run as its parts, of which a weighted mean ends in `/`
         op, operands, is_mean = node.scope[1], node.operands, node.op is ops.divide
     else:

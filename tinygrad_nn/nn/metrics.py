@@ -11,8 +11,8 @@ from tinygrad_nn.engine import Value
 from tinygrad_nn.engine.mode import thread
 from tinygrad_nn.engine.value import apply
 from tinygrad_nn.nn import targets
-from tinygrad_nn.nn.arguments import as_input, as_value, cast, within
-from tinygrad_nn.nn.formulas.losses import loss, reduced, spread_over
+from tinygrad_nn.nn.arguments import as_input, as_value, cast, widened, within
+from tinygrad_nn.nn.formulas.losses import loss, reduced, relative, spread_over
 from tinygrad_nn.nn.losses import IGNORED, evaluate, reduction_params
 from tinygrad_nn.nn.probabilities import sigmoid_logits, softmax_logits
 from tinygrad_nn.ops import Array, composite
@@ -114,7 +114,7 @@ def accuracy(
 @composite
 def explained_share(prediction: Array, target: Array, *weights: Array) -> Array:
     target = cast(target, prediction.dtype)
-    weight = spread_over(prediction, weights[0] if weights else np.ones(len(target)))
+    weight = spread_over(prediction, relative(weights[0], prediction.dtype) if weights else np.ones(len(target)))
     highest = ops.where(weight == 0, -np.inf, target).max(axis=0)
     prediction, target = ops.where(weight == 0, highest, prediction), ops.where(weight == 0, highest, target)
     offsets = target - highest  # exactly 0 for a constant target, whose mean might round
@@ -136,5 +136,5 @@ def r2(prediction: Any, target: Any, reduction: str = "mean", *, sample_weight: 
     if prediction.dtype.kind == "c":
         raise TypeError("r2 takes real numbers, but the prediction is complex. Pass .real or abs(), or use mse.")
     weights = () if sample_weight is None else (targets.sample_weights("r2", prediction.shape, sample_weight),)
-    scores = apply(explained_share, (prediction, target, *weights), {})
-    return reduced(scores, (), **reduction_params(reduction))
+    scores = apply(explained_share, (widened(prediction, prediction.dtype), target, *weights), {})
+    return cast(reduced(scores, (), **reduction_params(reduction)), prediction.dtype)

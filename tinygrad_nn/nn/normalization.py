@@ -13,15 +13,10 @@ from tinygrad_nn.compiler import pure
 from tinygrad_nn.engine import Value, no_grad
 from tinygrad_nn.engine.value import apply
 from tinygrad_nn.nn import init
-from tinygrad_nn.nn.arguments import as_input, as_value, cast, count, within
+from tinygrad_nn.nn.arguments import as_input, as_value, cast, count, widened, within
 from tinygrad_nn.nn.module import Module, Parameter, called, watched
 from tinygrad_nn.ops import Array, Shape, composite
 from tinygrad_nn.ops.numpy_api.statistics import squared_size
-
-
-def _widened(x: Array, dtype: Any) -> Array:
-    """`x` in the layer's dtype, or in float32 for float16, whose squares overflow from 256 up."""
-    return cast(x, np.promote_types(dtype, np.float32))
 
 
 def _moments(x: Array, axis: Shape) -> tuple[Array, Array, Array]:
@@ -51,20 +46,20 @@ def _rescaled(deviations: Array, variance: Array, eps: float, affine: Sequence[A
 @composite
 def layer_norm(x: Array, *affine: Array, axis: Shape, eps: float, dtype: np.dtype[Any]) -> Array:
     dtype = affine[0].dtype if affine else dtype
-    return _rescaled(*_moments(_widened(x, dtype), axis)[1:], eps, affine, dtype)
+    return _rescaled(*_moments(widened(x, dtype), axis)[1:], eps, affine, dtype)
 
 
 @composite
 def rms_norm(x: Array, *weight: Array, axis: Shape, eps: float, dtype: np.dtype[Any]) -> Array:
     dtype = weight[0].dtype if weight else dtype
-    x = _widened(x, dtype)
+    x = widened(x, dtype)
     return _rescaled(x, ops.mean(squared_size(x), axis=axis, keepdims=True), eps, weight, dtype)
 
 
 @composite
 def group_norm(x: Array, *affine: Array, groups: int, eps: float, dtype: np.dtype[Any]) -> Array:
     dtype = affine[0].dtype if affine else dtype
-    grouped = _widened(x, dtype).reshape(len(x), groups, x.shape[1] // groups, *x.shape[2:])
+    grouped = widened(x, dtype).reshape(len(x), groups, x.shape[1] // groups, *x.shape[2:])
     vectors = [vector.reshape(groups, -1, *[1] * (x.ndim - 2)) for vector in affine]
     return _rescaled(*_moments(grouped, tuple(range(2, grouped.ndim)))[1:], eps, vectors, dtype).reshape(x.shape)
 
@@ -189,20 +184,20 @@ def _by_channel(x: Array, vectors: Sequence[Array]) -> list[Array]:
 @composite
 def batch_norm(x: Array, *affine: Array, eps: float, dtype: np.dtype[Any]) -> Array:
     dtype = affine[0].dtype if affine else dtype
-    return _rescaled(*_moments(_widened(x, dtype), _across_samples(x))[1:], eps, _by_channel(x, affine), dtype)
+    return _rescaled(*_moments(widened(x, dtype), _across_samples(x))[1:], eps, _by_channel(x, affine), dtype)
 
 
 @composite
 def running_norm(x: Array, *vectors: Array, eps: float) -> Array:
     mean, variance, *affine = _by_channel(x, vectors)
-    return _rescaled(_widened(x, mean.dtype) - mean, _widened(variance, mean.dtype), eps, affine, mean.dtype)
+    return _rescaled(widened(x, mean.dtype) - mean, widened(variance, mean.dtype), eps, affine, mean.dtype)
 
 
 @composite
 def next_statistics(x: Array, mean: Array, variance: Array, momentum: Array) -> Array:
     """The running mean and variance after this batch, as two rows."""
     samples = x.size // len(mean)
-    latest_mean, _, spread = _moments(_widened(x, mean.dtype), _across_samples(x))
+    latest_mean, _, spread = _moments(widened(x, mean.dtype), _across_samples(x))
     latest = np.stack([latest_mean.reshape(-1), spread.reshape(-1) * (samples / (samples - 1))])
     momentum = cast(momentum, latest.dtype)
     return (1 - momentum) * np.stack([mean, variance]) + momentum * latest

@@ -206,6 +206,11 @@ class LambdaLR(Schedule):
     """
 
     def __init__(self, optimizer: Optimizer, lr_lambda: Callable[[int], float]) -> None:
+        if not callable(lr_lambda):
+            raise TypeError(
+                f"LambdaLR takes one function for all parameter groups, not a {type(lr_lambda).__name__}. For a "
+                "schedule of its own, assign to a group's rate: opt.param_groups[i]['lr'] = ..."
+            )
         self.lr_lambda = lr_lambda
         super().__init__(optimizer)
 

@@ -123,7 +123,7 @@ class Objective:
                 f"The loss gave a {type(loss).__name__}, which has no gradient. Compute it from the prediction with "
                 "nn's losses or NumPy's functions, without .data or .item()."
             )
-        weights = label_weights(loss, self.may_occur)
+        weights = label_weights(loss._peek(), self.may_occur)
         return (loss, output if self.keeps_output else None, None if weights is None else weights.mean()), weights
 
     def _penalty(self) -> Value:

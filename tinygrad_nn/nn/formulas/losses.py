@@ -30,6 +30,14 @@ def spread_over(losses: Array, weight: Array) -> Array:
     return ops.broadcast_to(column, shape=losses.shape)
 
 
+def relative(weight: Array, dtype: Any) -> Array:
+    """The weights of a mean, which only count by their ratios, on a scale that the narrower `dtype` can hold."""
+    if weight.dtype.kind != "f" or weight.dtype.itemsize <= np.finfo(dtype).dtype.itemsize:
+        return weight
+    largest = ops.max(ops.detach(weight), axis=tuple(range(weight.ndim)), keepdims=False)
+    return weight / ops.where(largest == 0, 1, largest)
+
+
 def reduced(losses: Array, weights: Sequence[Array], reduction: str) -> Array:
     """`weights` holds the samples' weights, or nothing."""
     if not weights:
@@ -38,7 +46,7 @@ def reduced(losses: Array, weights: Sequence[Array], reduction: str) -> Array:
         if reduction == "sum":
             return _total(losses)
         return ops.mean(losses, axis=tuple(range(len(losses.shape))), keepdims=False)
-    weight = spread_over(losses, weights[0])
+    weight = spread_over(losses, relative(weights[0], losses.dtype) if reduction == "mean" else weights[0])
     weighted = weight * _finite_if_unweighted(losses, weight)
     if reduction != "mean":
         return weighted if reduction == "none" else _total(weighted)
@@ -146,12 +154,16 @@ def class_weighted(
     log_p: Array, target: Array, class_weight: Array, *weights: Array, reduction: str, label_smoothing: float = 0
 ) -> Array:
     """`nll_loss` with a weight for each class. For labels, the mean divides by the weights of their classes."""
+    is_weighted_mean = reduction == "mean" and target.shape != log_p.shape
+    if is_weighted_mean:
+        class_weight, *rows = (relative(weight, log_p.dtype) for weight in (class_weight, *weights))
+        weights = tuple(rows)
     class_weight = cast(class_weight, log_p.dtype)
     surprises = -class_weight * _finite_if_unweighted(log_p, class_weight)
     losses = _expected(surprises, target)
     if label_smoothing:
         losses = (1 - label_smoothing) * losses + label_smoothing * surprises.mean(axis=-1)
-    if reduction != "mean" or target.shape == log_p.shape:
+    if not is_weighted_mean:
         return reduced(losses, weights, reduction)
     return _share(reduced(losses, weights, "sum"), reduced(ops.gather(class_weight, target), weights, "sum"))
 
