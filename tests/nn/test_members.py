@@ -3,8 +3,10 @@
 import contextlib
 import copy
 import pickle
+from collections import deque
 from dataclasses import dataclass
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -332,3 +334,32 @@ def test_a_modules_own_train_decides_for_a_part_that_it_shares():
     part = nn.Dropout()
     Holder([Holder(Holder(part)), Frozen(part)]).train()
     assert not part.training
+
+
+@dataclass(slots=True)
+class Parts:
+    layer: object
+    data: object
+
+
+HOLDERS = {
+    "held.0": lambda layer: deque([layer, Value(X)]),
+    "held.part": lambda layer: SimpleNamespace(part=layer, data=Value(X)),
+    "held.layer": lambda layer: Parts(layer, Value(X)),
+    "held.args.0": lambda layer: partial(lambda module, x: module(x), layer),
+    "held.module": lambda layer: tn.jit(partial(lambda x, module: module(x), module=layer)),
+    "held": lambda layer: tn.jit(partial(layer)),
+}
+
+
+@pytest.mark.parametrize("path", HOLDERS)
+def test_a_module_is_found_in_other_holders_and_their_data_is_not(path):
+    model = Holder(HOLDERS[path](layer := nn.Layer(2, 2)))
+    assert list(model.state_dict()) == [f"{path}.weight", f"{path}.bias"]
+    assert not model.eval().training and not layer.training
+
+
+def test_a_namespace_may_refer_to_itself_and_to_its_owner():
+    model = Holder(SimpleNamespace(gain=nn.Parameter(1.0)))
+    model.held.again, model.held.owner = [model.held], model
+    assert list(model.state_dict()) == ["held.gain"]

@@ -95,3 +95,41 @@ def test_columns_are_matched_however_the_table_is_passed(fitted_on):
     tn.fit(model, {"x": swapped}, TABLE["a"], nn.mse, epochs=1, progress=False)
     for output in model(swapped).data, model(x=swapped).data, tn.training.predict(model, swapped):
         np.testing.assert_allclose(output, model(TABLE.to_numpy()).data, atol=1e-6)
+
+
+def test_a_model_around_a_fitted_one_takes_its_order_of_columns():
+    inner, swapped = nn.MLP(2, [4, 2]), TABLE[["b", "a"]]
+    fit(inner, TABLE, y)
+    outer, expected = nn.Sequential(inner.requires_grad_(False), nn.Layer(2, 2)), inner(X).data
+    np.testing.assert_array_equal(predict(outer[:1], swapped), expected)
+    found = fit(outer, swapped, y, validation=(swapped, y))["val_loss"][-1]
+    assert found == pytest.approx(nn.cross_entropy(outer[1](expected), y).item())
+
+
+GLOBAL_BLOCK = nn.Layer(2, 2)
+HIDING = {
+    "closure": lambda block: lambda x: x + block(x),
+    "jit": lambda block: tn.jit(lambda x: x + block(x)),
+    "parameter": lambda block: (lambda bias: lambda x: x + bias)(block.bias),
+    "activation": lambda block: nn.Layer(2, 2, activation=lambda x: block(x)),
+}
+
+
+@pytest.mark.parametrize("hide", HIDING.values(), ids=HIDING)
+def test_weights_that_only_a_function_holds_are_refused_unless_frozen_or_held_too(hide):
+    block = nn.Layer(2, 2)
+    model = nn.Sequential(hide(block), nn.Layer(2, 2))
+    with pytest.raises(ValueError, match=r"'0(.activation)?' of the model hides the weights of '(block|bias)'"):
+        fit(model, X, y)
+    assert fit(nn.Sequential(model, block), X, y).epochs == 2
+    block.requires_grad_(False)
+    assert fit(model, X, y).epochs == 2
+
+
+def test_weights_in_a_global_or_a_set_are_refused():
+    with pytest.raises(ValueError, match="hides the weights of 'GLOBAL_BLOCK'"):
+        fit(nn.Sequential(lambda x: GLOBAL_BLOCK(x), nn.Layer(2, 2)), X, y)
+    model = nn.Layer(2, 2)
+    model.others = {nn.Layer(2, 2)}
+    with pytest.raises(ValueError, match=r"'others' of the model hides .* in a set"):
+        fit(model, X, y)

@@ -158,8 +158,30 @@ def test_the_scale_of_a_streams_weights_does_not_matter(accumulate):
     assert found == pytest.approx((0.5, np.log(2)), abs=0.03)
 
 
-def test_a_run_with_class_weights_resumes_exactly(tmp_path):
-    run = partial(fitted_to_a_rare_class, (np.zeros((400, 1)), RARE), partial(nn.cross_entropy, weight=[1, 99]))
+def weighted(p, t, weight=99, **options):
+    return nn.cross_entropy(p, t, weight=[1, weight], **options)
+
+
+SUMS = {
+    "scaled": lambda p, t, **options: 2 * weighted(p, t, **options) / 3,
+    "with a penalty": lambda p, t, **options: sum([weighted(p, t, 300, **options), nn.mse(p, 0, **options)]),
+    "two": lambda p, t, **options: weighted(p, t, 300, **options) - -0.5 * weighted(p, t, 20, **options),
+}
+
+
+@pytest.mark.parametrize("options", [{}, {"accumulate": 2}, {"sample_weight": 1 + np.arange(400) // 200 * 3}])
+@pytest.mark.parametrize("loss", SUMS.values(), ids=SUMS)
+def test_class_weights_in_a_sum_of_terms_give_the_optimum_of_all_the_data(loss, options):
+    zeros, best = np.zeros((400, 1)), nn.Layer(1, 2, dtype=np.float64)
+    fit = partial(tn.fit, loss=loss, epochs=1, sample_weight=options.get("sample_weight"), progress=False)
+    fit(best, zeros, RARE, optimizer=optim.LBFGS(best.parameters()))
+    found, _ = fitted_to_a_rare_class((zeros, RARE), loss, **options)
+    assert found == pytest.approx(nn.softmax(best.bias).data[1], abs=0.03)
+
+
+@pytest.mark.parametrize("loss", [weighted, SUMS["two"]])
+def test_a_run_with_class_weights_resumes_exactly(tmp_path, loss):
+    run = partial(fitted_to_a_rare_class, (np.zeros((400, 1)), RARE), loss)
     run(1, checkpoint=tmp_path / "run")
     assert run(3, checkpoint=tmp_path / "run", resume=True) == run(3)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 Names = tuple[str, ...]
@@ -35,6 +35,12 @@ def in_order(names: Names, table: Any) -> Any:
         f"{fault} this table and the one that the model is fitted on. Give it the same columns, or pass "
         "table.to_numpy() to match them by position."
     )
+
+
+def fitted_order(names: Names, modules: Iterable[Any]) -> Names:
+    """These names in the order in which the first of the modules that was fitted on them takes them."""
+    known = (fitted for module in modules for key, fitted in module._columns if key is not None)
+    return next((fitted for fitted in known if sorted(fitted) == sorted(names)), names)
 
 
 def _are_positions(names: Names) -> bool:

@@ -6,11 +6,14 @@ that has held a leaf. A result that takes a buffer's place is then still a buffe
 
 from __future__ import annotations
 
+import inspect
 import sys
+from collections import deque
 from collections.abc import Container, Mapping
+from dataclasses import fields
 from functools import partial
 from numbers import Number
-from types import MethodType
+from types import MethodType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -57,7 +60,8 @@ def unwrapped(held: Any) -> Any:
 def contents(holder: Any, prefix: str = "", around: tuple[int, ...] = (), roles: Container[str] = ()) -> Named:
     """The Values, arrays and modules in a list, tuple or dict, however they are nested, by path.
 
-    A Python number is listed only if its path has one of the `roles`.
+    A Python number is listed only if its path has one of the `roles`. In the holders that `_parts` knows, only modules
+    and Parameters are, for the other Values there are more often data.
     """
     found: Named = []
     for name, held in enumerate(holder) if isinstance(holder, _SEQUENCES) else holder.items():
@@ -69,9 +73,25 @@ def contents(holder: Any, prefix: str = "", around: tuple[int, ...] = (), roles:
         elif isinstance(held, (*_SEQUENCES, dict, Mapping)):
             if id(held) not in around:
                 found += contents(held, f"{prefix}{name}.", (*around, id(holder)), roles)
-        elif isinstance(module := unwrapped(held.func if isinstance(held, partial) else held), Owner):
-            found.append((f"{prefix}{name}", module))
+        elif id(held) not in around:
+            inner = inspect.unwrap(held) if "__wrapped__" in getattr(held, "__dict__", ()) else held
+            if isinstance(module := unwrapped(inner.func if isinstance(inner, partial) else held), Owner):
+                found.append((f"{prefix}{name}", module))
+            if parts := _parts(inner):
+                inside = contents(parts, f"{prefix}{name}.", (*around, id(holder), id(held)))
+                found += [(path, part) for path, part in inside if isinstance(part, Owner | Parameter)]
     return found
+
+
+def _parts(held: Any) -> Any:
+    """What a deque, a namespace, a dataclass or a `partial` holds, as a list or dict."""
+    if isinstance(held, deque):
+        return list(held)
+    if isinstance(held, SimpleNamespace):
+        return vars(held)
+    if hasattr(type(held), "__dataclass_fields__"):
+        return {field.name: getattr(held, field.name, None) for field in fields(held)}
+    return {"args": held.args, **held.keywords} if isinstance(held, partial) else None
 
 
 def role_of(held: Any) -> str | None:

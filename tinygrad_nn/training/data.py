@@ -9,7 +9,7 @@ import numpy as np
 
 from tinygrad_nn import nn
 from tinygrad_nn.engine import Node, Value
-from tinygrad_nn.nn.columns import column_names, in_order, other_key
+from tinygrad_nn.nn.columns import column_names, fitted_order, in_order, other_key
 from tinygrad_nn.ops import Array
 
 CHUNK_ROWS = 1024  # evaluated at once: enough for fast matrix products, and few enough to bound the memory
@@ -125,6 +125,8 @@ class Reader:
             if names := column_names(given.get(name)):
                 if place is not None and (other := other_key(self.model.forward, place)) in columns:
                     place = other
+                if place is not None and place not in columns:
+                    names = fitted_order(names, self.model.modules())
                 given[name] = in_order(columns.setdefault(place, names), given[name])
         arrays = as_examples(given)
         for name, array in arrays.items():

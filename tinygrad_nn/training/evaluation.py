@@ -11,7 +11,7 @@ import numpy as np
 from tinygrad_nn import nn
 from tinygrad_nn.compiler import jit
 from tinygrad_nn.engine import no_grad
-from tinygrad_nn.nn.columns import arguments_in_order
+from tinygrad_nn.nn.columns import arguments_in_order, column_names, fitted_order, in_order
 from tinygrad_nn.nn.module import unwrapped
 from tinygrad_nn.ops import Array
 from tinygrad_nn.training.data import Arrays, as_examples, chunks, constant, mapped, members, named
@@ -35,8 +35,10 @@ def predict(model: Function, X: Any) -> Array:
     module = unwrapped(model)
     modules = module.modules() if isinstance(module, nn.Module) else []
     X, names = named("X", X)
-    if modules:
+    if modules and module._columns:
         (X,), _ = arguments_in_order(module._columns, module.forward, (X,), {})
+    elif modules:  # a part of it may have been fitted
+        X = mapped(lambda table: in_order(fitted_order(column_names(table), modules), table), X)
     arrays = as_examples(dict(zip(members(names), members(X), strict=True)))
     X, forward = mapped(arrays.__getitem__, names), Forward(model)
     size = sum(array.size for array in arrays.values())

@@ -3,6 +3,7 @@
 A loss divides by the weights of its own batch, which would make a batch of light rows pull as hard as one of heavy
 rows. So it is scaled by the batch's *heaviness*: its mean weight over that of all the data. For class weights, ignored
 labels and batches that the user makes, the mean of all is not known beforehand, and the mean so far stands in for it.
+In a loss that adds up several terms, each term with such labels is scaled by itself.
 """
 
 from __future__ import annotations
@@ -23,6 +24,8 @@ from tinygrad_nn.training.evaluation import Forward
 from tinygrad_nn.training.scores import bare, is_public, options, scored
 from tinygrad_nn.training.state import Learner
 from tinygrad_nn.training.stock import is_stock_model
+from tinygrad_nn.training.strays import refuse_strays
+from tinygrad_nn.training.terms import with_scaled_terms
 
 # A batch's loss, the model's output if it is kept, and the mean weight of its labels if the loss weights them.
 Losses = tuple[Value, Any, Value | None]
@@ -47,6 +50,7 @@ class Objective:
         self.l2 = _setting("l2", l2)
         self.max_grad_norm = None if max_grad_norm is None else _setting("max_grad_norm", max_grad_norm)
         self.parameters = [*self.model.parameters(), *learner.outsiders]
+        refuse_strays(self.model, self.parameters)
         self.penalized = penalized(self.model) if l2 else []
 
     def expect(self, targets: Any) -> None:
@@ -65,9 +69,9 @@ class Objective:
 
     def losses(self, x: Any, y: Any, weight: Any = None, heaviness: Any = None) -> tuple[Losses, Value]:
         """The batch's results, and what is minimised."""
-        whole, _, label_weight = losses = self._losses(self.forward(x), y, weight)[0]
-        if label_weight is not None or (heaviness is not None and not self.knows_mean_weight):
-            heaviness = self._over_mean_so_far(_rows(y), _or_one(heaviness), _or_one(label_weight))
+        losses, whole, _ = self._losses(self.forward(x), y, weight, heaviness)
+        if (label_weight := losses[2]) is not None or (heaviness is not None and not self.knows_mean_weight):
+            heaviness = self._over_mean_so_far(0, _rows(y), _or_one(heaviness), _or_one(label_weight))
         if heaviness is not None:
             whole = whole * cast(heaviness, whole.dtype)
         return losses, whole + self._penalty() if self.penalized else whole
@@ -88,43 +92,53 @@ class Objective:
     def clear(self) -> None:
         effects.clear_gradients(self.parameters)
 
-    def accumulate(self, x: Any, y: Any, weight: Any, scale: Value) -> tuple[Losses, Value]:
+    def accumulate(self, x: Any, y: Any, weight: Any, heaviness: Value, scale: Value) -> tuple[Losses, Value]:
         """Add the gradient of the batch's summed loss. Returns its results, and what its mean divided by."""
-        losses, weights = self._losses(output := self.forward(x), y, weight)
+        losses, whole, weights = self._losses(output := self.forward(x), y, weight, heaviness)
         if weights is not None:
             counted = weights.sum()
         elif is_public(bare(self.loss), nn):
             counted = total_weight(self.loss, output, y, weight)
         else:
             counted = as_value(np.float64(_rows(y)))
-        (losses[0] * cast(counted * scale, losses[0].dtype)).backward()
+        (whole * cast(counted * scale, whole.dtype)).backward()
         return losses, counted
 
     def descend_accumulated(self, scale: Value, rows: Value, heaviness: Value, label_weight: Value) -> None:
         """Update the parameters once. `scale` times their gradients is that of the mean loss of all the `rows`."""
-        scale = scale * self._over_mean_so_far(rows, heaviness, label_weight)
+        scale = scale * self._over_mean_so_far(0, rows, heaviness, label_weight)
         effects.edit_gradients(_scaled, self.parameters, [scale])
         if self.penalized:
             self._penalty().backward()
         self._update()
 
-    def _over_mean_so_far(self, rows: Any, heaviness: Any, label_weight: Any) -> Value:
-        """The product of the two weights, over the mean so far of whatever in it is not yet relative to a mean."""
-        seen = _counted_in(self.seen, rows, heaviness, label_weight, is_relative=self.knows_mean_weight)
-        if not isinstance(self.optimizer, optim.LBFGS):  # whose search must find the same loss each time
-            self.seen.data = seen
-        return _over_mean(seen, heaviness, label_weight)
+    def _over_mean_so_far(self, term: int, rows: Any, heaviness: Any, label_weight: Any) -> Value:
+        """The product of the two weights, over the mean so far of whatever in it is not yet relative to a mean.
 
-    def _losses(self, output: Any, y: Any, weight: Any) -> tuple[Losses, Value | None]:
-        """With the weight of each label, if the loss has such."""
+        For a `term` from 1 on it is only the labels' weight, since the whole loss gets the heaviness.
+        """
+        is_relative = self.knows_mean_weight or term > 0
+        seen = _counted_in(self.seen(term), rows, heaviness, label_weight, is_relative=is_relative)
+        if not isinstance(self.optimizer, optim.LBFGS):  # whose search must find the same loss each time
+            self.seen(term).data = seen
+        return _over_mean(seen, 1.0 if term else heaviness, label_weight)
+
+    def _losses(self, output: Any, y: Any, weight: Any, heaviness: Any) -> tuple[Losses, Value, Value | None]:
+        """With the loss to differentiate, and the weight of each label if the loss as a whole has such."""
         loss = scored(self.loss, output, y, weight)
         if not isinstance(loss, Value):
             raise TypeError(
                 f"The loss gave a {type(loss).__name__}, which has no gradient. Compute it from the prediction with "
                 "nn's losses or NumPy's functions, without .data or .item()."
             )
-        weights = label_weights(loss._peek(), self.may_occur)
-        return (loss, output if self.keeps_output else None, None if weights is None else weights.mean()), weights
+        kept = output if self.keeps_output else None
+        if (weights := label_weights(loss._peek(), self.may_occur)) is not None:
+            return (loss, kept, weights.mean()), loss, weights
+
+        def scale(term: int, weights: Value) -> Value:
+            return self._over_mean_so_far(1 + term, _rows(y), _or_one(heaviness), weights.mean())
+
+        return (loss, kept, None), with_scaled_terms(loss, self.may_occur, scale), None
 
     def _penalty(self) -> Value:
         return nn.l2_penalty(self.penalized, cast(self.l2, np.finfo(self.penalized[0].dtype).dtype))

@@ -29,7 +29,8 @@ class Learner:
 
     def __post_init__(self) -> None:
         self.model = unwrapped(self.model)
-        self.seen = Value(np.zeros(2), requires_grad=False)  # the total weight and the rows so far: see `objective`
+        self._seen: list[Value] = []
+        self.seen(0)
         for name, kind in [("model", Module), ("optimizer", Optimizer | None), ("schedule", Schedule | None)]:
             if not isinstance(given := getattr(self, name), kind):
                 raise TypeError(
@@ -52,6 +53,12 @@ class Learner:
         """What the optimizer steps besides the model's own parameters, such as those of a loss."""
         stepped = self.optimizer.parameters if self.optimizer else []
         return [parameter for parameter, path in zip(stepped, self.paths, strict=True) if path is None]
+
+    def seen(self, term: int) -> Value:
+        """The total weight and the rows so far, of the whole loss for 0 and of its terms from 1 on. See `objective`."""
+        while len(self._seen) <= term:
+            self._seen.append(Value(np.zeros(2), requires_grad=False))
+        return self._seen[term]
 
     def state(self) -> State:
         """A copy of the present state."""
@@ -95,7 +102,10 @@ class Learner:
         """All but the optimizer's own state, which is the largest part."""
         state: State = {"model": self.model.state_dict(), "outsiders": [np.array(p._array()) for p in self.outsiders]}
         if self.optimizer:
-            state["random"], state["seen"] = random.get_state(), self.seen._array().tolist()
+            state["random"], state["seen"] = (
+                random.get_state(),
+                [x for pair in self._seen for x in pair._array().tolist()],
+            )
         if self.schedule:
             state["schedule"] = _labelled(self.schedule)
         return state
@@ -118,7 +128,9 @@ class Learner:
             for parameter, array in zip(self.outsiders, state["outsiders"], strict=True):
                 parameter.data = fitting("parameter outside the model", array, parameter)
             random.set_state(state["random"])
-            self.seen.data = state.get("seen", [0, 0])
+            seen = state.get("seen", [])
+            for term in range(max(len(seen) // 2, len(self._seen))):
+                self.seen(term).data = seen[2 * term : 2 * term + 2] or [0, 0]
         return unmatched
 
 

@@ -133,7 +133,7 @@ def _compiled_step(
         for batch in group:
             x, y, weight, *_ = *_arguments(batch, usual_weight, is_sum), None
             part = (1 if is_sum else batch.weight / batch.size / usual_weight) / rows
-            losses, counted = accumulate(x, y, weight, _number(part))
+            losses, counted = accumulate(x, y, weight, _number(part * rows), _number(part))
             results.append(losses)
             divisor, heaviness = divisor + part * counted.item(), heaviness + part * batch.size
             product += part * batch.size * (1 if losses[2] is None else losses[2].item())
