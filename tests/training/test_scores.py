@@ -218,3 +218,19 @@ def test_a_label_counts_the_same_however_many_beside_it_are_ignored(loss, ignore
     options = {"accumulate": accumulate, "batch_size": 4, "shuffle": False}
     found = fitted_to_a_rare_class((np.zeros((len(y), 1)), y), loss, **options)
     assert found == pytest.approx((0.5, np.log(2)), abs=0.02)
+
+
+@pytest.mark.parametrize("options", [{}, {"sample_weight": np.arange(24) % 5}])
+@pytest.mark.parametrize("third_label", [1, -100])
+def test_a_model_of_the_users_takes_the_same_steps_as_the_librarys(third_label, options):
+    class Own(nn.Layer):
+        pass
+
+    def fitted(kind):
+        tn.seed(0)
+        X, y, model = np.sin(np.arange(48)).reshape(24, 2), np.repeat([0, 1, third_label], [10, 10, 4]), kind(2, 2)
+        opt = optim.SGD(model.parameters(), lr=0.5)
+        tn.fit(model, X, y, nn.cross_entropy, opt, epochs=3, batch_size=4, progress=False, **options)
+        return model.weight.data
+
+    np.testing.assert_allclose(fitted(Own), fitted(nn.Layer), atol=1e-5)

@@ -332,6 +332,8 @@ def total_weight(loss: Callable[..., Any], prediction: Any, target: Any, sample_
         return weight.sum() * max(math.prod(shape) // max(weight.size, 1), 1)
     shape, ignored = as_input(prediction).shape, options.get("ignore_index", IGNORED)
     target, rows = targets.counted_classes(loss.__name__, shape, target, sample_weight, ignored)
+    if rows is None and options.get("weight") is None:
+        return as_value(np.float64(math.prod(shape[:-1])))
     shares = np.ones(shape[:-1])
     if options.get("weight") is not None and target.shape != shape:
         shares = cast(as_value(targets.class_weights(loss.__name__, shape[-1], options["weight"])), np.float64)[target]

@@ -24,7 +24,7 @@ class Bar:
             bar_format=_BAR if batches else _COUNTER,
             disable=not (is_wanted and is_live),
         )
-        self.tick = self.bar.update
+        self.tick = None if self.bar.disable else self.bar.update
         self.line, self.last_line = "", time.monotonic()
 
     def show(self, epoch: int, scores: dict[str, float]) -> None:

@@ -50,41 +50,43 @@ class Examples:
         self.data, self.rows = data, rows
         self.size = data.rows if rows is None else len(rows)
         self.row_weights = None if data.weight is None else row_weights(data.weight)
-        self.whole = self._batch(slice(None) if rows is None else rows, self.size)
+        self.whole = self._batch(slice(None) if rows is None else rows)
         self.usual_weight = self.whole.weight / self.size
-        self.starts, self.shuffle = [0], False
+        self.spans, self.shuffle = [slice(None)], False
 
     def cut(self, size: int | None, shuffle: bool, avoids_lone_row: bool) -> None:
         """Choose the batches that training takes."""
         size = self.size if size is None else count("batch_size", size)
-        self.starts, self.shuffle = list(range(0, self.size, size)), shuffle
+        starts = list(range(0, self.size, size))
         if avoids_lone_row and self.size > size and self.size % size == 1:
-            self.starts.pop()
+            starts.pop()
+        self.spans, self.shuffle = [slice(*span) for span in pairwise([*starts, self.size])], shuffle
 
     @property
     def length(self) -> int | None:
-        return len(self.starts)
+        return len(self.spans)
 
     @property
     def is_plain(self) -> bool:
         """Whether each batch is a list of rows to `take` from one array of inputs and one of targets."""
-        x, y, weight = self.data
+        x, y, _ = self.data
         is_ready = all(type(array) is np.ndarray and array.flags.c_contiguous for array in (x, y))
-        return is_ready and weight is None and len(self.starts) > 1
+        return is_ready and len(self.spans) > 1
 
     def for_training(self) -> Iterator[Batch]:
         """The next epoch's batches."""
-        if len(self.starts) == 1:
+        if len(self.spans) == 1:
             return iter([self.whole])
         order = random.streams.shuffling.permutation(self.size) if self.shuffle else np.arange(self.size)
         order = order if self.rows is None else self.rows[order]
-        return (self._batch(order[start:end], end - start) for start, end in pairwise([*self.starts, self.size]))
+        return map(self._batch, map(order.__getitem__, self.spans))
 
     def for_scoring(self) -> Iterator[Batch]:
         for chunk in chunks(self.size):
-            yield self._batch(chunk if self.rows is None else self.rows[chunk], len(range(self.size)[chunk]))
+            yield self._batch(chunk if self.rows is None else self.rows[chunk])
 
-    def _batch(self, rows: Array | slice, size: int) -> Batch:
+    def _batch(self, rows: Array | slice) -> Batch:
+        size = len(range(self.size)[rows] if type(rows) is slice else rows)
         weight = size if self.row_weights is None else float(self.row_weights[rows].sum())
         return tuple.__new__(Batch, (self.data, rows, size, weight))  # which is what Batch() does, in twice the time
 

@@ -17,7 +17,7 @@ import numpy as np
 from tinygrad_nn import nn, optim
 from tinygrad_nn.engine import Value, effects
 from tinygrad_nn.nn.arguments import as_value, cast, within
-from tinygrad_nn.nn.losses import label_weights, penalized, total_weight
+from tinygrad_nn.nn.losses import IGNORED, label_weights, penalized, total_weight
 from tinygrad_nn.ops import Array, composite
 from tinygrad_nn.training.data import members
 from tinygrad_nn.training.evaluation import Forward
@@ -66,6 +66,12 @@ class Objective:
             and is_public(type(self.optimizer), optim)
             and "step" not in vars(self.optimizer)
         )
+
+    def takes_bare_targets(self) -> bool:
+        """Whether the loss may be given arrays. If a label may be ignored, each batch must record its weights."""
+        if bare(self.loss) in (nn.cross_entropy, nn.nll_loss):
+            return not self.may_occur(options(self.loss).get("ignore_index", IGNORED))
+        return is_public(bare(self.loss), nn)
 
     def losses(self, x: Any, y: Any, weight: Any = None, heaviness: Any = None) -> tuple[Losses, Value]:
         """The batch's results, and what is minimised."""

@@ -43,7 +43,7 @@ class Stepper:
         self.buffers = self.learner.model.buffers()  # which a module of the user's may replace in any step
         self.is_continuous = False
 
-    def epoch(self, history: History, tick: Callable[[int], Any], tallies: Tallies | None) -> float:
+    def epoch(self, history: History, tick: Callable[[int], Any] | None, tallies: Tallies | None) -> float:
         """Step through the batches, and return their mean loss. Their outputs go to `tallies`."""
         groups, trail = self._groups(self.source.for_training()), self.trail
         trail.begin(self.is_continuous)
@@ -64,7 +64,8 @@ class Stepper:
                     if self._has_spoiled_a_weight():
                         break
                     trail.renew()
-                tick(len(group))
+                if tick:
+                    tick(len(group))
         if not math.isfinite(total) or self._has_spoiled_a_weight():
             raise rewind(trail, step, self._whole_loss, history)
         if not weight:
@@ -119,8 +120,16 @@ def _compiled_step(
 
     def bare(group: Group) -> list[Losses]:
         """A small step takes a few microseconds, so this one spares the Values, which no code of the user's sees."""
+        (x, y, weight), rows, size, total = group[0]
+        if weight is None:
+            return [descend(x.take(rows, 0), y.take(rows, 0))]
+        mean = total / size
+        return [descend(x.take(rows, 0), y.take(rows, 0), weight[rows] / mean, np.array(mean / usual_weight))]
+
+    def with_bare_targets(group: Group) -> list[Losses]:
+        """One of `nn`'s losses checks an array at once, where for a Value it would record the checks."""
         (x, y, _), rows, _, _ = group[0]
-        return [descend(x.take(rows, 0), y.take(rows, 0))]
+        return [descend(Value.of(Node(x.take(rows, 0))), y.take(rows, 0))]
 
     def search(group: Group) -> list[Losses]:
         objective.optimizer.step(lambda: backward(*_arguments(group[0], usual_weight, is_sum))[1])
@@ -140,8 +149,16 @@ def _compiled_step(
         descend_accumulated(*map(_number, [1 / (divisor or 1), rows, heaviness, product / heaviness]))
         return results
 
-    step = bare if trace_once and isinstance(source, Examples) and source.is_plain else plain
-    step = search if isinstance(objective.optimizer, optim.LBFGS) else accumulated if accumulates else step
+    step: Step = plain
+    if isinstance(objective.optimizer, optim.LBFGS):
+        step = search
+    elif accumulates:
+        step = accumulated
+    elif isinstance(source, Examples) and source.is_plain:
+        if trace_once:
+            step = bare
+        elif source.data.weight is None and objective.takes_bare_targets():
+            step = with_bare_targets
 
     def scheduled(group: Group) -> list[Losses]:
         assert schedule is not None

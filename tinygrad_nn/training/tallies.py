@@ -68,8 +68,9 @@ class Tally:
         if self.name != "loss":
             one_array(answers[0])
         leaves, structure = flatten(answers)
-        has_rows = all(np.shape(leaf)[:1] == (batch.size,) for leaf in leaves)
-        layout = (structure, [np.shape(leaf)[1:] for leaf in leaves]) if has_rows else None
+        shapes = [getattr(leaf, "shape", ()) for leaf in leaves]
+        has_rows = all(shape[:1] == (batch.size,) for shape in shapes)
+        layout = (structure, [shape[1:] for shape in shapes]) if has_rows else None
         if self.pool and (layout is None or layout != self.layout):
             if self.room == math.inf:
                 raise ValueError(
@@ -81,7 +82,7 @@ class Tally:
             self.alone.append((self._score(*answers), batch.weight))
         self.pool.append(answers)
         self.layout, self.pooled_weight = layout, self.pooled_weight + batch.weight
-        self.size += max(np.size(leaves[0]), LEAST_SIZE)
+        self.size += max(math.prod(shapes[0]), LEAST_SIZE)
         if bare(self.function) is nn.accuracy and is_accuracy_by_row(self.function, self.loss, *answers[:2]):
             self.room = FEW_BATCHES
         if self.size >= self.room:
