@@ -90,6 +90,8 @@ def test_functions_are_exact_where_users_would_notice():
         lambda x: [ops.exp(x), ops.cos(x), ops.sin(x), ops.tanh(x), ops.sigmoid(x), ops.log(x + 1)], np.zeros(9)
     )
     sketch.check()
+    Sketch.of(lambda x: [ops.arcsin(x), ops.arccos(x), ops.arctan(x), ops.cosh(x * 0)], np.arange(-1.0, 2)).check()
+    Sketch.of(ops.power, np.array([4.0, 100, 9, 10, 2]), np.array([1.5, 2.5, 0.5, 2, 10])).check()
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -97,6 +99,14 @@ def test_powers(dtype):
     apply = lambda a, b: [ops.power(a, b), *(ops.integer_power(a, exponent=n) for n in (-9, -2, -1, 0, 1, 2, 3, 8, 41))]
     sketch = Sketch.of(apply, *pairs(np.dtype(dtype), np.dtype(dtype)))
     assert sketch.check(tolerance=8 * np.finfo(dtype).eps).numpy_steps == 0
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_angles_have_numpys_quadrants_and_signs(dtype):
+    y, x = np.concatenate([pairs(*[np.dtype(dtype)] * 2), np.random.default_rng(0).normal(size=(2, 5000))], 1)
+    (found,), wanted = Sketch.of(ops.arctan2, y.astype(dtype), x.astype(dtype)).run(), np.arctan2(y, x)
+    np.testing.assert_allclose(found, wanted, 4 * np.finfo(dtype).eps, np.finfo(dtype).tiny)
+    assert (np.signbit(found) == np.signbit(wanted))[~np.isnan(wanted)].all()
 
 
 def test_a_users_op_with_a_built_in_name_runs_its_own_kernel():

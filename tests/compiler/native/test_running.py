@@ -250,8 +250,8 @@ def test_a_profile_times_every_step_says_why_one_is_in_numpy_and_changes_nothing
 
 
 def test_a_profile_goes_on_past_a_step_that_raises():
-    sketch = Sketch.of(lambda a, i: ops.gather(ops.inv(a), i) * 2, np.eye(3), np.array([0, 1]))
-    report = build(sketch.program).profile([np.zeros((3, 3)), np.array([0, 2**40])])
+    sketch = Sketch.of(lambda a, i: ops.gather(ops.inv(a), i) * 2, np.eye(9), np.array([0, 1]))
+    report = build(sketch.program).profile([np.zeros((9, 9)), np.array([0, 2**40])])
     assert "raised LinAlgError" in report and "multiply" in report
 
 

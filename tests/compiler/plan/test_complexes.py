@@ -21,6 +21,7 @@ FUSED = {
     "comparisons": lambda z, w, x: [ops.equal(z, z), ops.not_equal(z, w), ops.isfinite(z), ops.isnan(ops.divide(z, 0))],
     "casts": lambda z, w, x: [ops.astype(y, dtype=np.dtype(kind)) for y, kind in [(x, "D"), (z, "F"), (z, "?")]],
     "moves": lambda z, w, x: [ops.concatenate(z.T, x.T, axis=0)[::2], ops.reshape(w, shape=(-1,)), z],
+    "products": lambda z, w, x: [z @ w.T, x @ z.T, w.T @ x, ops.diagonal(z, offset=1), ops.diagonal(x, offset=-2)],
     "sums": lambda z, w, x: [(z * w).sum(), z.sum(0)],
 }
 
@@ -39,7 +40,7 @@ def test_complex_work_is_native(name, dtype):
 
 def test_numpy_steps_take_and_give_complex_arrays():
     run = lambda z, w, x: [ops.cumsum((z * x).T, axis=0).T * w, (z + w)[::-1] @ w.T, ops.tanh(z.sum()) * x]
-    assert Sketch.of(run, *operands(complex)).check(tolerance=1e-13).numpy_steps == 3
+    assert Sketch.of(run, *operands(complex)).check(tolerance=1e-13).numpy_steps == 2
 
 
 def test_a_complex_input_can_be_overwritten():

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn import ops
+from tinygrad_nn.compiler.ir.looping import runs_users_code
 from tinygrad_nn.compiler.ir.program import in_order
 from tinygrad_nn.compiler.ir.tracing import Tracer, infer, symbol, term_of
 from tinygrad_nn.engine import Node, Pending
@@ -43,6 +44,7 @@ class Line(Pending):
         "op",
         "params",
         "requires_grad",
+        "is_worth_running_alone",
     )
 
     def __init__(self, op: Op, params: Params, spec: Any, requires_grad: bool) -> None:
@@ -52,6 +54,8 @@ class Line(Pending):
         self.cost = _cost(self)
         self.is_costly = op.family in _COSTLY
         self.may_raise = op.may_raise(params)
+        # A scan that may raise is worth a compiled run of its own. A single call of LAPACK is not.
+        self.is_worth_running_alone = self.may_raise and op.family == "loop" and not runs_users_code(self)
         self.has_checks = bool(op.check) or op is ops.require
         self.is_special = self.may_raise or self.has_checks or not op.is_built_in or op in (ops.slice, ops.result)
 

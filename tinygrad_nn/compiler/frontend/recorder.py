@@ -30,6 +30,7 @@ from tinygrad_nn.engine.mode import interpreting, thread
 from tinygrad_nn.engine.node import NO_PARAMS, for_user
 from tinygrad_nn.engine.value import apply, as_nodes, handle
 from tinygrad_nn.ops import Array, Op, Params
+from tinygrad_nn.ops.several import Results
 
 
 class Recorder(Deferred, Interpreter):
@@ -59,6 +60,8 @@ class Recorder(Deferred, Interpreter):
                 return self.eagerly(op, inputs, params, f"the op {op} runs code of its own, or has no shape rule")
             line = remembered(key, line)
         if (line.is_special or errstate(None) is not lenient[0]) and (why := self.obstacle_to(line, inputs)):
+            if line.is_worth_running_alone and not (self.is_traced or is_strict()):
+                return self._run_now(line, inputs)
             return self.eagerly(op, inputs, params, why)
         node = recorded(line, inputs, mode.scope, self)
         self.tape += (line, node)
@@ -131,6 +134,15 @@ class Recorder(Deferred, Interpreter):
             self.flush()  # if the op raises, and that ends the program, nothing before it is left undone
         with interpreting(None):
             return apply(op, list(map(handle, inputs)), params).node
+
+    def _run_now(self, line: Line, inputs: tuple[Node, ...]) -> Node:
+        """Run the tape with this op at its end. The node then holds its several results, as if it had run eagerly."""
+        node = recorded(line, inputs, self.mode.scope, self)
+        self.tape += (line, node)
+        results = [self.apply(ops.result, (node,), {"index": index}, ()) for index in range(len(line.shape))]
+        self.flush()
+        node.value = Results([result.computed() for result in results])
+        return node
 
     def flush(self, needed: Node | None = None) -> None:
         if self.tape and (needed is None or (needed.maker is self and needed.order > self.start)):

@@ -70,6 +70,13 @@ class PublicName:
         return pkgutil.resolve_name, ("tinygrad_nn:scan.op",)
 
 
+def runs_users_code(step: Any) -> bool:
+    """Whether the op of a term or a line is a user's, or is a scan that holds one."""
+    if step.op is not None and step.op.family == "loop":
+        return any(map(runs_users_code, in_order(step.params["body"].outputs)))
+    return step.op is not None and not step.op.is_built_in
+
+
 def turns(turn: Turn, operands: Sequence[Array], body: Body, length: int, reverse: bool) -> Iterator[tuple[int, Any]]:
     """The time of each turn, and what the function `turn` gives then."""
     carries, first_constant = body.carries, body.carries + body.sequences

@@ -38,10 +38,10 @@ def apply(name: str, args: Sequence[Register], kind: str) -> Register:
     x, function = args[0], args[0].function
     if name in _BINARY:
         return function.binary(_BINARY[name]["fiub".index(kind)], *args)
-    if name in POLYNOMIALS:
-        return getattr(polynomials, name)(x)
+    if name in (*POLYNOMIALS, "power"):
+        return getattr(polynomials, name)(*args)
     if name in ONE_AT_A_TIME:
-        return polynomials.per_lane(name.replace("arc", "a").replace("power", "pow"), *args)
+        return polynomials.per_lane(name.replace("arc", "a"), *args)
     match name:
         case "copy":
             return x

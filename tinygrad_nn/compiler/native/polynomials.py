@@ -27,6 +27,7 @@ class Format:
     exp_terms: int
     log_terms: tuple[int, int]  # for a mantissa, and for 1 to 2
     sine_terms: int
+    arctan_terms: int
 
     @property
     def rounder(self) -> float:
@@ -34,7 +35,7 @@ class Format:
         return 1.5 * 2.0**self.mantissa
 
 
-FORMATS = {"float": Format("i32", 23, 127, 5, (3, 4), 5), "double": Format("i64", 52, 1023, 10, (7, 10), 9)}
+FORMATS = {"float": Format("i32", 23, 127, 5, (3, 4), 5, 5), "double": Format("i64", 52, 1023, 10, (7, 10), 9, 11)}
 
 # x times these series is erfc(x) ** (-1 / 8) - 1. They are fitted for the least relative error in erf, up to 4 and 6.
 ERF_SERIES = {
@@ -148,6 +149,21 @@ def expm1(x: Register) -> Register:
     return x.function.select(half.equals(0.5), p, _fma(p, half, half - 0.5) * 2.0)
 
 
+def _half_size(x: Register) -> Register:
+    """exp(|x|) overflows a little before sinh and cosh do, so they work from its root."""
+    return _at_most(x.function.intrinsic("fabs", x), 0.8 * FORMATS[x.element].bias) * 0.5
+
+
+def sinh(x: Register) -> Register:
+    root = (grown := expm1(_half_size(x))) + 1.0
+    return x.function.intrinsic("copysign", (grown + grown / root) * 0.5 * (root + 1.0 / root), x)
+
+
+def cosh(x: Register) -> Register:
+    root = exp(_half_size(x))
+    return _fma(root * 0.5, root, 0.5 / (root * root))
+
+
 def tanh(x: Register) -> Register:
     if x.element == "float":  # a ratio of polynomials, fitted for the least relative error up to 9, and above 1 at 10
         x = _at_most(_at_least(x, -10), 10)
@@ -238,18 +254,34 @@ def per_lane(name: str, *args: Register) -> Register:
     return function.vector(results, len(results))
 
 
+def _except_at(is_hard: Register, result: Register, name: str, *args: Register) -> Register:
+    """`result`, but the C library's function in the lanes that are hard. It is called only if there are any."""
+    function, lanes = result.function, is_hard.lanes
+    mended, mask = function.variable(result), function.emit(f"i{lanes}", 1, f"bitcast {is_hard} to i{lanes}")
+    with function.when(function.emit("i1", 1, f"icmp ne {mask}, 0")):
+        mended.set(function.select(is_hard, per_lane(name, *args), result))
+    return mended.get()
+
+
+def power(x: Register, y: Register) -> Register:
+    """The exponents of force laws, ±0.5, ±1.5 and ±2.5, take only a square root."""
+    function = x.function
+    x, y = function.matched(x, y)
+    size, select = function.intrinsic("fabs", y), function.select
+    base = select(x.equals(-math.inf), math.inf, x + 0.0)  # as in C, neither -inf nor -0 counts as negative
+    result = function.intrinsic("sqrt", base) * select(size > 1, base, 1) * select(size > 2, base, 1)
+    is_half = size.equals(0.5) | size.equals(1.5) | size.equals(2.5)
+    return _except_at(~is_half, select(y < 0, 1.0 / result, result), "pow", x, y)
+
+
 def _sinusoid(x: Register, name: str, quarter_turns: int) -> Register:
     function, form = x.function, FORMATS[x.element]
     quadrant, r = _reduce(x, HALF_PI, 4, quarter_turns)
     z, series = r * r, [(-1) ** (k // 2) / math.factorial(k) for k in range(2 * form.sine_terms + 1)]
     sine, cosine = _fma(r * z, _series(z, series[3::2]), r), _series(z, series[::2])
     value = function.select((quadrant & 1).equals(0), sine, cosine)
-    result = function.variable(function.select((quadrant & 2).equals(0), value, -value))
     too_large = function.intrinsic("fabs", x) > 2.0 ** (form.mantissa // 2)
-    lanes = function.emit(f"i{x.lanes}", 1, f"bitcast {too_large} to i{x.lanes}")
-    with function.when(function.emit("i1", 1, f"icmp ne {lanes}, 0")):
-        result.set(function.select(too_large, per_lane(name, x), result.get()))
-    return result.get()
+    return _except_at(too_large, function.select((quadrant & 2).equals(0), value, -value), name, x)
 
 
 def sin(x: Register) -> Register:
@@ -258,3 +290,41 @@ def sin(x: Register) -> Register:
 
 def cos(x: Register) -> Register:
     return _sinusoid(x, "cos", 1)
+
+
+def tan(x: Register) -> Register:
+    return sin(x) / cos(x)
+
+
+def arctan2(y: Register, x: Register) -> Register:
+    """The angle is reflected into the first eighth of the circle, and then taken from 0 or pi / 4."""
+    function, select = x.function, x.function.select
+    y, x = function.matched(y, x)
+    height, width = function.intrinsic("fabs", y), function.intrinsic("fabs", x)
+    is_steep = height > width
+    slope = select(is_steep, width, height) / select(is_steep, height, width)
+    slope = select(height.equals(width), select(width.equals(0), width, 1), slope)  # 0 / 0, and inf / inf
+    is_far = slope > (limit := math.tan(math.pi / 8))
+    t = select(is_far, (slope - 1.0) / (slope + 1.0), slope)
+    taylor = tuple((-1) ** (k + 1) / (2 * k + 3) for k in range(24))
+    series = _economized(taylor, 0, limit**2, FORMATS[x.element].arctan_terms)
+    angle = _fma(t * (z := t * t), _series(z, series), t) + select(is_far, t.like(math.pi / 4), 0)
+    angle = select(is_steep, math.pi / 2 - angle, angle)
+    angle = select(function.intrinsic("copysign", x.like(1), x) < 0, math.pi - angle, angle)
+    return function.intrinsic("copysign", angle, y)
+
+
+def arctan(x: Register) -> Register:
+    return arctan2(x, x.like(1))
+
+
+def _other_leg(x: Register) -> Register:
+    return x.function.intrinsic("sqrt", (1.0 - x) * (x + 1.0))
+
+
+def arcsin(x: Register) -> Register:
+    return arctan2(x, _other_leg(x))
+
+
+def arccos(x: Register) -> Register:
+    return arctan2(_other_leg(x), x)

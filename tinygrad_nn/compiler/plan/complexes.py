@@ -7,25 +7,28 @@ It is stored only where something needs it whole, such as an FFT.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import partialmethod, reduce
+from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from tinygrad_nn.compiler.ir.program import Term
+from tinygrad_nn.compiler.plan.formulas import Real
 from tinygrad_nn.compiler.plan.graph import Graph, Node, Write
 from tinygrad_nn.compiler.plan.indexing import Shape, identity, row
-from tinygrad_nn.compiler.plan.operations import COMPARISONS, PARTS
+from tinygrad_nn.compiler.plan.operations import PARTS
 
 # Ops that treat the two parts alike, and which of their operands are data rather than positions or conditions.
 _LINEAR = {
     **dict.fromkeys(("add", "subtract", "negative", "sum", "concatenate", "put_slice"), slice(None)),
     **dict.fromkeys(("reshape", "transpose", "broadcast_to", "slice", "embed", "gather", "scatter_add"), slice(1)),
-    **dict.fromkeys(("windows", "sliding_view", "overlap_add", "copy", "detach", "require", "refuse_nan"), slice(1)),
+    **dict.fromkeys(("windows", "sliding_view", "overlap_add", "diagonal"), slice(1)),
+    **dict.fromkeys(("copy", "detach", "require", "refuse_nan"), slice(1)),
     **dict.fromkeys(("put", "assign"), slice(2)),
     "where": slice(1, None),
 }
+_BILINEAR = ("matmul", "contract")
 HIGHEST_POWER = 8
 
 
@@ -34,26 +37,6 @@ def as_stored(term: Term) -> tuple[Shape, np.dtype[Any]]:
     if term.has_several:
         return (), np.dtype(bool)
     return ((*term.shape, 2), PARTS[term.dtype]) if term.dtype in PARTS else (term.shape, term.dtype)
-
-
-@dataclass
-class _Real:
-    """A real node, with arithmetic."""
-
-    graph: Graph
-    node: Node
-
-    def map(self, name: str, *others: _Real | float) -> _Real:
-        like = next((x for x in others if isinstance(x, _Real)), self) if name == "where" else self
-        nodes = [x.node if isinstance(x, _Real) else self.graph.number(x, like.node.dtype) for x in (self, *others)]
-        is_test = name in COMPARISONS or name.startswith("is")
-        return _Real(self.graph, self.graph.map(name, *nodes, dtype=bool if is_test else None))
-
-    __add__, __sub__ = partialmethod(map, "add"), partialmethod(map, "subtract")
-    __mul__, __truediv__ = partialmethod(map, "multiply"), partialmethod(map, "divide")
-    __and__, __or__ = partialmethod(map, "bitwise_and"), partialmethod(map, "bitwise_or")
-    __neg__, __abs__ = partialmethod(map, "negative"), partialmethod(map, "absolute")
-    equals, choose = partialmethod(map, "equal"), partialmethod(map, "where")
 
 
 Pair = tuple[Any, Any]  # the real and the imaginary part
@@ -76,7 +59,7 @@ def _divide(a: Pair, b: Pair) -> Pair:
     return is_zero.choose(a[0], real) / scale, is_zero.choose(a[1], imaginary) / scale
 
 
-def _absolute(z: Pair) -> _Real:
+def _absolute(z: Pair) -> Real:
     x, y = abs(z[0]), abs(z[1])
     large, ratio = x.map("maximum", y), x.map("minimum", y) / x.map("maximum", y)
     length = large.equals(0).choose(large, large * (ratio * ratio + 1).map("sqrt"))
@@ -134,9 +117,11 @@ class Complexes:
             if term.dtype.kind == "b":
                 return self.graph.map("bitwise_or", cast(real, bool), cast(imaginary, bool))
             return self._joined(term, real, imaginary) if term.dtype in PARTS else cast(real, term.dtype)
+        if name in _BILINEAR:
+            return self._bilinear(term, *pairs)
         if name not in _FORMULAS:
             return None
-        result = _FORMULAS[name](*[tuple(_Real(self.graph, x) for x in pair) for pair in pairs], **term.params)
+        result = _FORMULAS[name](*[tuple(Real(self.graph, x) for x in pair) for pair in pairs], **term.params)
         return self._joined(term, *[x.node for x in result]) if isinstance(result, tuple) else result and result.node
 
     def _linear(self, term: Term, args: Sequence[Node], data: range) -> Node | None:
@@ -151,6 +136,17 @@ class Complexes:
                 return None
             results.append(result)
         return self._joined(term, *results)
+
+    def _bilinear(self, term: Term, a: Sequence[Node], b: Sequence[Node]) -> Node:
+        """A product, as four real ones. Those of a real operand's imaginary part are left out."""
+        real, graph = replace(term, dtype=PARTS[term.dtype]), self.graph
+
+        def product(i: int, j: int) -> Real:
+            is_zero = any(side and x.dtype not in PARTS for side, x in zip((i, j), term.args, strict=True))
+            node: Any = graph.number(0, real.dtype, term.shape) if is_zero else self.real_rule(real, [a[i], b[j]])
+            return Real(graph, node)
+
+        return self._joined(term, (product(0, 0) - product(1, 1)).node, (product(0, 1) + product(1, 0)).node)
 
     def _parts(self, term: Term, node: Node, dtype: np.dtype[Any]) -> Sequence[Node]:
         graph, rank = self.graph, len(term.shape)

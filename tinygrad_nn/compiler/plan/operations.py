@@ -10,11 +10,11 @@ DTYPES = {np.dtype(code) for code in "?bhiqBHIQfd"}
 PARTS: dict[Any, np.dtype[Any]] = {np.dtype("F"): np.dtype("f"), np.dtype("D"): np.dtype("d")}  # of a complex dtype
 
 COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
-POLYNOMIALS = ("exp", "expm1", "log", "log1p", "log1p_of_fraction", "tanh", "sigmoid", "erf", "sin", "cos")
-ONE_AT_A_TIME = (
-    *("power", "tan", "arcsin", "arccos", "arctan", "arctan2", "sinh", "cosh", "arcsinh", "arccosh", "arctanh"),
-    *("exp2", "log2", "log10", "cbrt", "hypot", "erfc"),
+POLYNOMIALS = (
+    *("exp", "expm1", "log", "log1p", "log1p_of_fraction", "sinh", "cosh", "tanh", "sigmoid", "erf"),
+    *("sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2"),
 )
+ONE_AT_A_TIME = ("power", "arcsinh", "arccosh", "arctanh", "exp2", "log2", "log10", "cbrt", "hypot", "erfc")
 
 # name -> the kinds of dtype that it takes
 KINDS = {
@@ -26,7 +26,12 @@ KINDS = {
     **dict.fromkeys(("isnan", "isinf", "isfinite", *POLYNOMIALS, *ONE_AT_A_TIME), "f"),
 }
 
-_COSTS = {**dict.fromkeys(POLYNOMIALS, 24), "log": 36, "log1p": 36, "erf": 45, "divide": 8, "sqrt": 10}
+_COSTS = {
+    **dict.fromkeys(POLYNOMIALS, 24),
+    **dict.fromkeys(("log", "log1p", "sinh", "cosh"), 36),
+    **dict.fromkeys(("erf", "tan", "arcsin", "arccos", "arctan", "arctan2"), 45),
+    **{"divide": 8, "sqrt": 10},
+}
 
 
 def cost(name: str, dtype: np.dtype[Any]) -> float:

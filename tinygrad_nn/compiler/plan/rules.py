@@ -15,7 +15,8 @@ from tinygrad_nn.compiler.ir.program import Term
 from tinygrad_nn.compiler.plan import placing
 from tinygrad_nn.compiler.plan.complexes import Complexes, as_stored
 from tinygrad_nn.compiler.plan.graph import Graph, Node, Write
-from tinygrad_nn.compiler.plan.indexing import following, sliced, windowed
+from tinygrad_nn.compiler.plan.indexing import following, row, sliced, windowed
+from tinygrad_nn.compiler.plan.matrices import Matrices
 from tinygrad_nn.compiler.plan.operations import DTYPES, KINDS, PARTS
 from tinygrad_nn.compiler.plan.pieces import has_interior, overlaid, pieces_of
 
@@ -26,12 +27,15 @@ LOGIC = {
     "logical_xor": "bitwise_xor",
     "logical_not": "invert",
 }
+_SCIPY = "tinygrad_nn.scipy._ops."  # its ops are not in the table, since SciPy is imported only on demand
+MOST_TAPS = 400  # of a convolution, past which an FFT is quicker
 LONGEST_ARGMAX = 1 << 16  # the positions along the axis are a constant of the plan
 
 
 def is_builtin(term: Term) -> bool:
     """Whether the op is ours, and not a user's of the same name."""
-    return term.op is not None and (ops.TABLE.get(term.op.name) is term.op or term.op.family == "loop")
+    op = term.op
+    return op is not None and (ops.TABLE.get(op.name) is op or op.family == "loop" or op.__module__.startswith(_SCIPY))
 
 
 def _is_minus_absolute(node: Node) -> bool:
@@ -57,15 +61,19 @@ class Rules:
         self.guards: list[Node] = []
         self._factors: dict[Term, tuple[Node, Node]] = {}
 
-    def apply(self, term: Term, args: Sequence[Node]) -> Node | None:
-        """The node for `term`, given those of its arguments."""
-        if not term.op or term.has_several or not is_builtin(term):
+    def apply(self, term: Term, args: Sequence[Node]) -> list[Node] | None:
+        """A node for each result of `term`, given those of its arguments."""
+        if not term.op or not is_builtin(term):
             return None
+        if (results := Matrices(self.graph, self._guard).apply(term.op.name, term, args)) or term.has_several:
+            return results
         if not DTYPES.issuperset([as_stored(x)[1] for x in (term, *term.args)]):
             return None
         if any(x.dtype in PARTS for x in (term, *term.args)):
-            return Complexes(self.graph, self._real).apply(term.op.name, term, args)
-        return self._in_pieces(term, args) or self._real(term, args)
+            node = Complexes(self.graph, self._real).apply(term.op.name, term, args)
+        else:
+            node = self._in_pieces(term, args) or self._real(term, args)
+        return [node] if node else None
 
     def _in_pieces(self, term: Term, args: Sequence[Node]) -> Node | None:
         """The node of an elementwise op or a total, if it is best to take apart arrays that only it reads."""
@@ -237,6 +245,22 @@ class Rules:
         windows = graph.view(graph.cast(signal, term.dtype), space, windowed(1, [1]))
         return graph.contract(windows, graph.broadcast(graph.cast(taps, term.dtype), space), 1)
 
+    def op_convolve(self, term: Term, a: Node, b: Node, rank: int, mode: str, method: str) -> Node | None:
+        graph, (a, b) = self.graph, sorted((a, b), key=lambda x: -math.prod(x.shape[-rank:]))
+        stack, places, taps = term.shape[:-rank], term.shape[-rank:], b.shape[-rank:]
+        if method == "fft" or (method == "auto" and min(math.prod(places), math.prod(taps)) > MOST_TAPS):
+            return None
+        a, b = (graph.broadcast(graph.cast(x, term.dtype), stack + x.shape[-rank:]) for x in (a, b))
+        if mode == "full":  # an infinite tap times a zero of the padding would be a NaN that SciPy does not give
+            self._guard(graph.map("invert", graph.map("isfinite", b, dtype=bool)))
+            inner = [*map(range, stack), *[range(n - 1, size) for n, size in zip(taps, places, strict=True)]]
+            padded = (*stack, *[size + n - 1 for n, size in zip(taps, places, strict=True)])
+            a = placing.put_slice(graph, graph.number(0, term.dtype, padded), a, inner)
+        space = term.shape + taps
+        flipped = [row(len(space), {axis: -1}, n - 1) for axis, n in enumerate(taps, len(term.shape))]
+        kernel = graph.view(b, space, (*following(range(len(stack)), len(space)), *flipped))
+        return graph.contract(graph.view(a, space, windowed(len(a.shape), [1] * rank)), kernel, len(term.shape))
+
     # Views and their adjoints
 
     def op_reshape(self, term: Term, x: Node, shape: Any) -> Node:
@@ -250,6 +274,11 @@ class Rules:
 
     def op_slice(self, term: Term, x: Node, ranges: Sequence[range]) -> Node:
         return placing.take_slice(self.graph, x, ranges)
+
+    def op_diagonal(self, term: Term, x: Node, offset: int) -> Node:
+        rank = len(term.shape)
+        along = [row(rank, {rank - 1: 1}, max(start, 0)) for start in (-offset, offset)]
+        return self.graph.view(x, term.shape, (*following(range(rank - 1), rank), *along))
 
     def op_windows(self, term: Term, x: Node, size: Any, stride: Sequence[int]) -> Node:
         return self.graph.view(x, term.shape, windowed(len(x.shape), stride))

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_nn.compiler.ir.looping import Body
+from tinygrad_nn.compiler.ir.looping import Body, runs_users_code
 from tinygrad_nn.compiler.ir.program import Program, Term, in_order
 from tinygrad_nn.compiler.ir.tracing import settings_key
 from tinygrad_nn.compiler.plan.complexes import as_stored
@@ -51,15 +51,9 @@ def _without_repeated_scans(program: Program) -> Program:
         if term.op is None:
             key: Any = term if term.value is None else (term.shape, term.dtype, np.asarray(term.value).tobytes())
         else:
-            key = term if _runs_users_code(term) else (term.op, args, settings_key(term.params))
+            key = term if runs_users_code(term) else (term.op, args, settings_key(term.params))
         new[term] = first.setdefault(key, replace(term, args=args) if args else term)
     return replace(program, outputs=[new[x] for x in program.outputs], checks=[new[x] for x in program.checks])
-
-
-def _runs_users_code(term: Term) -> bool:
-    if _is_op(term, "scan"):
-        return any(map(_runs_users_code, in_order(term.params["body"].outputs)))
-    return term.op is not None and not term.op.is_built_in
 
 
 def _detached(graph: Graph, node: Node, scope: Recurrence | None) -> Node:
@@ -85,7 +79,7 @@ def _translate(
     for term in terms:
         if term.is_result:
             taken[term.args[0]].add(term.params["index"])
-    scans: dict[Term, dict[int, Node]] = {}
+    results: dict[Term, Any] = {}  # by their position, those of each op that needs no NumPy step
     steps: dict[Any, Term] = {}
     picks: dict[tuple[Node, int], Term] = {}
     for term in terms:
@@ -94,18 +88,20 @@ def _translate(
                 nodes[term] = _constant(graph, np.array(term.value, term.dtype).reshape(term.shape))
         elif term.is_result:
             source, index = term.args[0], term.params["index"]
-            if source in scans:
-                nodes[term] = scans[source][index]
+            if source in results:
+                nodes[term] = results[source][index]
             else:
                 pick = picks.setdefault((nodes[source], index), term)
                 nodes[term] = graph.node("result", *as_stored(term), [nodes[source]], pick)
         else:
             args = [nodes[arg] for arg in term.args]
             if _is_op(term, "scan") and (loop := _scan(graph, args, taken[term], **term.params)):
-                nodes[term], scans[term] = loop
+                nodes[term], results[term] = loop
                 rules.guards += [loop[0]] * any(arg.kind == "guard" for arg in loop[0].args)
+            elif native := rules.apply(term, args):
+                nodes[term], results[term] = native[0], native
             else:
-                nodes[term] = rules.apply(term, args) or _numpy_step(graph, term, args, steps)
+                nodes[term] = _numpy_step(graph, term, args, steps)
     checked = [nodes[term] for term in program.checks if nodes[term].kind == "numpy"]
     return [nodes[term] for term in wanted], list(dict.fromkeys(rules.guards + checked))
 
@@ -130,7 +126,7 @@ def _scan(
 ) -> tuple[Node, dict[int, Node]] | None:
     """A native loop and its results, unless some part of it has to run in NumPy."""
     carries, sequences = body.carries, body.sequences
-    if any(map(_runs_users_code, in_order(body.outputs))):
+    if any(map(runs_users_code, in_order(body.outputs))):
         return None  # a user's kernel runs in every turn, even if its operands stay the same
     edges = [*[(arg.shape, arg.dtype) for arg in args], *map(as_stored, body.outputs)]
     if any(arg.scope for arg in args) or not length or any(0 in shape or dtype not in DTYPES for shape, dtype in edges):
