@@ -14,6 +14,7 @@ from tinygrad_nn.ops.numpy_api.arguments import as_operand
 from tinygrad_nn.scipy._calls import Function
 from tinygrad_nn.scipy._implicit.calls import Arguments, double, on_numbers, refuse_without_numbers, solver, take_args
 from tinygrad_nn.scipy._implicit.closures import Closure, Derived
+from tinygrad_nn.scipy._implicit.jumps import is_root
 from tinygrad_nn.scipy._implicit.problems import Rows, deferred, pulled
 from tinygrad_nn.scipy._implicit.roots import Root
 
@@ -97,7 +98,7 @@ def _differences(f: Function) -> Function:
 def _bracketing(original: Function) -> Function:
     def run(f: Function, options: Arguments, a: float, b: float) -> Any:
         x, report = original(lambda x: f(x).item(), a, b, **options | {"full_output": True})
-        return x, report.converged, report
+        return x, report.converged and is_root(f, x, (a, b), options), report
 
     def on_values(arguments: Arguments) -> Any:
         ends = [double(arguments.pop(end)).reshape(()) for end in "ab"]
@@ -150,7 +151,9 @@ def root_scalar(arguments: Arguments) -> Any:
     def run(f: Function, options: Arguments, *data: float) -> Any:
         given = {"bracket": data[: len(bracket)] or None, **dict(zip(starts, data[len(bracket) :], strict=True))}
         report = scipy.optimize.root_scalar(f, **options | given)
-        return report.root, report.converged, report
+        is_bracketed = report.method in ("bisect", "brentq", "brenth", "ridder", "toms748")
+        is_jump = is_bracketed and not is_root(f, report.root, data[:2], options)
+        return report.root, report.converged and not is_jump, report
 
     x, has_converged, report = _Search(arguments, "f").find(run, *map(double, [*bracket, *starts.values()]))
     return _with_report(x, report or scipy.optimize.OptimizeResult(converged=has_converged))[1]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 from collections.abc import Callable
@@ -10,10 +11,12 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn.engine import Value, no_grad
-from tinygrad_nn.engine.mode import transforming
+from tinygrad_nn.engine.mode import thread, transforming
+from tinygrad_nn.engine.node import now
 from tinygrad_nn.ops import Array
 from tinygrad_nn.ops.numpy_api.arguments import as_operand, as_plain, holds_operand
 from tinygrad_nn.scipy._calls import Function, is_about_a_cut
+from tinygrad_nn.scipy._implicit.tracing import Logger
 from tinygrad_nn.transforms.boundary import as_value
 
 Arguments = dict[str, Any]
@@ -30,11 +33,28 @@ def _like(function: Any, wrapper: Any) -> Function:
     return wrapper
 
 
+def _branches_on_a_parameter(function: Function, args: tuple[Any, ...]) -> bool:
+    """As `1.0 if x < a else 0.0` does: its result is a plain number, but its integral depends on `a`."""
+
+    def call() -> float:
+        function(*args)
+        return 0.0
+
+    logger = Logger()
+    with contextlib.suppress(RuntimeError):  # it calls backward(), which a trace can't hold
+        logger.call(call)
+    return logger.has_compared_a_parameter()
+
+
 def _watching(function: Any) -> Any:
     if isinstance(function, list | tuple):
         return list(map(_watching, function))
 
+    is_inspected = False
+
     def watched(*args: Any) -> Any:
+        nonlocal is_inspected
+        start = now()
         try:
             result = function(*args)
         except (TypeError, ValueError) as error:
@@ -43,6 +63,10 @@ def _watching(function: Any) -> Any:
             raise
         if holds_operand(result):
             raise _MetValue
+        if not is_inspected and now() > start + 1 and thread.mode.recording:  # it used Values on the way
+            is_inspected = True
+            if _branches_on_a_parameter(function, args):
+                raise _MetValue
         return result
 
     return _like(function, watched) if callable(function) else function

@@ -127,13 +127,17 @@ class Derived:
         return self.transform(self.inner, *self.settings, *arguments)
 
 
+def rerun_in(function: Function) -> Rerun | None:
+    """The user's function that a pure one calls at each point, or None if a trace stands for it."""
+    while isinstance(function, Packed | Derived):
+        function = function.inner
+    return function if isinstance(function, Rerun) else None
+
+
 def on_arrays(function: Function, like: Sequence[Array], rest: Sequence[Array]) -> Function:
     """A pure function as SciPy can call it: on variables `like` these, with its other arguments given."""
-    source = function
-    while isinstance(source, Packed | Derived):
-        source = source.inner
-    if isinstance(source, Rerun):
-        source.check()
+    if rerun := rerun_in(function):
+        rerun.check()
         constants = list(map(as_value, rest))
         return lambda *variables: as_plain(function(*_fitted(variables, like), *constants))[()]
     with recording(False), np.errstate(all="ignore"):

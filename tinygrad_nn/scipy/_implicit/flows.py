@@ -18,6 +18,7 @@ from tinygrad_nn.engine import Value
 from tinygrad_nn.ops import Array
 from tinygrad_nn.scipy._calls import Function
 from tinygrad_nn.scipy._implicit.closures import Derived, on_arrays
+from tinygrad_nn.scipy._implicit.jumps import JumpFinder, nudge, one_sided, refusal
 from tinygrad_nn.scipy._implicit.problems import Problem, Rows, Spec, pulled, scale_of
 from tinygrad_nn.transforms import jvp
 from tinygrad_nn.transforms.boundary import as_value
@@ -72,6 +73,33 @@ def _inner(a: Array, b: Array) -> Array:
     return (a.conj() * b).real.sum(-1)
 
 
+def _refusal(rates: Function, t: float) -> ValueError:
+    remedy = (
+        "End the solve there, by its time span or by a terminal event of solve_ivp, and start another from that time "
+        "and state. Give each solve a right side that has only its own branch."
+    )
+    return refusal(rates, "right side of the differential equation", f"t = {t:.6g}", remedy)
+
+
+@dataclass(frozen=True, repr=False)
+class _Rates(Rows):
+    """The rates at some times and states. An event can leave a state on a jump, where rounding would pick the side."""
+
+    atol: float
+
+    def solve(self, *arrays: Array) -> Array:
+        times, states, *rest = arrays
+        if not len(times):
+            return super().solve(*arrays)
+        row, direction = 0, np.cos(np.arange(states.shape[1]))  # any direction that no simple boundary lies along
+        path = lambda s: (times[row], states[row] + s * direction * (1e-7 * abs(states[row]) + self.atol))
+        finder = JumpFinder(self.function, states.shape[1], path, 0, rest)
+        for row in range(len(times) * finder.may_jump):
+            if finder.find([-1, 1], 1e-4) is not None:
+                raise _refusal(self.function, times[row])
+        return super().solve(*arrays)
+
+
 @dataclass(frozen=True, repr=False)
 class Flow(Problem):
     """A row for each of `times`: the solution of dy/dt = rates(t, y, p, *constants) that is `y0` at `t0`."""
@@ -94,14 +122,33 @@ class Flow(Problem):
         t0, times, y0, *_ = arrays
         if not np.isfinite(y0).all():
             return np.full(self.spec(*arrays)[0], np.nan)
-        return self.trajectory(*arrays)(times).T if (times != t0).any() else np.tile(y0, (len(times), 1))
+        if (times == t0).all():
+            return np.tile(y0, (len(times), 1))
+        trajectory = self.trajectory(*arrays)
+        if isinstance(self.rates, Derived):  # a tangent equation, whose state and `p` begin with the original's
+            p, *constants = arrays[3:]
+            original = replace(self, rates=self.rates.inner)
+            original.refuse_jumps(trajectory, len(y0) // 2, p[: len(p) // 2], *constants)
+        return trajectory(times).T
+
+    def refuse_jumps(self, trajectory: Any, size: int, *rest: Array) -> None:
+        """Raise if the rates jump at a time that can move. The state is the first `size` of `trajectory`."""
+        steps = trajectory.ts
+        first, last = steps[0] + nudge(steps[0], steps[-1]), steps[-1] + nudge(steps[-1], steps[0])
+        finder = JumpFinder(self.rates, size, lambda t: (t, trajectory(t)[:size]), first, rest)
+        times = first, *steps[1:-1], *(steps[:-1] + steps[1:]) / 2, last
+        tolerances = min(self.method.rtol, 1e-4), self.method.atol / abs(steps[-1] - steps[0])
+        if finder.may_jump and (t := finder.find(times, *tolerances)) is not None:
+            raise _refusal(self.rates, t)
 
     def pull(self, g: Value, y: Value, *operands: Value) -> tuple[Any, ...]:
         t0, times, y0, *rest = operands
-        adjoint, rates = functools.cache(lambda: Adjoint(self)(g, *operands)), Rows(self.rates, 2, (y0.shape, y0.dtype))
+        adjoint = functools.cache(lambda: Adjoint(self)(g, *operands))
+        rates = _Rates(self.rates, 2, (y0.shape, y0.dtype), self.method.atol)
+        at_start = lambda: one_sided(lambda t: rates(t, y0[None], *rest), t0[None], t0 + (times - t0).sum())[0]
         return (
-            lambda: -_inner(adjoint()[: len(y0)], rates(t0[None], y0[None], *rest)[0]),
-            lambda: _inner(g, rates(times, y, *rest)),
+            lambda: -_inner(adjoint()[: len(y0)], at_start()),
+            lambda: _inner(g, one_sided(lambda t: rates(t, y, *rest), times, t0)),
             lambda: adjoint()[: len(y0)],
             lambda: adjoint()[len(y0) :].real,
         )
@@ -127,6 +174,7 @@ class Adjoint(Problem):
             state[:size] = g.sum(0)
             return state
         trajectory, method = self.flow.trajectory(t0, times[used], y0, p, *constants), self._method(size, len(p))
+        self.flow.refuse_jumps(trajectory, size, p, *constants)
         slopes = on_arrays(Derived(_adjoint_rates, self.flow.rates), [t0, y0, y0], [p, *constants])
         rates = lambda t, state: slopes(t, trajectory(t), state[:size])
         atol = method.atol / np.append(np.ones(size), np.clip(abs(p), 1, 1e6))  # a large p has a small gradient

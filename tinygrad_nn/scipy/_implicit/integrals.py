@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,7 @@ from tinygrad_nn.engine import Value
 from tinygrad_nn.ops import Array, Shape
 from tinygrad_nn.scipy._calls import Function, no_derivative
 from tinygrad_nn.scipy._implicit.closures import Derived, on_arrays
+from tinygrad_nn.scipy._implicit.jumps import JumpFinder, nudge, one_sided, refusal
 from tinygrad_nn.scipy._implicit.problems import Problem, Rows, Spec
 from tinygrad_nn.transforms import jacobian
 from tinygrad_nn.transforms.boundary import as_value
@@ -45,6 +47,8 @@ class Integral(Problem):
     def solve(self, *arrays: Array) -> Array:
         # Each element is integrated to its own tolerance. They mostly ask for the same points.
         (a, b, *rest), options = arrays, dict(self.options)
+        if isinstance(self.integrand, Derived):
+            self._refuse_jumps(self.integrand.inner, *arrays)
         function = functools.cache(on_arrays(self.integrand, [inside(a, b)[()]], rest))
         elements = np.ndindex(self.shape)
         results = [integrate.quad(lambda x, at=at: function(x)[at], a, b, full_output=1, **options) for at in elements]
@@ -55,6 +59,23 @@ class Integral(Problem):
                 raise RuntimeError(f"The integral for this gradient did not converge: {problems[0]}")
         return values
 
+    def _refuse_jumps(self, original: Function, a: Array, b: Array, *rest: Array) -> None:
+        """Raise unless the derivative of the integral of `original` is this integral of its derivative."""
+        options, middle = dict(self.options), inside(a, b)[()]
+        finder = JumpFinder(original, math.prod(self.shape[:-1]), lambda x: (x,), middle, rest)
+        if not finder.may_jump or a == b:
+            return
+        points = [limit + nudge(limit, middle) for limit in (a, b) if np.isfinite(limit)]
+
+        def visit(x: float) -> float:
+            points.append(x)
+            return finder.sample(x).height.sum()
+
+        integrate.quad(visit, a, b, full_output=1, **options)  # its points crowd around a jump
+        if (x := finder.find(points, min(options["epsrel"], 1e-6))) is not None:
+            remedy = "Split the integral there, as in quad(f, 0, a)[0] + quad(f, a, 1)[0]: limits have gradients."
+            raise refusal(original, "integrand", f"x = {x:.6g}", remedy)
+
     def pull(self, g: Value, y: Value, *operands: Value) -> tuple[Any, ...]:
         a, b, p, *constants = operands
 
@@ -62,8 +83,8 @@ class Integral(Problem):
             if dict(self.options)["weight"]:
                 no_derivative("the limits of an integral that has a weight=")()
             is_far = np.isinf(limit)
-            point = np.where(is_far, inside(a, b), limit)
-            heights = Rows(self.integrand, 1, (self.shape, _FLOAT))(point[None], p, *constants)[0]
+            point, rows = np.where(is_far, inside(a, b), limit), Rows(self.integrand, 1, (self.shape, _FLOAT))
+            heights = one_sided(lambda x: rows(x, p, *constants), point[None], inside(a, b))[0]
             return np.where(is_far, 0, (g * heights).sum())
 
         def for_p() -> Array:

@@ -25,7 +25,7 @@ Spec = tuple[Shape, np.dtype[Any]]
 _CONSTANT = no_derivative("a Value that needed no gradient when the solver was called")
 _NOT_CONVERGED = (
     "The solver did not converge, so what it returned is no solution and has no gradient. "
-    "Give it a better start, more iterations or a looser tolerance."
+    "Give it a better start, more iterations or a looser tolerance, and check that the function does not jump over 0."
 )
 
 

@@ -98,6 +98,16 @@ class Logger(Interpreter):
                 numbers[node] = len(numbers)
         return Trace(tuple(steps), numbers[self.output]), captured
 
+    def has_compared_a_parameter(self) -> bool:
+        """Whether a comparison read something that depends on an outside Value that needs a gradient."""
+        dependent: set[Node] = set()
+        for node, (_, _, inputs) in self.steps.items():
+            if any(x.requires_grad and (x.order < self.start or x in dependent) for x in inputs):
+                if node.value.dtype == bool:
+                    return True
+                dependent.add(node)
+        return False
+
     def is_from_outside(self, node: Node) -> bool:
         """False for what the function made itself: its numbers and arrays, and the inputs of a transform in it."""
         return node.order < self.start or bool(node.inputs)
