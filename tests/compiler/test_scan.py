@@ -2,14 +2,17 @@
 
 import copy
 import pickle
+import random
 import tracemalloc
 from collections import namedtuple
 from functools import partial
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import tinygrad_nn as tn
+import tinygrad_nn.numpy as tnp
 from tinygrad_nn import Value, nn
 from tinygrad_nn.transforms.trees import flatten, unflatten
 
@@ -354,3 +357,50 @@ def test_nested_checkpointed_scans_need_memory_for_the_root_of_their_length():
 def test_an_element_that_no_input_moves_has_the_tangent_zero():
     roots = lambda scan: lambda a: scan(lambda c, _: (np.sqrt(c), c), a, length=3)[1]
     assert_same(*[tn.jacobian(roots(scan))(np.array([0.0, 1.0])) for scan in (tn.scan, loop)])
+
+
+class Noisy(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.source = np.random.default_rng(0)
+
+    def forward(self, x):
+        return x + self.source.normal()
+
+
+def global_noise():
+    return RANDOM.normal()
+
+
+def adding(draw):
+    return lambda x: x + draw()
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda x: x + np.random.normal(),
+        lambda x: x + tnp.random.laplace(),
+        lambda x: x + random.random(),
+        lambda x: x + stats.norm.rvs(),
+        lambda x: x + global_noise(),
+        adding(np.random.default_rng(0).normal),
+        adding(np.random.RandomState(0).randn),
+        partial(lambda x, settings: x + settings["rng"].normal(), settings={"rng": np.random.default_rng(0)}),
+        Noisy(),
+        nn.Sequential(Noisy()),
+        tn.checkpoint(Noisy()),
+        tn.jit(adding(global_noise)),
+    ],
+)
+def test_a_draw_that_every_turn_would_share_is_refused(step):
+    with pytest.raises(RuntimeError, match="pass them as xs, or use nn.random"):
+        tn.scan(lambda x, _: (step(x), None), np.zeros(2), length=3)
+
+
+def test_a_generator_that_the_body_does_not_draw_from_is_no_obstacle():
+    def step(x, _, noise=0):
+        return x + (RANDOM.normal() if noise else 1), nn.random.normal(())
+
+    total, draws = tn.scan(step, 0.0, length=3)
+    assert total == 3 and len(set(draws.tolist())) == 3

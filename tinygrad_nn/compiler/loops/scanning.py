@@ -15,6 +15,7 @@ from tinygrad_nn.compiler.ir.program import in_order
 from tinygrad_nn.compiler.loops.capturing import BodyTracer, loop_of
 from tinygrad_nn.compiler.loops.deriving import once_for_each_body
 from tinygrad_nn.compiler.loops.op import scan_op
+from tinygrad_nn.compiler.loops.randomness import refusing_draws
 from tinygrad_nn.engine import Node, Value
 from tinygrad_nn.engine.mode import interpreting, recording, transforming
 from tinygrad_nn.transforms.boundary import Results, as_value, holds_value
@@ -122,7 +123,7 @@ class _Turn:
         carry = unflatten(carry_tree, [tracer.input(x.shape, x.dtype) for x in carries])
         item = unflatten(row_tree, [tracer.input(x.shape[1:], x.dtype) for x in sequences])
         try:
-            with interpreting(tracer), recording(True), transforming():
+            with interpreting(tracer), recording(True), transforming(), refusing_draws(f):
                 self._take(f(carry, item), carries)
                 self.state = [(value, before, value.node) for value, before in tracer.overwritten.values()]
         finally:
