@@ -258,6 +258,9 @@ BRANCHES = {
     "that skips an op": lambda x: x - x.mean(axis=0) if len(x) > 1 else x,
     "on the example's size": lambda x: np.tanh(x) if len(x) == 32 else np.exp(x),
     "that picks a number": lambda x: x * (5.0 if len(x) == 1 else 2.0),
+    "on a large batch": lambda x: np.tanh(x) if len(x) > 5000 else x + 1,
+    "on one size": lambda x: np.tanh(x) if len(x) == 64 else x + 1,
+    "on a variable": lambda x, sizes=(48, 96): x * (5.0 if len(x) in sizes else 2.0),
     "inside max": lambda x: x / max(len(x) - 1, 1),
 }
 
@@ -273,6 +276,7 @@ def test_a_branch_on_the_batch_size_is_refused_with_its_line(function, path):
 @pytest.mark.parametrize(
     "function",
     [
+        lambda x: (x - x.mean(axis=0)) / len(x) ** 0.5 if x.shape[1] < 100_000 and x.shape[1] != 3 else x + 4,
         lambda x: x[:, :1].squeeze(),
         lambda x: x.std(axis=0, ddof=1),
         lambda x: x[1:] - x[:-1],

@@ -71,11 +71,12 @@ def check_numbers(graphs: Sequence[Graph], sizes: Sequence[int], inputs: list[In
 
     At a size such as 1, NumPy's own rules give other nodes and indices, as `squeeze` does. Those are not compared.
     """
-    first, formulas = graphs[0], _Formulas(Nodes(), sizes, inputs)
+    order = np.argsort(sizes)  # a formula is fitted to the smallest and the largest
+    first, formulas = graphs[0], _Formulas(Nodes(), sorted(sizes), inputs)
     for name, array in first.constants.items() if first.nodes == graphs[1].nodes else ():
         arrays = [graph.constants[name] for graph in graphs]
         is_varied = array.dtype.kind == "f" and array.size and not _is_same(array, arrays[1])
-        if is_varied and formulas.of(arrays) is None:
+        if is_varied and formulas.of([arrays[at] for at in order]) is None:
             raise _refusal("it uses other numbers", first.origins.get(name, "."), sizes)
 
 

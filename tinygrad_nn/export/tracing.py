@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dis
 import linecache
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -26,6 +27,8 @@ from tinygrad_nn.ops import Op, Params
 from tinygrad_nn.training.evaluation import Forward
 from tinygrad_nn.training.modes import evaluating
 
+_COMPARISONS = dis.opmap["COMPARE_OP"], dis.opmap["CONTAINS_OP"]
+
 
 @dataclass
 class Trace:
@@ -33,6 +36,7 @@ class Trace:
     output_names: list[str]
     lines: dict[Term, str]  # where the user's code made each term
     route: dict[Any, str]  # each expression of the user's that ran an op, and its line
+    thresholds: set[int]  # the whole numbers to which the user's code may have compared the batch size
 
 
 def trace(model: Callable[..., Any], signature: Signature, batch_size: int | None) -> Trace:
@@ -47,7 +51,7 @@ def trace(model: Callable[..., Any], signature: Signature, batch_size: int | Non
         results = [term_of(output if isinstance(output, Value) else np.asarray(output)) for output in outputs.values()]
     if not results or any(term.dtype.kind not in "fciub" for term in results):
         raise TypeError("An exported model must return an array, or a tuple, list or dict of arrays.")
-    return Trace(Program(terms, results), list(outputs), tracer.lines, tracer.route)
+    return Trace(Program(terms, results), list(outputs), tracer.lines, tracer.route, tracer.thresholds)
 
 
 @contextlib.contextmanager
@@ -69,6 +73,7 @@ class _Exporter(Tracer):
         super().__init__()
         self.state, self.lines = set(map(id, state)), dict[Term, str]()
         self.route: dict[Any, str] = {}
+        self.thresholds: set[int] = set()
 
     def apply(self, op: Op, inputs: tuple[Node, ...], params: Params, operands: Sequence[Any]) -> Node:
         # A gradient that is taken inside the function needs the graph of every primitive op.
@@ -84,6 +89,7 @@ class _Exporter(Tracer):
             node = super().apply(op, inputs, params, operands)
         if type(node.value) is Symbol and node.value.term not in self.lines:
             self.lines[node.value.term] = self.route[_users_expression()] = _users_line()
+            self.thresholds.update(_thresholds())
         return node
 
     def refuse(self) -> NoReturn:
@@ -119,11 +125,28 @@ def _is_buffer(value: Value) -> bool:
     return False
 
 
+def _is_users(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__", "").partition(".")[0] not in ("tinygrad_nn", "numpy")
+
+
 def _users_frame() -> FrameType:
     frame = sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("tinygrad_nn", "numpy"):
+    while frame.f_back and not _is_users(frame):
         frame = frame.f_back
     return frame
+
+
+def _thresholds() -> Iterator[int]:
+    """The whole numbers that the model's running functions name, if they read a length and compare something."""
+    frame: FrameType | None = sys._getframe()
+    while frame and (code := frame.f_code) is not trace.__code__:
+        names, operations = code.co_names, code.co_code[::2]
+        if _is_users(frame) and {"len", "shape"} & {*names} and any(op in operations for op in _COMPARISONS):
+            named = [*code.co_consts, *frame.f_locals.values(), *map(frame.f_globals.get, names)]
+            named += [vars(owner).get(name) for owner in named if hasattr(owner, "__dict__") for name in names]
+            named += [item for items in named if isinstance(items, tuple | frozenset) for item in items]
+            yield from (number for number in named if type(number) is int)
+        frame = frame.f_back
 
 
 def _users_expression() -> tuple[Any, ...]:

@@ -52,7 +52,7 @@ def _model(model: Callable[..., Any], signature: Signature) -> onnx.ModelProto:
         sizes.append(trial_size(first.program, sizes[1] + 1 + min(LARGE_BATCH, TRIAL_BYTES // growth)))
         graphs.append(Graph(_trial(model, signature, sizes[2], first), inputs, names))
     whole = for_any_size(graphs, sizes, inputs)
-    for size, found in _special_trials(model, signature, first):
+    for size, found in _special_trials(model, signature, first, _largest_trial(graphs, sizes)):
         check_route(found, usual, size)
         if found.output_names == first.output_names:
             check_numbers([Graph(found, inputs, names), *graphs], [size, *sizes], inputs)
@@ -69,9 +69,17 @@ def _model(model: Callable[..., Any], signature: Signature) -> onnx.ModelProto:
     return proto
 
 
-def _special_trials(model: Callable[..., Any], signature: Signature, first: Trace) -> Iterator[tuple[int, Trace]]:
+def _largest_trial(graphs: list[Graph], sizes: list[Any]) -> float:
+    """The batch size at which constants would take TRIAL_BYTES, even if they grow as its square."""
+    return (sizes[-1] or 0) * (TRIAL_BYTES / max(graphs[-1].nbytes - graphs[0].nbytes, 1)) ** 0.5
+
+
+def _special_trials(
+    model: Callable[..., Any], signature: Signature, first: Trace, largest: float
+) -> Iterator[tuple[int, Trace]]:
     """The batch sizes that Python is likeliest to single out, and their traces. The model may refuse so few rows."""
-    for size in sorted({1, 2, signature.batch_size}) if signature.batch_size else ():
+    named = {size for number in first.thresholds for size in (number, number + 1) if 0 < size <= largest}
+    for size in sorted({1, 2, signature.batch_size, *named}) if signature.batch_size else ():
         with contextlib.suppress(ValueError, IndexError, AssertionError, ZeroDivisionError):
             yield size, first if size == signature.batch_size else trace(model, signature, size)
 
