@@ -1,6 +1,7 @@
 """Roots, differential equations and integrals, against derivatives that are known in closed form."""
 
 import math
+import sys
 
 import numpy
 import pytest
@@ -322,3 +323,27 @@ def test_a_banded_stiff_equation():
     end = lambda k: integrate.odeint(rates, start, [0, 0.1], (k,), ml=1, mu=1, rtol=1e-6)[-1] @ start / (start @ start)
     decay = 0.4 * (size * math.sin(math.pi / 2 / (size + 1))) ** 2
     assert tn.grad(end)(1.0) == pytest.approx(-decay * math.exp(-decay), rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    "solve",
+    [
+        lambda a: scipy.optimize.minimize(lambda x: ((x - a) ** 2).sum(), [1.0]).x,
+        lambda a: scipy.optimize.minimize(lambda x: ((x - a) ** 2).sum(), [1.0], method="Nelder-Mead").x,
+        lambda a: scipy.optimize.leastsq(lambda x: x - a, [1.0])[0],
+        lambda a: scipy.optimize.least_squares(lambda x: x - a, [1.0]).x,
+        lambda a: scipy.optimize.curve_fit(lambda t, k: k * t / a, [1.0, 2.0, 3.0], [1.0, 2.01, 2.99])[0],
+    ],
+)
+def test_scipys_minimisers_say_what_to_do_about_a_value(solve):
+    tracer = sys.gettrace()
+    with pytest.raises(Exception, match="tn.no_grad.*root finder" if tracer is None else None):
+        solve(tn.Value(2.0))
+    assert sys.gettrace() is tracer
+    with tn.no_grad():
+        assert solve(tn.Value(2.0))[0] == pytest.approx(2, abs=0.01)
+
+
+def test_a_minimum_is_differentiated_as_a_root_of_the_gradient():
+    argmin = lambda a: optimize.root(tn.grad(lambda x: (np.exp(x) - a * x).sum()), [0.0]).x[0]
+    assert tn.grad(argmin)(2.0) == pytest.approx(0.5)

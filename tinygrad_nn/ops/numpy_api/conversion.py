@@ -17,6 +17,13 @@ FROM_SCIPY = (
     "step with NumPy's functions, or give it a derivative with tn.Op.general. If no gradient should flow, pass "
     "value.data."
 )
+_FROM_OPTIMIZER = (
+    "This SciPy solver needs plain numbers, but it met a Value, and converting that would cut its gradient off. The "
+    "Value is an argument, or your function computes its result from one, such as a model's parameter. If no gradient "
+    "should flow through the solve, call it inside `with tn.no_grad():`, or use value.data. To differentiate the "
+    "answer, use a root finder of tinygrad_nn.scipy.optimize: root(residuals, x0, method='lm') for least squares, and "
+    "root(tn.grad(f), x0) for a minimum."
+)
 _BY_LIBRARY = {  # where no spelling of the user's own is at fault
     "scipy": f"This SciPy function would turn a Value into a plain array, which cuts its gradient off. {FROM_SCIPY}",
     "pandas": "pandas would turn this Value into a plain array, which cuts its gradient off. Turn the table into an "
@@ -30,14 +37,28 @@ def refusal(caller: FrameType) -> TypeError:
     """The error to raise at `caller`, the frame that asked for the conversion.
 
     In `array[0] = value` NumPy replaces it by "setting an array element with a sequence", which is untrue and names
-    no way out. Only a trace function sees that error in flight, so one is set for a single event to reword it.
+    no way out. SciPy's optimizers do likewise. Only a trace function sees such an error in flight, so one is set
+    briefly to reword it.
     """
-    if (library := caller.f_globals.get("__name__", "").partition(".")[0]) in _BY_LIBRARY:
+    module, outer = (frame.f_globals.get("__name__", "") for frame in (caller, caller.f_back or caller))
+    is_optimizer = (outer if module.startswith("scipy._lib") else module).startswith("scipy.optimize")
+    if not is_optimizer and (library := module.partition(".")[0]) in _BY_LIBRARY:
         return TypeError(_BY_LIBRARY[library])
     if sys.gettrace() is None:  # a debugger keeps its own, and the traceback then shows ours as the cause
-        caller.f_trace = _reword
+        caller.f_trace = _reword_optimizers if is_optimizer else _reword
         sys.settrace(lambda *event: None)
-    return TypeError(_MESSAGE)
+    return TypeError(_FROM_OPTIMIZER if is_optimizer else _MESSAGE)
+
+
+def _reword_optimizers(frame: FrameType, event: str, details: Any) -> Any:
+    """`minimize` catches our error and raises its own. `leastsq` prints ours, and raises one of MINPACK's."""
+    if event == "return":
+        sys.settrace(None)
+    elif event == "exception" and (
+        str(details[1].__cause__) == _FROM_OPTIMIZER or "not a proper array of floats" in str(details[1])
+    ):
+        details[1].args = (_FROM_OPTIMIZER,)
+    return _reword_optimizers
 
 
 def _reword(frame: FrameType, event: str, details: Any) -> None:
