@@ -90,6 +90,10 @@ def test_a_continuous_slope_has_a_second_derivative():
     assert tn.hessian(lambda a: by_quad(lambda x: np.maximum(x - a, 0) ** 2))(0.3) == pytest.approx(1.4)
 
 
+def test_an_odd_value_at_one_point_is_no_jump():
+    assert tn.grad(lambda a: by_quad(lambda x: np.where(x == a, 0.0, a)))(0.5) == pytest.approx(1)
+
+
 def test_a_root_at_a_switch_is_no_jump():
     slope = tn.grad(lambda a: by_quad(lambda x: np.where(x > a, np.sqrt(abs(x - a)), 0.0), 0.0, 0.9))(0.3)
     assert slope == pytest.approx(-math.sqrt(0.6))

@@ -111,7 +111,8 @@ class JumpFinder:
                 reach = max(1e4 * width, 1e-5 * spacing)
                 before, after = max(low.at - reach, samples[0].at), min(high.at + reach, samples[-1].at)
                 wider = abs(self.sample(after).height - self.sample(before).height)
-                if (abs(high.height - low.height) > np.maximum(tolerance, 0.4 * wider)).any():  # `sign` takes two steps
+                is_sudden = abs(high.height - low.height) > np.maximum(tolerance, 0.4 * wider)  # `sign` takes two steps
+                if (is_sudden & (wider > tolerance)).any():  # an odd value at a single point is no jump
                     return low.at
                 continue
             middle = self.sample(low.at + _SPLIT * width)
