@@ -108,10 +108,19 @@ def numpy_takes_complex_numbers(sample):
     return "ops." not in sample.source and "gamma(" not in sample.source  # SciPy has no complex polygamma
 
 
+def in_todays_dtypes(sample, results):
+    """NumPy 2.0 gives a condition number a complex dtype, and SciPy 1.13 gives a matrix's root extended precision."""
+    if any(isinstance(result, Value) for result in results):
+        return results
+    if "la.cond(" in sample.source:
+        return [*results[:-1], results[-1].real]
+    return [results[0].astype(np.complex128)] if sample.source == "la.sqrtm(Q)" else results
+
+
 @pytest.mark.parametrize("sample", list(filter(numpy_takes_complex_numbers, SAMPLES)), ids=str)
 def test_complex_values_and_two_derivatives_are_right_in_both_modes(sample):
     inputs = complex_inputs(sample)
-    assert_same(sample(*as_values(inputs)), sample(*inputs))
+    assert_same(sample(*as_values(inputs)), in_todays_dtypes(sample, sample(*inputs)))
     if (result := sample.flat(*as_values(inputs))) is None:
         return
     rng = np.random.default_rng(0)
@@ -120,7 +129,7 @@ def test_complex_values_and_two_derivatives_are_right_in_both_modes(sample):
 
     def line(t):
         moved = [x + t * d if x.dtype.kind == "c" else x for x, d in zip(inputs, directions, strict=True)]
-        return np.sin(as_vector(sample(*moved))) @ weights
+        return np.sin(as_vector(in_todays_dtypes(sample, sample(*moved)))) @ weights
 
     behind, here, ahead = map(line, (-1e-4, 0, 1e-4))
     slope, bend = tn.jvp(tn.grad(line), (0.0,), (1.0,))

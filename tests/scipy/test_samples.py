@@ -77,6 +77,10 @@ def test_derivatives_at_degenerate_inputs_are_right_or_loud(sample):
             return sample.function(*inputs)
         except RuntimeError as error:
             raise ValueError from error
+        except TypeError as error:
+            if "unsupported format string" in str(error):  # SciPy 1.13 fails to word multigammaln's ValueError
+                raise ValueError from error
+            raise
 
     guarded = Sample(sample.source)
     guarded.function = refusing_alike
