@@ -14,6 +14,7 @@ from scipy import stats
 import tinygrad_nn as tn
 import tinygrad_nn.numpy as tnp
 from tinygrad_nn import Value, nn
+from tinygrad_nn.scipy import stats as our_stats
 from tinygrad_nn.transforms.trees import flatten, unflatten
 
 RANDOM = np.random.default_rng(0)
@@ -404,3 +405,27 @@ def test_a_generator_that_the_body_does_not_draw_from_is_no_obstacle():
 
     total, draws = tn.scan(step, 0.0, length=3)
     assert total == 3 and len(set(draws.tolist())) == 3
+
+
+def substeps(y, x):
+    inner = lambda state, weight: ((np.sin(state[0] * weight + x), state[1] * 1j + x), state[0].sum())
+    (y, turned), sums = tn.scan(inner, (y, y[0] + 0j), np.arange(1.0, 5), reverse=True)
+    return y + 0.1 * sums[:3] + turned.imag
+
+
+NATIVE_BODIES = {
+    "an inner scan": substeps,
+    "running sums and products": lambda y, x: np.cumsum(np.cos(y))[::-1] * x + np.prod(np.tanh(y)),
+    "a table": lambda y, x: np.interp(y, np.linspace(-3, 3, 11), np.arange(11.0) ** 0.5) % 1.3 + x // 0.4,
+    "a likelihood": lambda y, x: np.cos(y) + 0.1 * our_stats.poisson.logpmf(np.floor(5 * x), np.exp(y)),
+}
+
+
+@pytest.mark.parametrize("name", NATIVE_BODIES)
+def test_python_is_not_needed_for_a_body_with(name):
+    def loss(start):
+        return tn.scan(lambda y, x: (NATIVE_BODIES[name](y, x), y), start, np.linspace(0, 1, 6))[1].sum()
+
+    compiled, start = tn.jit(tn.grad(loss), trace_once=True), np.array([0.3, -0.2, 0.9])
+    np.testing.assert_allclose(compiled(start), tn.grad(loss)(start), 1e-10)
+    assert "repeat 6 times" in compiled.explain() and "numpy" not in compiled.explain()

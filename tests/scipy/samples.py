@@ -70,6 +70,7 @@ _STATS = (
     + methods("logpdf pdf", "dirichlet.{}(shares(A), u * u)")
     + """
     st.norm(s, p).logpdf(y), st.gamma(p).pdf(y * y), st.poisson(p).logpmf(2), st.norm(1, 2).cdf(x)
+    st.poisson.logpmf(np.floor(3 * p), s * s)
     st.multivariate_normal(v, w * w).logpdf(T), st.multivariate_normal.logpdf(u, s, s * s)
     st.multivariate_normal(v, Q).entropy(), st.multivariate_normal.logpdf(A, v, Q, allow_singular=True)
     st.dirichlet(d * d).logpdf(shares(C)[:2])

@@ -50,17 +50,17 @@ def ifft(g: Array, y: Array, x: Array, n: int, axis: int, norm: str) -> Any:
     return fft(g, n=n, axis=axis, norm=OTHER_NORM[norm])
 
 
-def _counts(n: int, axis: int, like: Array) -> Array:
+def counts(n: int, axis: int, like: Array) -> Array:
     """How often each frequency of half a spectrum occurs in the whole: once for 0 and n / 2, and otherwise twice."""
-    counts = np.where(2 * np.arange(n // 2 + 1) % n, 2, 1).astype(np.finfo(like.dtype).dtype)
-    return counts.reshape((-1,) + (1,) * (like.ndim - 1 - axis))
+    times = np.where(2 * np.arange(n // 2 + 1) % n, 2, 1).astype(np.finfo(like.dtype).dtype)
+    return times.reshape((-1,) + (1,) * (like.ndim - 1 - axis))
 
 
 @_Transform.declare(lambda x, **settings: np.fft.rfft(x, **settings))
 def rfft(g: Array, y: Array, x: Array, n: int, axis: int, norm: str) -> Any:
-    return irfft(g * (1 / _counts(n, axis, g)), n=n, axis=axis, norm=OTHER_NORM[norm])
+    return irfft(g * (1 / counts(n, axis, g)), n=n, axis=axis, norm=OTHER_NORM[norm])
 
 
 @_Transform.declare(lambda x, **settings: np.fft.irfft(x, **settings))
 def irfft(g: Array, y: Array, x: Array, n: int, axis: int, norm: str) -> Any:
-    return rfft(g, n=n, axis=axis, norm=OTHER_NORM[norm]) * _counts(n, axis, g)
+    return rfft(g, n=n, axis=axis, norm=OTHER_NORM[norm]) * counts(n, axis, g)

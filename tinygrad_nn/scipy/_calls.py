@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tinygrad_nn import ops
-from tinygrad_nn.ops import Array, Op
+from tinygrad_nn.ops import Array
 from tinygrad_nn.ops.numpy_api.arguments import as_float, as_operand, as_plain, holds_operand
 
 Function = Callable[..., Any]
@@ -66,9 +66,3 @@ def no_derivative(parameter: str) -> Callable[[], NoReturn]:
         )
 
     return refuse
-
-
-@Op.elementwise(lambda x, parameter: x)
-def fixed(y: Array, x: Array, parameter: str) -> Any:
-    """`x`, for a formula that is only true at whole numbers."""
-    return no_derivative(parameter)

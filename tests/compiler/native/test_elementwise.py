@@ -14,6 +14,7 @@ from tinygrad_nn.compiler.plan.operations import COMPARISONS, KINDS, ONE_AT_A_TI
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 DTYPES = [np.dtype(code) for code in "?bhiqBHIQfd"]
 REFERENCES = {"sigmoid": lambda x: 1 / (1 + np.exp(-x)), "erf": np.vectorize(math.erf), "erfc": np.vectorize(math.erfc)}
+TESTED_APART = ("power", "arctan2", "hypot", "gammaln")
 
 
 def edges(dtype):
@@ -37,6 +38,40 @@ def test_exact_ops_equal_numpy_at_the_edges_of_each_dtype(dtype):
     names = [name for name in names if dtype.kind in KINDS[name]] + ["logical_and", "logical_xor", "logical_not"]
     apply = lambda *xs: [ops.TABLE[name](*xs[: getattr(np, name).nin]) for name in names] + [ops.relu(xs[0])]
     assert Sketch.of(apply, *pairs(dtype, dtype)).check().numpy_steps == 0
+
+
+@pytest.mark.parametrize("dtype", DTYPES[1:], ids=str)
+def test_division_with_a_remainder_equals_numpy(dtype):
+    numbers = np.concatenate(
+        [edges(dtype), np.array([-1, -7, 7, 0.1, -0.3, 3]).astype(np.int8 if dtype.kind != "f" else dtype)]
+    )
+    a, b = (grid.ravel().astype(dtype) for grid in np.meshgrid(numbers, numbers))
+    sketch = Sketch.of(lambda a, b: [ops.remainder(a, b), ops.floor_divide(a, b), ops.fmod(a, b)], a, b)
+    assert sketch.check().numpy_steps == 0
+    for found, wanted in zip(sketch.run(), sketch.outputs, strict=True):
+        assert (np.signbit(found) == np.signbit(wanted.array))[found == 0].all()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_special_functions_equal_scipy(dtype):
+    def apply(a, b, x):
+        smooth = [ops.gammaln(x), ops.polygamma(x, order=0), ops.logit(x), ops.round(x, decimals=0)]
+        return [*smooth, ops.xlogy(a, b), ops.xlog1py(a, b)]
+
+    x = np.concatenate(
+        [[0, -0.0, 1, 2, -1, -7, 1e30, 1e-30, np.inf, np.nan], np.arange(-9.03, 30, 0.1), np.linspace(0, 1, 99)]
+    )
+    sketch = Sketch.of(apply, *pairs(np.dtype(dtype), np.dtype(dtype)), x.astype(dtype))
+    assert sketch.check(tolerance=100 * np.finfo(dtype).eps).numpy_steps == 0
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize("size", [1, 2, 7, 8, 27, 54])
+def test_a_binary_search_equals_numpy(size, side):
+    keys = edges(np.dtype(float))
+    table = np.sort(np.random.default_rng(size).choice(keys, size))
+    search = lambda table, keys, whole: [ops.searchsorted(table, x, side=side) for x in (keys, whole)]
+    assert Sketch.of(search, table, keys, np.arange(-3, 3).reshape(2, 3)).check().numpy_steps == 0
 
 
 def test_mixed_dtypes_promote_as_in_numpy():
@@ -64,9 +99,7 @@ def test_transcendental_functions_are_good_to_a_few_ulp_everywhere(dtype, cpu, u
     near_overflow = np.log(float(info.max)) + rng.uniform(-1, 0.1, 200)
     x = [sizes, -sizes, near_overflow, edges(np.dtype(dtype)), np.arange(200) * np.pi / 2]
     x = np.concatenate(x + [rng.normal(0, scale, 2000) for scale in (0.3, 1, 5, 50, 500)]).astype(dtype)
-    names = [
-        name for name in POLYNOMIALS + ONE_AT_A_TIME if name in ops.TABLE and name not in ("power", "arctan2", "hypot")
-    ]
+    names = [name for name in POLYNOMIALS + ONE_AT_A_TIME if name in ops.TABLE and name not in TESTED_APART]
     sketch = Sketch.of(lambda x: [ops.TABLE[name](x) for name in names], x)
     executable = build(sketch.program)
     assert executable.numpy_steps == 0

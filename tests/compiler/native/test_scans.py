@@ -71,7 +71,7 @@ def test_carries_can_be_swapped_replaced_and_written_over_their_inputs():
 
 
 def test_a_body_with_a_numpy_step_is_compiled_and_called_on_each_turn():
-    body = lambda a, unused, x: (ops.cumsum(a + x, axis=0), unused + x, a.sum(), x * x)
+    body = lambda a, unused, x: (ops.astype(ops.argsort(a + x), dtype=a.dtype), unused + x, a.sum(), x * x)
     sketch = Sketch.of(lambda a, x: scan(body, [a, a], [x.T], reverse=True)[::2], np.ones(3), np.ones((3, 4)))
     assert "calls its compiled body" in sketch.check().describe()
 

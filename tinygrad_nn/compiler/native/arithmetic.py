@@ -41,7 +41,7 @@ def apply(name: str, args: Sequence[Register], kind: str) -> Register:
     if name in (*POLYNOMIALS, "power"):
         return getattr(polynomials, name)(*args)
     if name in ONE_AT_A_TIME:
-        return polynomials.per_lane(name.replace("arc", "a"), *args)
+        return polynomials.per_lane("lgamma" if name == "gammaln" else name.replace("arc", "a"), *args)
     match name:
         case "copy":
             return x
@@ -63,6 +63,10 @@ def apply(name: str, args: Sequence[Register], kind: str) -> Register:
             return function.select(apply("greater", [x, zero], kind), 1, rest)
         case "left_shift" | "right_shift":
             return _shift(name, x, args[1], kind)
+        case "fmod" if kind == "f":
+            return polynomials.per_lane(name, *args)
+        case "fmod" | "quotient":
+            return _divide_integers(name, x, args[1], kind)
         case "isnan":
             return x.differs(x)
         case "isinf":
@@ -75,6 +79,14 @@ def apply(name: str, args: Sequence[Register], kind: str) -> Register:
 def _extreme(better: str, a: Register, b: Register, kind: str) -> Register:
     result = a.function.select(apply(better, [b, a], kind), b, a)  # a NaN in `a` stays
     return a.function.select(b.differs(b), b, result) if kind == "f" else result
+
+
+def _divide_integers(name: str, a: Register, b: Register, kind: str) -> Register:
+    """The quotient, rounded towards 0, or the rest. The processor would trap on 0, and on the lowest number over -1."""
+    function, opcode = a.function, ("s" if kind == "i" else "u") + ("rem" if name == "fmod" else "div")
+    is_trapping = b.equals(0) | b.equals(-1) if kind == "i" else b.equals(0)
+    result = function.binary(opcode, a, function.select(is_trapping, 1, b))
+    return result if name == "fmod" else function.select(is_trapping, a * b, result)
 
 
 def _shift(name: str, x: Register, count: Register, kind: str) -> Register:

@@ -1,7 +1,7 @@
 """Planning: a program becomes a printable list of steps, by passes that know nothing of the back end.
 
 translate   terms become nodes, simplified and merged as they are made
-            (with rules, placing, pieces, complexes, matrices and splitting)
+            (with rules, composed, placing, pieces, complexes, matrices, fourier and splitting)
 biases      products take over the addition of their biases
 fuse        which nodes are stored, and which of those share a loop; `scheduling` orders the loops
 layout      the order of each array's axes in memory, and each product's tiling and sharing among threads

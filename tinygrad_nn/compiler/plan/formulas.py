@@ -22,6 +22,9 @@ class Real:
         is_test = name in COMPARISONS or name.startswith("is")
         return Real(self.graph, self.graph.map(name, *nodes, dtype=bool if is_test else None))
 
+    def like(self, number: float) -> Real:
+        return Real(self.graph, self.graph.number(number, self.node.dtype))
+
     __add__, __sub__ = partialmethod(map, "add"), partialmethod(map, "subtract")
     __mul__, __truediv__ = partialmethod(map, "multiply"), partialmethod(map, "divide")
     __and__, __or__ = partialmethod(map, "bitwise_and"), partialmethod(map, "bitwise_or")

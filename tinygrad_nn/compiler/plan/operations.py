@@ -14,14 +14,14 @@ POLYNOMIALS = (
     *("exp", "expm1", "log", "log1p", "log1p_of_fraction", "sinh", "cosh", "tanh", "sigmoid", "erf"),
     *("sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2"),
 )
-ONE_AT_A_TIME = ("power", "arcsinh", "arccosh", "arctanh", "exp2", "log2", "log10", "cbrt", "hypot", "erfc")
+ONE_AT_A_TIME = ("power", "arcsinh", "arccosh", "arctanh", "exp2", "log2", "log10", "cbrt", "hypot", "erfc", "gammaln")
 
 # name -> the kinds of dtype that it takes
 KINDS = {
     **dict.fromkeys(("add", "multiply", "maximum", "minimum", "absolute", *COMPARISONS), "biuf"),
-    **dict.fromkeys(("subtract", "negative", "sign"), "iuf"),
+    **dict.fromkeys(("subtract", "negative", "sign", "fmod"), "iuf"),
     **dict.fromkeys(("bitwise_and", "bitwise_or", "bitwise_xor", "invert"), "biu"),
-    **dict.fromkeys(("left_shift", "right_shift"), "iu"),
+    **dict.fromkeys(("left_shift", "right_shift", "quotient"), "iu"),
     **dict.fromkeys(("divide", "sqrt", "floor", "ceil", "trunc", "rint", "copysign"), "f"),
     **dict.fromkeys(("isnan", "isinf", "isfinite", *POLYNOMIALS, *ONE_AT_A_TIME), "f"),
 }
@@ -38,4 +38,4 @@ def cost(name: str, dtype: np.dtype[Any]) -> float:
     """Roughly how many simple vector instructions an operation is worth."""
     if name in _COSTS:
         return _COSTS[name] * (1.5 if dtype.itemsize == 8 else 1)
-    return 600 if name in ONE_AT_A_TIME else 1
+    return 600 if name in (*ONE_AT_A_TIME, "fmod", "quotient") else 1

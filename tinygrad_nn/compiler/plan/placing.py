@@ -8,12 +8,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from tinygrad_nn.compiler.plan.formulas import Real
 from tinygrad_nn.compiler.plan.graph import Graph, Node, Write
 from tinygrad_nn.compiler.plan.indexing import Index, Shape, dense_strides, following, identity, row, sliced, windowed
 from tinygrad_nn.compiler.plan.pieces import Box, box_of, without
 
 MOST_SEGMENTS, MOST_WASTE = 8, 1.6
 MOST_PHASES = 9
+LONGEST_RUNNING = 32
 FEWEST_TO_PAD_APART = 1 << 16
 
 
@@ -60,6 +62,15 @@ def concatenate(graph: Graph, parts: Sequence[Node], axis: int) -> Node:
         ranges[axis] = range(start, start := start + part.shape[axis])
         writes.append(Write(part, sliced(ranges)))
     return graph.assemble((*parts[0].shape[:axis], start, *parts[0].shape[axis + 1 :]), writes)
+
+
+def running(graph: Graph, name: str, x: Node, axis: int) -> Node | None:
+    """A short running sum or product, one element after another. It pays only by keeping a scan native."""
+    if x.scope is None or x.shape[axis] > LONGEST_RUNNING:
+        return None
+    before, after = [*map(range, x.shape[:axis])], [*map(range, x.shape[axis + 1 :])]
+    parts = [take_slice(graph, x, [*before, range(at, at + 1), *after]) for at in range(x.shape[axis])]
+    return concatenate(graph, list(itertools.accumulate(parts, lambda a, b: graph.map(name, a, b))), axis)
 
 
 def take_slice(graph: Graph, x: Node, ranges: Sequence[range]) -> Node:
@@ -177,6 +188,20 @@ def gather(graph: Graph, x: Node, picks: Sequence[Node], shape: Shape) -> Node:
     """`x[picks]`, which has `shape`."""
     rank = len(shape) - len(x.shape) + len(picks)
     return graph.node("gather", shape, x.dtype, [x, *_spread(graph, picks, shape, rank)])
+
+
+def search(graph: Graph, table: Node, x: Node, side: str) -> Node:
+    """`np.searchsorted`, as a binary search that settles one bit of the position at a time."""
+
+    def is_less(a: Real, b: Real) -> Real:
+        return (b > a) | (~b.equals(b) & a.equals(a))  # NaN sorts last
+
+    key, found = Real(graph, x), Real(graph, graph.number(0, np.int64, x.shape))
+    for bit in reversed(range(table.size.bit_length())):
+        further = (found + 2**bit).map("minimum", table.size)
+        passed = Real(graph, gather(graph, table, [(further - 1).node], x.shape))
+        found = (is_less(passed, key) if side == "left" else ~is_less(key, passed)).choose(further, found)
+    return found.node
 
 
 def scatter(graph: Graph, x: Node, value: Node, picks: Sequence[Node], *, adds: bool) -> Node:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
@@ -14,6 +14,8 @@ from tinygrad_nn import ops
 from tinygrad_nn.compiler.ir.program import Term
 from tinygrad_nn.compiler.plan import placing
 from tinygrad_nn.compiler.plan.complexes import Complexes, as_stored
+from tinygrad_nn.compiler.plan.composed import FORMULAS
+from tinygrad_nn.compiler.plan.formulas import Real
 from tinygrad_nn.compiler.plan.graph import Graph, Node, Write
 from tinygrad_nn.compiler.plan.indexing import following, row, sliced, windowed
 from tinygrad_nn.compiler.plan.matrices import Matrices
@@ -111,6 +113,8 @@ class Rules:
             return self.graph.number(0, term.dtype, term.shape)
         if rule := getattr(self, f"op_{name}", None):
             node = rule(term, *args, **term.params)
+        elif name in FORMULAS:
+            node = self._composed(term, *FORMULAS[name], args)
         elif name in REDUCTIONS:
             node = self._reduction(term, REDUCTIONS[name], args[0], **term.params)
         elif name in LOGIC:
@@ -139,10 +143,19 @@ class Rules:
             return total
         return self.graph.map(name, *args, dtype=bool if term.dtype == bool else None)
 
+    def _composed(self, term: Term, kinds: str, formula: Callable[..., Any], args: Sequence[Node]) -> Node | None:
+        if term.dtype.kind not in kinds:
+            return None
+        result = formula(*[Real(self.graph, self.graph.cast(arg, term.dtype)) for arg in args], **term.params)
+        return result and result.node
+
     def op_astype(self, term: Term, x: Node, dtype: Any) -> Node:
         return x
 
     def op_copy(self, term: Term, x: Node, *replaced: Node) -> Node:
+        return x
+
+    def op_fixed(self, term: Term, x: Node, parameter: str) -> Node:
         return x
 
     op_detach = op_assign = op_real = op_conjugate = op_copy  # these operands are real
@@ -203,6 +216,12 @@ class Rules:
         x = self.graph.cast(x, term.dtype)
         total = self._reduction(term, "add", self.graph.map("multiply", x, x), axis, keepdims)
         return total and self.graph.map("sqrt", total)
+
+    def op_cumsum(self, term: Term, x: Node, axis: int) -> Node | None:
+        return placing.running(self.graph, "add", self.graph.cast(x, term.dtype), axis % len(x.shape))
+
+    def op_cumprod(self, term: Term, x: Node) -> Node | None:
+        return placing.running(self.graph, "multiply", x, len(x.shape) - 1)
 
     def op_argmax(self, term: Term, x: Node, axis: int, keepdims: bool) -> Node | None:
         return self._first_extreme(term, "maximum", x, axis % len(x.shape)) if x.shape else None
@@ -325,6 +344,11 @@ class Rules:
     def op_put(self, term: Term, x: Node, value: Node, *indices: Node) -> Node | None:
         picks = self._positions(indices, x.shape)
         return placing.scatter(self.graph, x, value, picks, adds=False) if picks else None
+
+    def op_searchsorted(self, term: Term, table: Node, x: Node, side: str) -> Node | None:
+        dtype = np.result_type(table.dtype, x.dtype)
+        table, x = self.graph.cast(table, dtype), self.graph.cast(x, dtype)
+        return placing.search(self.graph, table, x, side) if table.size and len(table.shape) == 1 else None
 
     def op_require(self, term: Term, x: Node, is_good: Node, message: str) -> Node:
         self._guard(self.graph.map("invert", is_good))

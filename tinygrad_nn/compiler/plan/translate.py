@@ -5,6 +5,7 @@ A scan's body joins the same graph. Whatever in it does not depend on a carry or
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,10 +17,16 @@ from tinygrad_nn.compiler.ir.looping import Body, runs_users_code
 from tinygrad_nn.compiler.ir.program import Program, Term, in_order
 from tinygrad_nn.compiler.ir.tracing import settings_key
 from tinygrad_nn.compiler.plan.complexes import as_stored
+from tinygrad_nn.compiler.plan.fourier import as_products
 from tinygrad_nn.compiler.plan.graph import Flow, Graph, Node, Recurrence, Scan
+from tinygrad_nn.compiler.plan.indexing import identity, row
 from tinygrad_nn.compiler.plan.operations import DTYPES, PARTS
+from tinygrad_nn.compiler.plan.placing import concatenate
 from tinygrad_nn.compiler.plan.rules import Rules, is_builtin
 from tinygrad_nn.compiler.plan.splitting import split_batch
+
+MOST_TERMS_WRITTEN_OUT = 3000  # of all the turns of an inner scan: a fraction of a second of compiling
+LARGEST_WRITTEN_OUT = 64  # elements. Larger arrays make up for Python's cost in each turn of the outer scan
 
 
 def translate(program: Program) -> Flow:
@@ -95,9 +102,15 @@ def _translate(
                 nodes[term] = graph.node("result", *as_stored(term), [nodes[source]], pick)
         else:
             args = [nodes[arg] for arg in term.args]
-            if _is_op(term, "scan") and (loop := _scan(graph, args, taken[term], **term.params)):
+            if _is_op(term, "scan") and (turns := _written_out(graph, args, taken[term], **term.params)):
+                results[term], checks = turns
+                nodes[term] = graph.number(False, bool)
+                rules.guards += checks
+            elif _is_op(term, "scan") and (loop := _scan(graph, args, taken[term], **term.params)):
                 nodes[term], results[term] = loop
                 rules.guards += [loop[0]] * any(arg.kind == "guard" for arg in loop[0].args)
+            elif any(arg.scope for arg in args) and (products := as_products(term)):
+                (nodes[term],), _ = _translate(graph, products, args, products.outputs)
             elif native := rules.apply(term, args):
                 nodes[term], results[term] = native[0], native
             else:
@@ -119,6 +132,34 @@ def _constant(graph: Graph, array: np.ndarray) -> Node:
     if array.dtype in DTYPES:
         return graph.constant(array)
     return graph.fresh("constant", array.shape, array.dtype, detail=array)
+
+
+def _written_out(
+    graph: Graph, args: Sequence[Node], taken: set[int], body: Body, length: int, reverse: bool
+) -> tuple[dict[int, Node], list[Node]] | None:
+    """The results and checks of a short inner scan, turn by turn, so that the outer one can be a native loop."""
+    terms, first_constant = in_order([*body.checks, *body.outputs]), body.carries + body.sequences
+    if not any(arg.scope for arg in args) or not 0 < length * len(terms) <= MOST_TERMS_WRITTEN_OUT:
+        return None
+    fits = (0 < math.prod(shape) <= LARGEST_WRITTEN_OUT and dtype in DTYPES for shape, dtype in map(as_stored, terms))
+    if not all(fits) or any(map(runs_users_code, terms)):
+        return None
+    state, outputs, checks = args[: body.carries], {}, []
+    for time in reversed(range(length)) if reverse else range(length):
+        items = [
+            graph.view(x, x.shape[1:], (row(len(x.shape) - 1, {}, time), *identity(len(x.shape) - 1)))
+            for x in args[body.carries : first_constant]
+        ]
+        outputs[time], failing = _translate(graph, body, [*state, *items, *args[first_constant:]], body.outputs)
+        state = [
+            graph.broadcast(graph.cast(new, x.dtype), x.shape) for x, new in zip(state, outputs[time], strict=False)
+        ]
+        checks += failing
+    results = dict(enumerate(state))
+    for index in taken - results.keys():
+        parts = [outputs[time][index] for time in range(length)]
+        results[index] = concatenate(graph, [graph.broadcast(x, (1, *x.shape)) for x in parts], 0)
+    return results, checks
 
 
 def _scan(

@@ -15,6 +15,12 @@ from tinygrad_nn.scipy._ops.special import log_normal_density, rule_of
 COUNT, TRIALS = "the count k of a discrete distribution", "the number of trials n of binom"
 
 
+@Op.elementwise(lambda x, parameter: x)
+def fixed(y: Array, x: Array, parameter: str) -> Any:
+    """`x`, for a formula that is only true at whole numbers."""
+    return no_derivative(parameter)
+
+
 @rule_of(lambda k, mu, kind: getattr(stats.poisson, kind)(k, mu))
 def poisson(y: Array, k: Array, mu: Array, kind: str) -> Any:
     """`kind` is "pmf", "cdf" or "sf"."""

@@ -9,7 +9,6 @@ from scipy import stats
 
 from tinygrad_nn import ops
 from tinygrad_nn.ops import Array
-from tinygrad_nn.scipy._calls import fixed
 from tinygrad_nn.scipy._ops import stats as rules
 from tinygrad_nn.scipy.stats._univariate import Univariate, method
 
@@ -32,7 +31,7 @@ class Discrete(Univariate):
         k = k - loc
         if name in ("pmf", "cdf", "sf"):
             return self.chance(k, *shapes, kind=name)
-        k, (lowest, highest) = fixed(k, parameter=rules.COUNT), self._get_support(*shapes)  # type: ignore[attr-defined]
+        k, (lowest, highest) = rules.fixed(k, parameter=rules.COUNT), self._get_support(*shapes)  # type: ignore[attr-defined]
         if name == "logpmf":
             is_outside = (k < lowest) | (k > highest) | (k > np.floor(k)) | np.isinf(k)
             result = np.where(is_outside, -np.inf, self.standard_logpmf(np.where(is_outside, 0, k), *shapes))
@@ -60,7 +59,7 @@ class Binomial(Discrete, type(stats.binom)):  # type: ignore[misc]
 
     @staticmethod
     def standard_logpmf(k: Array, n: Array, p: Array) -> Array:
-        n = fixed(n, parameter=rules.TRIALS)
+        n = rules.fixed(n, parameter=rules.TRIALS)
         ways = ops.gammaln(n + 1) - ops.gammaln(k + 1) - ops.gammaln(n - k + 1)
         return ways + ops.xlogy(k, p) + ops.xlog1py(n - k, -p)
 
