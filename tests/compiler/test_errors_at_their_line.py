@@ -103,7 +103,28 @@ def test_a_users_kernel_that_draws_noise_runs_once(jit):
 def test_a_draw_from_a_global_random_state_is_not_frozen(draw):
     f = tn.jit(lambda x: x + draw(), trace_once=True)
     assert len({f(Value(0.0)).item() for _ in range(5)}) == 5
-    assert "draws from the global state" in f.explain()
+    assert "draws random numbers" in f.explain()
+
+
+@pytest.mark.parametrize("make", [np.random.default_rng, np.random.RandomState, random.Random])
+@pytest.mark.parametrize("held_by", ["closure", "argument", "module"])
+def test_a_draw_from_a_generator_of_the_users_is_not_frozen(make, held_by):
+    class Noisy(nn.Module):
+        def __init__(self, generator):
+            self.generator = generator
+
+        def forward(self, x):
+            return x + self.generator.random()
+
+    generator, twin = make(0), make(0)
+    model = nn.Sequential(Noisy(generator))
+    function, others = {
+        "closure": (lambda x: x + generator.random(), ()),
+        "argument": (lambda x, source: x + source.random(), (generator,)),
+        "module": (lambda x: model(x), ()),
+    }[held_by]
+    f = tn.jit(function, trace_once=True)
+    assert [f(Value(0.0), *others).item() for _ in range(5)] == [twin.random() for _ in range(5)]
 
 
 def test_an_unused_factorisation_raises_and_what_came_before_it_has_run(jit):

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import tinygrad_nn as tn
-from tinygrad_nn import datasets, nn
+from tinygrad_nn import Value, datasets, nn
 from tinygrad_nn.training import predict
 
 X, y = datasets.moons(32, seed=0)
@@ -104,6 +104,23 @@ def test_a_model_around_a_fitted_one_takes_its_order_of_columns():
     np.testing.assert_array_equal(predict(outer[:1], swapped), expected)
     found = fit(outer, swapped, y, validation=(swapped, y))["val_loss"][-1]
     assert found == pytest.approx(nn.cross_entropy(outer[1](expected), y).item())
+
+
+STRIPPING = {
+    "vmap": lambda model, table: tn.vmap(model)(table),
+    "grad": lambda model, table: tn.grad(lambda x: model(x).sum())(table),
+    "jacobian": lambda model, table: tn.jacobian(model)(table),
+    "predict": lambda model, table: predict(lambda x: model(x), table),
+}
+
+
+@pytest.mark.parametrize("call", STRIPPING.values(), ids=STRIPPING)
+def test_columns_that_lose_their_names_must_be_in_the_fitted_order(call):
+    model = nn.MLP(2, [4, 2])
+    fit(model, TABLE, y)
+    np.testing.assert_array_equal(Value(call(model, TABLE)).data, Value(call(model, X)).data)
+    with pytest.raises(ValueError, match="not in the order"):
+        call(model, TABLE[["b", "a"]])
 
 
 GLOBAL_BLOCK = nn.Layer(2, 2)

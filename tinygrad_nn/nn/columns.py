@@ -6,13 +6,10 @@ import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
-Names = tuple[str, ...]
+from tinygrad_nn.engine import Value
+from tinygrad_nn.transforms.tables import Names, lost_names
+
 Columns = tuple[tuple[int | str | None, Names], ...]  # by the input's position or keyword; None is the target
-
-
-def column_names(table: Any) -> Names:
-    """The names of a DataFrame's columns, as text. Other data has none."""
-    return tuple(map(str, getattr(table, "columns", ())))
 
 
 def in_order(names: Names, table: Any) -> Any:
@@ -59,11 +56,23 @@ def arguments_in_order(
             return {name: ordered(name, part) for name, part in data.items()}
         if type(data) is tuple:
             return tuple(ordered(i, part) for i, part in enumerate(data))
-        if not hasattr(data, "iloc") and not hasattr(data, "columns"):
+        is_bare = not hasattr(data, "iloc") and not hasattr(data, "columns")
+        if is_bare and not lost_names.get():
             return data
-        return in_order(known.get(key) or known.get(other_key(function, key), ()), data)
+        names = known.get(key) or known.get(other_key(function, key), ())
+        if isinstance(data, Value):
+            _refuse_another_order(names)
+        return in_order(names, data)
 
     return ordered(0, args), ordered(0, kwargs)
+
+
+def _refuse_another_order(names: Names) -> None:
+    if names not in lost_names.get() and any(sorted(lost) == sorted(names) for lost in lost_names.get()):
+        raise ValueError(
+            "The model gets a table's numbers without their names here, and its columns are not in the order that "
+            f"the model was fitted on. Pass table[{list(names)}], or table.to_numpy() to match them by position."
+        )
 
 
 def positional_names(function: Callable[..., Any]) -> list[str]:

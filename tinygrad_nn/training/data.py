@@ -9,8 +9,9 @@ import numpy as np
 
 from tinygrad_nn import nn
 from tinygrad_nn.engine import Node, Value
-from tinygrad_nn.nn.columns import column_names, fitted_order, in_order, other_key
+from tinygrad_nn.nn.columns import fitted_order, in_order, other_key
 from tinygrad_nn.ops import Array
+from tinygrad_nn.transforms.tables import column_names
 
 CHUNK_ROWS = 1024  # evaluated at once: enough for fast matrix products, and few enough to bound the memory
 

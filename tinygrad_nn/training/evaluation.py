@@ -11,11 +11,12 @@ import numpy as np
 from tinygrad_nn import nn
 from tinygrad_nn.compiler import jit
 from tinygrad_nn.engine import no_grad
-from tinygrad_nn.nn.columns import arguments_in_order, column_names, fitted_order, in_order
+from tinygrad_nn.nn.columns import arguments_in_order, fitted_order, in_order
 from tinygrad_nn.nn.module import unwrapped
 from tinygrad_nn.ops import Array
 from tinygrad_nn.training.data import Arrays, as_examples, chunks, constant, mapped, members, named
 from tinygrad_nn.training.modes import evaluating
+from tinygrad_nn.transforms.tables import column_names, noting_names
 
 Function = Callable[..., Any]
 
@@ -39,8 +40,9 @@ def predict(model: Function, X: Any) -> Array:
         (X,), _ = arguments_in_order(module._columns, module.forward, (X,), {})
     elif modules:  # a part of it may have been fitted
         X = mapped(lambda table: in_order(fitted_order(column_names(table), modules), table), X)
+    forward = Forward(model) if modules else noting_names(Forward(model), members(X))
     arrays = as_examples(dict(zip(members(names), members(X), strict=True)))
-    X, forward = mapped(arrays.__getitem__, names), Forward(model)
+    X = mapped(arrays.__getitem__, names)
     size = sum(array.size for array in arrays.values())
     is_slow = size >= _SIZE_WORTH_COMPILING and any(isinstance(module, _SLOW_IN_NUMPY) for module in modules)
     call = jit(forward) if is_slow else forward

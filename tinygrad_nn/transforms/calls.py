@@ -20,6 +20,7 @@ from tinygrad_nn.engine.writing import watch
 from tinygrad_nn.ops import Array
 from tinygrad_nn.transforms.boundary import Function, Results, holds_value, result_node
 from tinygrad_nn.transforms.deferring import Derivative, can_defer, deferred
+from tinygrad_nn.transforms.tables import noting_names
 from tinygrad_nn.transforms.tape import Seeds, Tape, detached
 from tinygrad_nn.transforms.trees import flatten, unflatten
 
@@ -47,7 +48,7 @@ class Call:
             for position, argument in zip(positions, [watched] if is_one else watched, strict=True):
                 args[position] = argument
             try:
-                result = function(*args, **kwargs)
+                result = noting_names(function, leaves)(*args, **kwargs)
             except (TypeError, ValueError, AttributeError) as error:
                 if any(isinstance(args[position], list | tuple) for position in positions):
                     error.add_note("A list or tuple is differentiated item by item. If it is a vector, pass an array.")

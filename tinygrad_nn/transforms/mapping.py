@@ -12,6 +12,7 @@ from tinygrad_nn.engine.mode import thread, transforming
 from tinygrad_nn.transforms.batcher import Batcher
 from tinygrad_nn.transforms.boundary import Function, Results, as_value, holds_value, named_after, result_node
 from tinygrad_nn.transforms.pickling import picklable
+from tinygrad_nn.transforms.tables import noting_names
 from tinygrad_nn.transforms.trees import Structure, flatten, spread, unflatten
 
 
@@ -34,7 +35,9 @@ def vmap(fun: Function, in_axes: Any = 0, out_axes: Any = 0, *, axis_size: int |
         operands = [batcher.example(batches[i]) if i in batches else _shared(leaf) for i, leaf in enumerate(leaves)]
         each_args, each_kwargs = unflatten(structure, operands)
         with transforming():
-            outputs, structure = flatten(batcher.call(fun, *each_args, **each_kwargs))
+            outputs, structure = flatten(
+                batcher.call(noting_names(fun, [leaves[i] for i in batches]), *each_args, **each_kwargs)
+            )
         nodes = batcher.call(lambda: list(map(result_node, outputs)))  # a view that was written to is taken afresh
         placed = zip(nodes, spread(structure, out_axes, "out_axes"), strict=True)
         results = [_placed(batcher, node, axis) for node, axis in placed]

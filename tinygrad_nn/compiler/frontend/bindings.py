@@ -138,8 +138,8 @@ class Bindings:
                 raise Obstacle(f"it returns a {type(output).__name__}, which may hold results that only it can find")
         if trace.has_changed_a_setting():
             raise Obstacle(CHANGES_A_SETTING)
-        if trace.has_drawn():
-            raise Obstacle("it draws from the global state of np.random or random. Use nn.random, or pass the draws in")
+        if trace.generators.have_drawn():
+            raise Obstacle("it draws random numbers from NumPy or `random`. Use nn.random, or pass the draws in")
 
     def _unview(self, outputs: list[Any]) -> None:
         """A view holds on to its base, so each result that is one becomes a Value of its own."""

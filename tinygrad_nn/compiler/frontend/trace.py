@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import inspect
 import os
-import pickle
-import random
 import traceback
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -18,6 +16,7 @@ from tinygrad_nn.compiler.frontend.capture import Capture
 from tinygrad_nn.compiler.frontend.guards import is_module
 from tinygrad_nn.compiler.frontend.lines import Line, new_line
 from tinygrad_nn.compiler.frontend.raising import is_awaited
+from tinygrad_nn.compiler.frontend.randomness import GLOBAL_GENERATORS, Generators
 from tinygrad_nn.compiler.frontend.recorder import Recorder
 from tinygrad_nn.compiler.frontend.signals import is_handling_a_signal
 from tinygrad_nn.compiler.frontend.stand_ins import StandIns
@@ -87,16 +86,12 @@ class Trace(Capture):
     recorder: _WholeCall
     has_performed = False
 
-    def __init__(self, cache: Cache, function: Any) -> None:
+    def __init__(self, cache: Cache, function: Any, arguments: Sequence[Any]) -> None:
         super().__init__(_WholeCall(cache, thread.mode))
         self.stand_ins = StandIns()
         self.modules = {id(module): module for module in _modules_named_by(function)}  # and those that it calls
         self.before: dict[int, Any] = {}  # by the id of a handle that was written to, the node that it had
-        self._random_state = _random_state()
-
-    def has_drawn(self) -> bool:
-        """Whether the function has drawn from a global random state, which a replay would not do again."""
-        return _random_state() != self._random_state
+        self.generators = Generators(function, *arguments, *GLOBAL_GENERATORS)
 
     def has_split_a_value(self, arguments: Sequence[Any]) -> bool:
         """Whether it wrote to a Value that it reached both through a stand-in and another way."""
@@ -167,7 +162,3 @@ def _modules_named_by(function: Any) -> list[Any]:
 
 def _base(value: Value) -> Value:
     return value if value._view is None else value._view.base
-
-
-def _random_state() -> Any:
-    return pickle.dumps(np.random.get_state(legacy=False)), random.getstate()

@@ -101,7 +101,7 @@ class TracedOnce(Jitted):
         - the function's result, if it can't be replayed and its tape has been run instead;
         - MISS, if nothing has happened and the function has to be called with the real arguments.
         """
-        trace, mode = Trace(self._cache, self._function), thread.mode
+        trace, mode = Trace(self._cache, self._function, leaves), thread.mode
         recorder, stand_ins, replay = trace.recorder, trace.stand_ins, None
         handles = {id(leaf): stand_ins.for_argument(leaf) for leaf in leaves if isinstance(leaf, Value | np.ndarray)}
         traced = [handles[id(leaf)] if id(leaf) in handles else stand_ins.for_argument(leaf) for leaf in leaves]

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn import ops
+from tinygrad_nn.compiler.frontend.randomness import Generators
 from tinygrad_nn.compiler.ir.looping import Body
 from tinygrad_nn.compiler.ir.program import in_order
 from tinygrad_nn.compiler.loops.capturing import BodyTracer, loop_of
 from tinygrad_nn.compiler.loops.deriving import once_for_each_body
 from tinygrad_nn.compiler.loops.op import scan_op
-from tinygrad_nn.compiler.loops.randomness import refusing_draws
 from tinygrad_nn.engine import Node, Value
 from tinygrad_nn.engine.mode import interpreting, recording, transforming
 from tinygrad_nn.transforms.boundary import Results, as_value, holds_value
@@ -122,13 +122,19 @@ class _Turn:
         self.carry_tree = carry_tree
         carry = unflatten(carry_tree, [tracer.input(x.shape, x.dtype) for x in carries])
         item = unflatten(row_tree, [tracer.input(x.shape[1:], x.dtype) for x in sequences])
+        generators = Generators(f)
         try:
-            with interpreting(tracer), recording(True), transforming(), refusing_draws(f):
+            with interpreting(tracer), recording(True), transforming():
                 self._take(f(carry, item), carries)
                 self.state = [(value, before, value.node) for value, before in tracer.overwritten.values()]
         finally:
             for value, before in tracer.overwritten.values():
                 value._node = before
+        if generators.have_drawn():
+            raise RuntimeError(
+                "The function of tn.scan drew random numbers from NumPy or `random`, but its Python runs only once, so "
+                "every turn would get the same ones. Draw them before the scan and pass them as xs, or use nn.random."
+            )
 
     def _take(self, returned: Any, carries: list[Value]) -> None:
         if not isinstance(returned, tuple | list) or len(returned) != 2:

@@ -1,15 +1,14 @@
-"""Noticing that a scan's body draws from NumPy or `random`. It runs once, so every turn would get the same draw.
+"""Noticing that a function draws from NumPy or `random`. If it is traced, every repeat would get the same draw.
 
-A generator has no hook for its draws. So the generators are found by following the names in the body's code, through
-its helpers and their attributes, and their states are compared before and after.
+A generator has no hook for its draws. So the generators are found by following the names in the function's code,
+through its helpers and their attributes, and their states are compared before and after.
 """
 
 from __future__ import annotations
 
 import pickle
 import random
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from functools import lru_cache, partial
 from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -24,18 +23,18 @@ _DATA = (int, float, str, np.ndarray, np.generic, np.ufunc, Value, type(None), r
 _LIBRARIES = ("tinygrad_nn", "numpy", "scipy")
 _CALLED_UNNAMED = ("__call__", "__wrapped__", "forward")
 _NUMPYS_GLOBAL = np.random.normal.__self__  # type: ignore[attr-defined]
+GLOBAL_GENERATORS = (_NUMPYS_GLOBAL, random.random.__self__)  # type: ignore[attr-defined]
 
 
-@contextmanager
-def refusing_draws(body: Callable[..., Any]) -> Iterator[None]:
-    generators = _generators_of(body)
-    before = list(map(_state, generators))
-    yield
-    if list(map(_state, generators)) != before:
-        raise RuntimeError(
-            "The function of tn.scan drew random numbers from NumPy or `random`, but its Python runs only once, so "
-            "every turn would get the same ones. Draw them before the scan and pass them as xs, or use nn.random."
-        )
+class Generators:
+    """The generators that can be reached from some functions and their arguments."""
+
+    def __init__(self, *roots: Any) -> None:
+        self._generators = _generators_of(roots)
+        self._states = list(map(_state, self._generators))
+
+    def have_drawn(self) -> bool:
+        return list(map(_state, self._generators)) != self._states
 
 
 def _state(generator: Any) -> Any:
@@ -51,9 +50,9 @@ def _names_in(code: CodeType) -> frozenset[str]:
     return frozenset(code.co_names).union(*inner)
 
 
-def _generators_of(body: Callable[..., Any]) -> list[Any]:
+def _generators_of(roots: Iterable[Any]) -> list[Any]:
     names, seen = set(_CALLED_UNNAMED), dict[int, Any]()
-    waiting: list[Any] = [body]
+    waiting = list(roots)
     namespaces: list[Any] = []
     while waiting:
         while waiting:
