@@ -168,3 +168,14 @@ def test_a_kink_at_an_event_is_no_jump():
     rates = lambda t, y: [y[1], np.where(y[0] < 1, 50 * (1 - y[0]), 0.0)]
     time = lambda height: solve_ivp(rates, (0, 9), np.stack([height, -2.0]), events=lands, **TIGHT).t[-1]
     assert tn.grad(time)(3.0) == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize("place", [0.3, 0.47, 0.61])
+@pytest.mark.parametrize("ramp", [lambda z: np.clip(100 * z, 0, 1), lambda z: (1 + np.tanh(1000 * z)) / 2])
+def test_the_narrow_derivative_of_a_steep_ramp_is_not_passed_over(ramp, place):
+    assert tn.grad(lambda a: by_quad(lambda x: ramp(x - a)))(place) == pytest.approx(-1, abs=1e-6)
+    tail = lambda a: by_quad(lambda x: ramp(x - a) * np.exp(-x), 0.0, np.inf)
+    assert tn.grad(tail)(place) == pytest.approx(-tail(place), abs=1e-5)
+    for span in (0, 1), (1, 0):
+        final = lambda a, span=span: solve_ivp(lambda t, y: ramp(t - a), span, [0.0]).y[0, -1]
+        assert tn.grad(final)(place) == pytest.approx(span[0] - span[1], abs=0.02)

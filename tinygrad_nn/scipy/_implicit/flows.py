@@ -8,10 +8,12 @@ as a stiff equation can't be followed backward. The adjoint's own derivative is 
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import integrate, sparse
 
 from tinygrad_nn.engine import Value
@@ -24,6 +26,8 @@ from tinygrad_nn.transforms import jvp
 from tinygrad_nn.transforms.boundary import as_value
 
 MOST_DENSE_PARAMETERS = 100  # with more, an implicit method leaves them out of its Jacobian
+LOOSEST_RTOL = 1e-6  # of a trajectory, whose steps have to show the adjoint where the rates change quickly
+MOST_STEP_RATIO = 8  # among the step limits that one backward solve covers
 
 
 @dataclass(frozen=True)
@@ -116,7 +120,8 @@ class Flow(Problem):
         if (times < t0).any() and (times > t0).any():
             raise ValueError(f"A gradient needs all times on one side of the start, {t0}, but they are {times}.")
         span = t0, times[np.argmax(abs(times - t0))]
-        return self.method.integrate(on_arrays(self.rates, [t0, y0], rest), span, y0, dense_output=True).sol
+        rates, rtol = on_arrays(self.rates, [t0, y0], rest), min(self.method.rtol, LOOSEST_RTOL)
+        return self.method.integrate(rates, span, y0, dense_output=True, rtol=rtol).sol
 
     def solve(self, *arrays: Array) -> Array:
         t0, times, y0, *_ = arrays
@@ -179,12 +184,13 @@ class Adjoint(Problem):
         rates = lambda t, state: slopes(t, trajectory(t), state[:size])
         atol = method.atol / np.append(np.ones(size), np.clip(abs(p), 1, 1e6))  # a large p has a small gradient
         used = used[np.argsort(-abs(times[used] - t0), kind="stable")]
+        limits = _step_limits(trajectory.ts)
         for row, start, end in zip(used, times[used], [*times[used[1:]], t0], strict=True):
             state[:size] += g[row] / scale
-            if abs(end - start) > 100 * np.spacing(abs(start)):
-                longest = min(_longest_step(trajectory.ts, start, end), method.max_step)
-                result = method.integrate(rates, (start, end), state, atol=atol, max_step=longest, t_eval=[end])
-                state = result.y[:, -1]
+            for span, longest in _stretches(trajectory.ts, limits, start, end):
+                if abs(span[1] - span[0]) > 100 * np.spacing(abs(span[0])):
+                    options = {"atol": atol, "max_step": min(longest, method.max_step), "t_eval": span[1:]}
+                    state = method.integrate(rates, span, state, **options).y[:, -1]
         return scale * state
 
     def _method(self, size: int, parameters: int) -> Method:
@@ -210,8 +216,26 @@ class Adjoint(Problem):
         return both[:, size:] * scale, for_t0, for_times, lambda: for_y0()[:size], lambda: for_p()[: len(p)]
 
 
-def _longest_step(ends: Array, start: float, end: float) -> float:
-    """The longest step that the forward solve took there. With a longer one, the adjoint might pass over a pulse."""
-    ends = np.sort(ends)
-    first, last = np.searchsorted(ends, sorted([start, end]))
-    return np.diff(ends[max(first - 1, 0) : last + 1]).max()
+def _step_limits(ends: Array) -> Array:
+    """The longest backward step within each forward one. A longer one might pass over a pulse.
+
+    Where the forward steps shrink abruptly and grow again, they crossed a steep ramp, which may be narrower than they
+    are. Its derivative is such a pulse.
+    """
+    steps = abs(np.diff(ends))
+    nearby = sliding_window_view(np.pad(steps, 5), 5).max(1)
+    is_dip = 4 * steps < np.minimum(nearby[: len(steps)], nearby[-len(steps) :])
+    return np.where(is_dip, steps / 8, steps)
+
+
+def _stretches(ends: Array, limits: Array, start: float, end: float) -> Iterator[tuple[tuple[float, float], float]]:
+    """Spans back from `start` to `end` within which the step limits are alike, each with its largest limit."""
+    sign, lowest, highest = np.sign(ends[0] - ends[-1]), np.inf, 0.0
+    lefts, limits = sign * ends[:0:-1], limits[::-1]  # in the order of the backward solve, and rising
+    within = slice(max(np.searchsorted(lefts, sign * start, "right") - 1, 0), np.searchsorted(lefts, sign * end))
+    for left, limit in zip(lefts[within], limits[within], strict=True):
+        if max(highest, limit) > MOST_STEP_RATIO * min(lowest, limit):
+            yield (start, sign * left), highest
+            start, lowest, highest = sign * left, np.inf, 0.0
+        lowest, highest = min(lowest, limit), max(highest, limit)
+    yield (start, end), highest

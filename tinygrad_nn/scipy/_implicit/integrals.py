@@ -52,12 +52,34 @@ class Integral(Problem):
         function = functools.cache(on_arrays(self.integrand, [inside(a, b)[()]], rest))
         elements = np.ndindex(self.shape)
         results = [integrate.quad(lambda x, at=at: function(x)[at], a, b, full_output=1, **options) for at in elements]
+        if isinstance(self.integrand, Derived):
+            results = self._with_pulses(function, results, *arrays)
         values = np.reshape([result[0] for result in results], self.shape)
         tolerance = max(options["epsabs"], options["epsrel"] * max(abs(values).max(initial=0), 1e-4))
         for _, error, _, *problems in results:
             if problems and not ("roundoff" in problems[0].lower() and error <= tolerance):
                 raise RuntimeError(f"The integral for this gradient did not converge: {problems[0]}")
         return values
+
+    def _with_pulses(self, slopes: Function, results: list[Any], a: Array, b: Array, *rest: Array) -> list[Any]:
+        """`results`, corrected where they passed over a narrow pulse, such as the derivative of a steep ramp.
+
+        `quad` does find the ramp. So each element is integrated again with the user's integrand added to it.
+        """
+        original = self.integrand
+        while isinstance(original, Derived):
+            original = original.inner
+        height = functools.cache(on_arrays(original, [inside(a, b)[()]], rest))
+        quad = functools.partial(integrate.quad, a=a, b=b, full_output=1, **dict(self.options))
+        area, area_error, report, *problems = quad(height)
+        if problems or report.get("last") == 1:  # one interval was enough, so it has no ramp
+            return results
+        corrected = []
+        for at, plain in zip(np.ndindex(self.shape), results, strict=True):
+            both, error, *details = quad(lambda x, at=at: slopes(x)[at] + height(x))
+            has_missed = abs(both - area - plain[0]) > 10 * (error + area_error + plain[1])
+            corrected.append((both - area, error, *details) if has_missed else plain)
+        return corrected
 
     def _refuse_jumps(self, original: Function, a: Array, b: Array, *rest: Array) -> None:
         """Raise unless the derivative of the integral of `original` is this integral of its derivative."""
@@ -88,7 +110,9 @@ class Integral(Problem):
             return np.where(is_far, 0, (g * heights).sum())
 
         def for_p() -> Array:
-            slopes = Integral(Derived(_by_p, self.integrand), (*self.shape, len(p)), self.options)(*operands)
+            options = dict(self.options)
+            options["limit"] *= 4  # the derivative of a kink is a jump, which takes more subdivisions
+            slopes = Integral(Derived(_by_p, self.integrand), (*self.shape, len(p)), (*options.items(),))(*operands)
             return np.tensordot(g, slopes, g.ndim)
 
         return lambda: -at_limit(a), lambda: at_limit(b), for_p
