@@ -4,6 +4,7 @@ A repeated call skips the Python of whatever is marked as pure. So this is what 
 """
 
 import inspect
+import itertools
 
 import numpy as np
 import pytest
@@ -101,10 +102,12 @@ def test_an_argument_that_is_converted_on_the_way_never_goes_stale(name):
 
 
 def test_a_false_mark_is_caught(monkeypatch):
+    calls = itertools.count()
+
     class Noisy(nn.Module):
         @pure
         def forward(self, x):
-            return x * nn.random.streams.weights.uniform()
+            return x * float(next(calls) % 16)
 
     monkeypatch.setattr(nn, "Noisy", Noisy, raising=False)
     with pytest.raises(AssertionError):

@@ -14,6 +14,7 @@ from tinygrad_nn.compiler.plan.formulas import Real
 # The asymptotic series of log(x) - 1 / (2 x) - digamma(x) in 1 / x**2, from the Bernoulli numbers, and where it holds.
 _DIGAMMA_SERIES = (1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132, -691 / 32760, 1 / 12)
 _DIGAMMA_FROM = 10
+_DIGAMMA_ROOT, _ROOT_ROUNDING = 1.4616321449683622, 9.549995429965697e-17
 
 
 def _is_past_floor(rest: Real, b: Real) -> Real:
@@ -48,15 +49,24 @@ def logit(x: Real) -> Real:
     return (abs(twice) > 0.4).choose((x / (-x + 1)).map("log"), (twice * 2 / (-twice + 1)).map("log1p"))
 
 
+def _digamma_series(z: Real) -> Real:
+    return reduce(lambda total, term: (total + term) * z, reversed(_DIGAMMA_SERIES), z.like(0))
+
+
 def digamma(x: Real) -> Real:
-    """A negative number is reflected, and then any is moved up to where the series holds."""
+    """A negative number is reflected, and then any is moved up to where the series holds.
+
+    Each term is taken relative to its value at digamma's root. They then have one sign, and do not cancel.
+    """
     x = Real(x.graph, x.graph.cast(x.node, np.float64))
     one, is_negative = x.like(1), x.map("less", 0)
     start = is_negative.choose(one - x, x)
-    steps, far = [one / (start + k) for k in range(1, _DIGAMMA_FROM)], start + _DIGAMMA_FROM
-    z = one / (far * far)
-    series = reduce(lambda total, term: (total + term) * z, reversed(_DIGAMMA_SERIES), x.like(0))
-    result = far.map("log") - x.like(0.5) / far - series - reduce(operator.add, [*steps[::-1], one / start])
+    offset = start - _DIGAMMA_ROOT - _ROOT_ROUNDING
+    steps = [offset / (start + k if k else start) * (1 / (_DIGAMMA_ROOT + k)) for k in range(_DIGAMMA_FROM, -1, -1)]
+    far, far_root = start + _DIGAMMA_FROM, _DIGAMMA_ROOT + _DIGAMMA_FROM
+    series = _digamma_series(one / (far * far)) - _digamma_series(x.like(far_root**-2))
+    result = reduce(operator.add, steps[1:], steps[0] * 0.5 - series) + (offset / far_root).map("log1p")
+    result = x.equals(math.inf).choose(x, result)
     fraction = x - x.map("rint")
     reflection = fraction.equals(0).choose(math.nan, x.like(math.pi) / (fraction * math.pi).map("tan"))
     return is_negative.choose(result - reflection, result)
