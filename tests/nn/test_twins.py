@@ -110,7 +110,10 @@ def test_a_false_mark_is_caught(monkeypatch):
             return x * float(next(calls) % 16)
 
     monkeypatch.setattr(nn, "Noisy", Noisy, raising=False)
+    monkeypatch.setattr(Noisy, "__module__", "tinygrad_nn.nn.noisy")  # a user's class is never skipped
     with pytest.raises(AssertionError):
         test_every_module_and_function_has_a_case()
+    sixteen_calls(module("Noisy")(ROWS), tn.jit)
+    assert next(calls) < 16
     with pytest.raises(AssertionError):
         test_repeated_jitted_calls_match_eager_ones(module("Noisy")(ROWS))
