@@ -60,7 +60,7 @@ def draw_chart(verdicts, path):
     axes.set(xlabel="our speed over the fastest peer's", ylim=(len(verdicts) - 0.4, -0.6))
     axes.set_yticks(range(len(verdicts)), [each.name for each in verdicts])
     axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside upper center", ncols=5, frameon=False)
+    figure.legend(loc="outside upper center", ncols=len(COLOURS) + 1, frameon=False)
     figure.savefig(path, dpi=110)
 
 
