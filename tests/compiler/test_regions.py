@@ -9,6 +9,7 @@ import pytest
 import tinygrad_nn as tn
 from tests.compiler.twins import CALLS_TO_SETTLE, DECORATORS, assert_as_eager, state_of
 from tinygrad_nn import Value, nn, optim
+from tinygrad_nn.compiler import pure
 
 F8 = {"dtype": np.float64}
 LONG_WAY = {"forward", "evaluate"}  # of a layer, and of a loss
@@ -439,3 +440,21 @@ def test_gradients_that_a_step_left_are_not_overwritten_by_the_next(mode):
     copies = [array.copy() for array in kept]
     t.run()
     assert all(map(np.array_equal, kept, copies))
+
+
+def test_a_recurrent_layer_that_takes_its_batch_first_is_skipped():
+    model = nn.LSTM(2, 3, batch_first=True, **F8)
+    run, x = tn.jit(lambda x: model(x)[0]), np.arange(40.0).reshape(4, 5, 2) / 40
+    for _ in range(CALLS_TO_SETTLE):
+        run(x)
+    assert long_ways(lambda: run(x)) == set()
+    np.testing.assert_allclose(run(-x).data, model(-x)[0].data)
+
+
+def test_a_window_that_looks_like_its_transpose_is_not_taken_for_it():
+    gain = Value(2.0)
+    run = tn.jit(pure(lambda x: gain * x.T))
+    for _ in range(CALLS_TO_SETTLE):
+        run(np.lib.stride_tricks.sliding_window_view(np.arange(5.0), 3))
+    x = np.arange(9.0).reshape(3, 3)
+    np.testing.assert_array_equal(run(x).data, 2 * x.T)

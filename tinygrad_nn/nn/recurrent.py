@@ -11,6 +11,7 @@ import numpy as np
 from tinygrad_nn import ops
 from tinygrad_nn.compiler import pure, scan
 from tinygrad_nn.engine import Value
+from tinygrad_nn.engine.value import apply
 from tinygrad_nn.nn import init, targets
 from tinygrad_nn.nn.arguments import as_input, as_value, cast, count
 from tinygrad_nn.nn.dense import dense
@@ -140,7 +141,10 @@ class _Recurrent(Module):
 
     def _swapped(self, x: Array) -> Array:
         """From the user's layout to the scan's, in which time comes first, or back."""
-        return ops.transpose(x, axes=(1, 0, 2)) if self.batch_first else x
+        if not self.batch_first:
+            return x
+        x = x if isinstance(x, Value) else apply(ops.copy, (x,), {})  # a pure region hands an array to ops as it is
+        return ops.transpose(x, axes=(1, 0, 2))
 
     def _run(self, x: Value, state: Arrays, suffix: str, inside: Array | None) -> tuple[Value, Arrays]:
         for_input, for_cell = [getattr(self, f"weight_ih{suffix}")], [getattr(self, f"weight_hh{suffix}").T]

@@ -258,8 +258,10 @@ def _extra_slots(value: Value) -> list[str]:
 
 
 def _is_reshape(array: Array, source: Array) -> bool:
-    if array is source or array.squeeze().__array_interface__ == source.squeeze().__array_interface__:
+    if array is source:
         return True
+    if (squeezed := array.squeeze()).__array_interface__ == source.squeeze().__array_interface__:
+        return len(set(squeezed.strides)) == squeezed.ndim  # a sliding window may look just like its transpose
     return (
         array.flags.c_contiguous
         and source.flags.c_contiguous
