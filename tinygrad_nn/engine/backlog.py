@@ -28,7 +28,7 @@ backlogs: set[Backlog] = set()
 def foreseen(subject: Any) -> Any:
     """What `Backlog.foresee` gives, from whichever backlog has an answer."""
     flush()
-    for backlog in tuple(backlogs):
+    for backlog in backlogs.copy():
         if (answer := backlog.foresee(subject)) is not None:
             return answer
     return None
@@ -37,5 +37,5 @@ def foreseen(subject: Any) -> Any:
 def make_way(nodes: Iterable[Any]) -> None:
     """Call this before changing the gradients or the data of these nodes' leaves."""
     leaves = {node.leaf for node in nodes} - {None}
-    for backlog in tuple(backlogs):
+    for backlog in backlogs.copy():
         backlog.make_way(leaves)
