@@ -204,7 +204,7 @@ class _Entry:
             if position is not None:
                 targets[cell] = position
         handles, nodes = [self.handles[cell] for cell in targets], [self.nodes[cell] for cell in targets]
-        with source.block("with mode.lock") if targets else nullcontext():
+        with source.block("with mode.lock") if targets or runner.gradients else nullcontext():
             if targets:
                 source.add(f"draft = {source.call(Overwriting)}", "draft.mode, draft.buffers = mode, None")
                 source.add(f"draft.handles, draft.nodes = {as_tuple(handles)}, {as_tuple(nodes)}")
