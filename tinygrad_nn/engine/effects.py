@@ -13,7 +13,7 @@ from tinygrad_nn.engine.arrays import as_nodes
 from tinygrad_nn.engine.backlog import backlogs, foreseen, make_way
 from tinygrad_nn.engine.backward import backward
 from tinygrad_nn.engine.drafts import Draft
-from tinygrad_nn.engine.mode import atomic, between_steps, thread
+from tinygrad_nn.engine.mode import between_steps, changes_leaf, thread
 from tinygrad_nn.engine.node import Leaf, Node
 from tinygrad_nn.engine.writing import Value
 from tinygrad_nn.ops import Array
@@ -41,7 +41,7 @@ def clear_gradients(values: Sequence[Value]) -> None:
     clear_now(values)
 
 
-@atomic
+@changes_leaf
 def clear_now(values: Sequence[Value]) -> None:
     if backlogs:
         make_way([value._peek() for value in values])

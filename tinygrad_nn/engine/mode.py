@@ -13,9 +13,7 @@ from typing import Any, TypeVar, cast
 
 Scope = tuple[Any, Any] | None  # (the scope around this one, the module or composite op that is being called)
 Function = TypeVar("Function", bound=Callable[..., Any])
-
-# The GIL keeps a test and the assignment after it together. Where there is none, all threads share one lock instead.
-_shared_lock = None if getattr(sys, "_is_gil_enabled", lambda: True)() else threading.RLock()
+HAS_GIL = getattr(sys, "_is_gil_enabled", lambda: True)()
 
 
 class Mode:
@@ -27,7 +25,7 @@ class Mode:
         self.interpreter: Any = None  # an `Interpreter`, which takes over every op
         self.in_transform = False
         self.differentiated_since: float | None = None  # the `order` at which the outermost derivative began
-        self.lock = _shared_lock or threading.RLock()  # held while this thread changes parameters
+        self.lock = threading.RLock()  # held while this thread changes parameters
 
 
 _modes: weakref.WeakValueDictionary[int, Mode] = weakref.WeakValueDictionary()
@@ -53,23 +51,24 @@ def between_steps() -> Iterator[None]:
         yield
 
 
-def atomic(function: Function) -> Function:
-    """Mark a function that counts on the GIL to keep other threads from changing a leaf between two of its lines."""
-
+def _locking_without_gil(lock: Callable[[], Any], function: Function) -> Function:
     @functools.wraps(function)
     def locked(*args: Any) -> Any:
-        with thread.mode.lock:
+        with lock():
             return function(*args)
 
-    return function if _shared_lock is None else cast(Function, locked)
+    return function if HAS_GIL else cast(Function, locked)
+
+
+# The GIL keeps a test and the assignment after it together. Where there is none, these two decorators do.
+lends_from_leaf = functools.partial(_locking_without_gil, between_steps)
+changes_leaf = functools.partial(_locking_without_gil, lambda: thread.mode.lock)
 
 
 def _forget_other_threads() -> None:
-    global _shared_lock
-    _shared_lock = _shared_lock and threading.RLock()
     for mode in list(_modes.values()):
-        if _shared_lock or mode is not thread.mode:
-            mode.lock = _shared_lock or threading.RLock()  # a thread that is gone may have been holding it
+        if mode is not thread.mode:
+            mode.lock = threading.RLock()  # its thread is gone, and may have been holding it
     _modes.clear()
     _modes[0] = thread.mode
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn.engine.backlog import foreseen
-from tinygrad_nn.engine.mode import Scope, atomic, flush, interpreting
+from tinygrad_nn.engine.mode import Scope, changes_leaf, flush, interpreting
 from tinygrad_nn.ops import Array, Op, Params, Shape
 from tinygrad_nn.ops.several import Results
 
@@ -45,18 +45,17 @@ class Leaf:
         self.version: float = -1  # the `order` of its latest node that a pass has reached
         self.readers: Any = None  # the graphs of the passes that reached that node: see `discarding`
 
-    @atomic
     def gradient(self) -> Array | None:
         """The gradient that a pass or the user gave it, if any."""
         if self.adjoint is None and (lent := self.lent) is not None and lent.any() and self.lent is lent:
             self.adjoint = lent
         return self.adjoint
 
-    @atomic
+    @changes_leaf
     def set_gradient(self, gradient: Array | None) -> None:
         self.adjoint, self.lent = gradient, None
 
-    @atomic
+    @changes_leaf
     def add_gradient(self, gradient: Array | None) -> None:
         if gradient is not None:
             so_far = self.gradient()

@@ -11,7 +11,7 @@ from tinygrad_nn import ops
 from tinygrad_nn.engine.arrays import as_nodes, check_cast, own_array
 from tinygrad_nn.engine.backlog import backlogs, foreseen, make_way
 from tinygrad_nn.engine.drafts import Draft, Rows
-from tinygrad_nn.engine.mode import atomic, flush, recording, thread
+from tinygrad_nn.engine.mode import HAS_GIL, flush, lends_from_leaf, recording, thread
 from tinygrad_nn.engine.node import Leaf, Node, Pending, for_user
 from tinygrad_nn.engine.refcounts import UNSHARED, references
 from tinygrad_nn.ops import Array, Operand
@@ -27,11 +27,10 @@ class Loan(Draft):
         self.node, self.original = node, node.computed()
         self.array = for_user(self.original)
 
-    @atomic
     def resolve(self, value: Value) -> Node:
         if self.array.tobytes() != self.original.tobytes():
             self.node, self.original = edited(value, self.node, self.array), self.array.copy()
-        if references(self.array) <= UNSHARED and value._node is self:
+        if HAS_GIL and references(self.array) <= UNSHARED and value._node is self:  # or it might undo a step
             value._node = self.node
         return self.node
 
@@ -53,7 +52,7 @@ def check_ended_loan(leaf: Leaf) -> None:
         leaf.ended_loan = ended
 
 
-@atomic
+@lends_from_leaf
 def lend_data(value: Value) -> Any:
     """What `value.data` gives."""
     if type(loan := value._node) is Loan:
@@ -71,7 +70,7 @@ def lend_data(value: Value) -> Any:
     return loan.array
 
 
-@atomic
+@lends_from_leaf
 def lend_gradient(node: Any) -> Array:
     """What `.grad` of an array leaf gives: a copy, which from then on is its gradient."""
     if (later := foreseen(node)) is not None:
