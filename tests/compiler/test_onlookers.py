@@ -14,6 +14,7 @@ import tinygrad_nn as tn
 from tests.compiler.test_interruptions import MODES, Descent, at_moment
 from tests.compiler.twins import CALLS_TO_SETTLE, assert_as_eager, assert_same, eager, plain
 from tinygrad_nn import nn, optim
+from tinygrad_nn.compiler.frontend import policy
 from tinygrad_nn.engine.mode import thread
 
 
@@ -62,6 +63,24 @@ def test_a_thread_that_only_reads_changes_nothing_and_sees_whole_steps(mode, wid
     assert all(len(set(clocks)) == 1 for clocks in watcher.result())
     assert model.other_clock.item() == steps
     np.testing.assert_equal(model.state_dict(), reference.state_dict())
+
+
+def test_the_parts_of_a_call_that_a_held_gradient_cuts_are_compiled_without_credit(monkeypatch):
+    monkeypatch.setattr(policy, "FIRST_CREDIT", 0)
+    model = nn.MLP(3, [13, 7, 1], activation="tanh")
+    opt = optim.SGD(model.parameters(), 0.1, momentum=0.25)
+
+    @tn.jit
+    def step(x):
+        loss = model(x).mean()
+        opt.zero_grad()
+        loss.backward()
+        opt.step()
+
+    step(x := np.ones((11, 3), np.float32))
+    assert model.layers[0].weight.grad.any()
+    step(x)
+    assert step.compiles > 1 and "ran in NumPy" not in step.explain()
 
 
 @pytest.mark.parametrize(("mode", "calls"), [("eager", 1), ("jit", 1), ("jit", CALLS_TO_SETTLE), ("trace_once", 2)])

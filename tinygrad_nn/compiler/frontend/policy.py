@@ -18,7 +18,7 @@ FIRST_CREDIT, MOST_CREDIT = 900_000, 20_000_000
 SHARE_OF_SAVINGS = 0.5  # that is spent on compiling structures which have not yet come back
 CALLS_WORTH_COMPILING = 200  # a structure that has come back this often is taken to be here to stay
 CAUTION = 2  # while no call has been repeated, none may ever be, so the credit must cover a price this many times
-FREE_VARIANTS = 3
+FREE_VARIANTS, FREE_PARTS = 3, 16
 LONG_TAPE, SMALL_ARRAY = 10_000, 256  # ops, and elements
 LONGEST_PAUSE = 32
 MOST_REMEMBERED = 1024
@@ -63,6 +63,9 @@ class Budget:
         self.compiles = 0
         self.hits = 0  # runs of compiled code since the credit was last brought up to date
         self.is_wary = False  # whether a call has run in NumPy, so that `should_record` is worth asking
+        self.has_cut_a_call = False  # because somebody held a gradient, which another thread can do at any moment
+        self._lines: set[Line] = set()  # of the scripts that were paid for
+        self._free_parts = FREE_PARTS
         self._saving = 0.0
         self._seen: dict[int, int] = {}  # calls that ran in NumPy, by the hash of their script
         self._variants: Counter[int] = Counter()
@@ -73,11 +76,15 @@ class Budget:
 
     def should_compile(self, script: Script) -> bool:
         """Yes if the credit covers it, or if this structure has by now cost as much in NumPy as compiling will."""
+        if self.has_cut_a_call and self._free_parts and self._lines.issuperset(line for _, line in script.results()):
+            # In NumPy this part would round differently, and then merely reading a gradient would change a result.
+            self.compiles, self._free_parts = self.compiles + 1, self._free_parts - 1
+            return True
         has_repeated = self.hits > 1
         self.credit, self.hits = min(self.credit + self.hits * self._saving * SHARE_OF_SAVINGS, MOST_CREDIT), 0
         price, run, key = compile_cost(script), eager_cost(script), hash(script.key)
         if len(self._seen) >= MOST_REMEMBERED:
-            self._seen, self._variants = {}, Counter()
+            self._seen, self._variants, self._lines = {}, Counter(), set()
         calls = self._seen[key] = self._seen[key] + self._calls if key in self._seen else 1
         is_earned = calls * run >= price or calls >= CALLS_WORTH_COMPILING
         # The same ops often come in a few variants, as with and without a gradient to add to.
@@ -87,6 +94,7 @@ class Budget:
             return False
         self.credit = self.credit if is_earned else max(self.credit - price, 0)
         self._variants[key] += 1
+        self._lines.update(line for _, line in script.results())
         self.compiles, self._saving = self.compiles + 1, run
         return True
 

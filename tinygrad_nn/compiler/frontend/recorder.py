@@ -194,6 +194,7 @@ class Recorder(Deferred, Interpreter):
         else:
             result = self._edit_gradients(*args)
         if self.reads_lent_gradient and self.has_effects and not self.is_traced:
+            self.cache.budget.has_cut_a_call = True
             self.flush()  # the user can write to it at any moment, so use it now
             self.reads_lent_gradient = False
         return result
