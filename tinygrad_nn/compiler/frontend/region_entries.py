@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_nn.compiler.frontend.buffers import FEWEST_BYTES_TO_ALIGN, aligned_copy
 from tinygrad_nn.compiler.frontend.capture import Capture, Obstacle
 from tinygrad_nn.compiler.frontend.guards import (
     guard_like,
@@ -204,7 +203,7 @@ class RegionCapture(Capture):
             raise Obstacle
         name, given = found[0]
         if is_copied:
-            name = f"{name}.copy()" if given.nbytes < FEWEST_BYTES_TO_ALIGN else self.source.call(aligned_copy, name)
+            name = f"{name}.copy()"
         return name if array.shape == given.shape else f"{name}.reshape({array.shape})"
 
     def _scope_of(self, scope: Scope) -> str:
