@@ -22,6 +22,11 @@ def empty(shape: Shape, dtype: np.dtype[Any]) -> Array:
     return np.empty(shape, dtype) if is_small else aligned_empty(shape, dtype)
 
 
+def is_worth_aligning_once(batch: Array) -> bool:
+    """Unless each row fills whole cache lines, most rows would start off one anyway."""
+    return batch.nbytes >= FEWEST_BYTES_TO_ALIGN and batch.nbytes // len(batch) % LINE == 0
+
+
 def aligned_copy(array: Array) -> Array:
     copy = aligned_empty(array.shape, array.dtype)
     copy[...] = array

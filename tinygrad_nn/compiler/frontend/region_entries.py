@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_nn.compiler.frontend.buffers import aligned_copy, is_worth_aligning_once
 from tinygrad_nn.compiler.frontend.capture import Capture, Obstacle
 from tinygrad_nn.compiler.frontend.guards import (
     guard_like,
@@ -203,7 +204,7 @@ class RegionCapture(Capture):
             raise Obstacle
         name, given = found[0]
         if is_copied:
-            name = f"{name}.copy()"
+            name = self.source.call(aligned_copy, name) if is_worth_aligning_once(given) else f"{name}.copy()"
         return name if array.shape == given.shape else f"{name}.reshape({array.shape})"
 
     def _scope_of(self, scope: Scope) -> str:
