@@ -138,8 +138,10 @@ def _written_out(
     graph: Graph, args: Sequence[Node], taken: set[int], body: Body, length: int, reverse: bool
 ) -> tuple[dict[int, Node], list[Node]] | None:
     """The results and checks of a short inner scan, turn by turn, so that the outer one can be a native loop."""
+    if not any(arg.scope for arg in args):
+        return None
     terms, first_constant = in_order([*body.checks, *body.outputs]), body.carries + body.sequences
-    if not any(arg.scope for arg in args) or not 0 < length * len(terms) <= MOST_TERMS_WRITTEN_OUT:
+    if not 0 < length * len(terms) <= MOST_TERMS_WRITTEN_OUT:
         return None
     fits = (0 < math.prod(shape) <= LARGEST_WRITTEN_OUT and dtype in DTYPES for shape, dtype in map(as_stored, terms))
     if not all(fits) or any(map(runs_users_code, terms)):
