@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dis
 import inspect
 from collections.abc import Iterator
@@ -13,6 +12,7 @@ from tinygrad_nn import nn
 from tinygrad_nn.engine import Value
 from tinygrad_nn.nn.members import contents
 from tinygrad_nn.training.scores import is_public
+from tinygrad_nn.transforms.closures import closure_variables
 
 
 def refuse_strays(model: nn.Module, trained: list[Value]) -> None:
@@ -38,9 +38,7 @@ def _hidden(held: Any, reads_globals: bool) -> Iterator[tuple[str, Any]]:
     if isinstance(held, set | frozenset):
         yield from ((f"member {i}", member) for i, member in enumerate(held))
     elif callable(held) and not is_public(held, nn) and isinstance(function := inspect.unwrap(held), FunctionType):
-        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-            with contextlib.suppress(ValueError):  # a variable that has no value yet
-                yield name, cell.cell_contents
+        yield from closure_variables(function).items()
         for instruction in dis.get_instructions(function) if reads_globals else ():
             if instruction.opname == "LOAD_GLOBAL":
                 yield instruction.argval, function.__globals__.get(instruction.argval)

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_nn.engine import Value
+from tinygrad_nn.transforms.closures import closure_variables
 
 MOST_ITEMS = 64  # a longer list or dict is taken for data, and is not searched
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
@@ -75,8 +76,7 @@ def _generators_of(roots: Iterable[Any]) -> list[Any]:
 def _parts(thing: Any) -> list[Any]:
     """What code can reach through `thing` without naming an attribute."""
     if isinstance(thing, FunctionType):
-        cells = [cell.cell_contents for cell in thing.__closure__ or () if _is_filled(cell)]
-        return [*cells, thing.__defaults__, thing.__kwdefaults__]
+        return [*closure_variables(thing).values(), thing.__defaults__, thing.__kwdefaults__]
     if isinstance(thing, ModuleType):
         return [_NUMPYS_GLOBAL] if thing.__name__.endswith("numpy.random") else []
     if isinstance(thing, MethodType | BuiltinMethodType):
@@ -89,11 +89,3 @@ def _parts(thing: Any) -> list[Any]:
         return list(thing.__bases__)
     is_container = type(thing).__module__.startswith("tinygrad_nn.nn")  # such as Sequential, which calls its layers
     return [type(thing), *(getattr(thing, "__dict__", {}).values() if is_container else ())]
-
-
-def _is_filled(cell: Any) -> bool:
-    try:
-        cell.cell_contents  # noqa: B018
-    except ValueError:
-        return False
-    return True
